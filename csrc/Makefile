@@ -67,8 +67,8 @@ $$(BUILD)/$(1)/%.o: cpu/vector/%.cpp
 endef
 $(foreach set,$(INSTRUCTION_SETS),$(eval $(call vector_rule,$(set))))
 
-$(OUT)/gpumodel.h: include/gpumodel.h | $(OUT)
-	@cp $< $@
+$(OUT)/gpumodel.h: include/ops.h include/feeds.h include/gpumodel.h | $(OUT)
+	@cat $^ > $@
 
 $(OUT):
 	@mkdir -p $@

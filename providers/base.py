@@ -23,6 +23,7 @@ class DataProvider:
     BATCH_REGEX = folder.BATCH_REGEX
 
     dp_type = ""  # the name under which `get_instance` found the class
+    keeps_order = False  # whether a batch's cases must be taken as they are served, unshuffled
     batch_meta: Meta
     data_dic: Any
 

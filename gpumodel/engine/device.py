@@ -10,7 +10,8 @@ from typing import Any, Literal
 from numpy.typing import NDArray
 
 from gpumodel.engine.library import EngineError, ffi, load_library
-from gpumodel.engine.marshal import Struct, program_struct
+from gpumodel.engine.marshal import program_struct
+from gpumodel.engine.structs import Struct
 from gpumodel.plan import Plan
 from providers.cores import usable_cores
 

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from gpumodel.engine.arrays import DeviceArrays, Floats, Layers
 from gpumodel.engine.device import Device
+from gpumodel.engine.feeds import Matrix
 from gpumodel.engine.library import EngineError
-from gpumodel.engine.marshal import Matrix, batch_struct
+from gpumodel.engine.marshal import batch_struct
 from gpumodel.net.builder import Slot
 from gpumodel.net.masks import masked_slots
 from gpumodel.plan import Network, Plan, Planner, Position, Purpose, Target, list_profile, make_timetable

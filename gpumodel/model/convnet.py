@@ -212,7 +212,7 @@ class ConvNet(IGPUModel):
 
     def get_case_order(self, cases: int) -> NDArray[np.integer]:
         """The order in which the training batch under way is taken."""
-        if not self.settings.shuffle:
+        if not self.settings.shuffle or getattr(self.train_data_provider, "keeps_order", False):
             return np.arange(cases)
         return np.random.default_rng([self.run_seed, self.epoch, self.batchnum, SHUFFLE_STREAM]).permutation(cases)
 

@@ -37,6 +37,7 @@ def add_net_options(op: OptionsParser) -> None:
     add("layer-params", "layer_params", Path, "Layer parameter file", relative_to="layer_path")
     add("layer-path", "layer_path", Path, "Layer files' folder", default="", yields=True)
     add("set", "cfg_overrides", KeyValue, "Override as layer.key=value; repeatable", default={}, yields=True)
+    add("init-from", "init_from", Path, "Checkpoint to take the first weights from", default="", yields=True)
     add("conv-to-local", "conv_to_local", List(String), "Layers to turn from conv into local", default=[], save=False)
     add("unshare-weights", "unshare_weights", List(String), "Layers to give their own weights", default=[], save=False)
 
@@ -76,6 +77,7 @@ def add_net_options(op: OptionsParser) -> None:
     add("device", "device", String, "Device to run on", default="auto", choices=["auto", "cpu", "cuda"])
     add("precision", "precision", String, "Number format", default="auto", choices=["auto", "fp32", "bf16"], save=True)
     add("threads", "threads", Integer, "CPU threads; 0 for all cores", default=0, minimum=0, maximum=MAX_THREADS)
+    add("share-norm", "share_norm", Flag, "Ranks share their batch norm statistics", default=0, save=True)
     add("profile", "profile", Flag, "Print each operation's time at the end", default=0)
     add("conserve-mem", "conserve_mem", Flag, "Conserve memory (always done)", default=0, yields=False)
 
@@ -120,6 +122,7 @@ class Settings(BuiltinValues):
     layer_params: str
     layer_path: str
     cfg_overrides: dict[str, Any]
+    init_from: str
     conv_to_local: list[str]
     unshare_weights: list[str]
     inner_size: int
@@ -144,6 +147,7 @@ class Settings(BuiltinValues):
     device: str
     precision: str
     threads: int
+    share_norm: int
     profile: int
 
     def __init__(self, op: OptionsParser) -> None:

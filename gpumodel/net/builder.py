@@ -4,7 +4,7 @@ Layers state the forward pass only, in cuda-convnet's terms. Gradients, fusion a
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 import numpy as np
@@ -36,6 +36,7 @@ class Windows:
     stride: int
     start: int
     count: int
+    dilation: int = 1  # the distance between a window's places; for filters only
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,10 @@ class Rate(Protocol):
     def base(self) -> float:
         """0 freezes the array."""
 
+    @property
+    def smooth(self) -> bool:
+        """Whether it follows the progress from step to step, and not only from batch to batch."""
+
     def at(self, progress: float) -> float: ...
 
 
@@ -62,6 +67,25 @@ class NormLimits:
     low: float
     high: float
     contrast: bool = False  # the norm is taken about the filter's mean, and divided by its length
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """With g the mean gradient, r the rate, m the momentum and d the decay:
+
+    momentum: inc = m * inc - r * (g + d * w); w += inc
+    nesterov: the same inc; w += m * inc - r * (g + d * w)
+    adamw: m is the first moment's; w += inc = -r * (mean / (sqrt(squares) + epsilon) + d * w), both without bias
+    muon: mean = m * mean + g; w += inc = -r * (o + d * w), where o is g + m * mean, as a (filters, rest) matrix,
+        made orthogonal and scaled by sqrt(max(1, filters / rest))
+
+    The moments are stored under `key + 'Mean'` and `key + 'Squares'`, and start at zero.
+    """
+
+    kind: Literal["momentum", "nesterov", "adamw", "muon"] = "momentum"
+    squares_momentum: float = 0.999
+    epsilon: float = 1e-8
+    iterations: int = 5  # of Newton and Schulz's method
 
 
 @dataclass(frozen=True)
@@ -76,6 +100,11 @@ class Learnt:
     own_rate: bool = False  # this use's gradient counts at its own rate of the pass, not the owner's of the update
     limits: tuple[NormLimits, ...] = ()
     owner: "Learnt | None" = None  # the first use, if the array is borrowed
+    optimizer: Optimizer = field(default_factory=Optimizer)
+    clip: float = 0.0  # above 0: the mean gradients of all arrays with this value are scaled to at most this joint norm
+    # Above 0: tests use `key + 'Average'`, which starts at the array and keeps at update n, counted from 1, the share
+    # min(average, n / (n + 9)) of itself. A batch norm's statistics are averaged as its scale is.
+    average: float = 0.0
 
 
 class Value(Protocol):
@@ -138,21 +167,33 @@ class Builder(Protocol):
         """The same flat values under another shape."""
 
     def linear(self, terms: Sequence[Dense | Filters], bias: Learnt | None, bias_per_filter: bool) -> Value:
-        """The sum of the terms, plus a bias for each filter or for each output."""
+        """The sum of the terms, plus a bias for each filter or for each output. A layer may repeat a `Learnt`."""
 
     def batch_norm(
         self, x: Value, scale: Learnt, shift: Learnt, mean: Slot, variance: Slot, keep: float, epsilon: float
     ) -> Value:
-        """Per channel. Training keeps the share `keep` of the running mean and (unbiased) variance."""
+        """Per channel. Training keeps the share `keep` of the running mean and (unbiased) variance.
+
+        With a `keep` of 1 they never change, and training too normalises by them.
+        """
+
+    def group_norm(self, x: Value, scale: Learnt, shift: Learnt, groups: int, per_pixel: bool, epsilon: float) -> Value:
+        """Each case's runs of consecutive channels get mean 0 and variance 1, over all pixels or at each one.
+
+        `scale` and `shift` then apply per channel.
+        """
 
     def neuron(self, x: Value, name: str, a: float = 0.0, b: float = 0.0, c: float = 0.0) -> Value:
         """Any neuron of a cfg file, or `power`: (a + b * x) ** c, or `lab`: CIELAB's cube-root curve, plus a.
 
-        `softrelu` has the slope 1 where x is above a.
+        `softrelu` has the slope 1 where x is above a. `gelu` is the exact one; `lrelu` has the slope a below 0.
         """
 
     def dropout(self, x: Value, keep: float, scale: float) -> Value:
         """`scale * x` with probability `keep`, else 0."""
+
+    def drop_cases(self, x: Value, keep: float, scale: float) -> Value:
+        """Dropout with one draw for all of a case."""
 
     def weighted_sum(self, inputs: Sequence[Value], coefficients: Sequence[float]) -> Value:
         """Of inputs of one size. Like `maximum` and `product`, it has the shape of the first that is an image."""
@@ -160,6 +201,20 @@ class Builder(Protocol):
     def maximum(self, inputs: Sequence[Value]) -> Value: ...
 
     def product(self, x: Value, y: Value) -> Value: ...
+
+    def broadcast(self, x: Value, shape: Shape) -> Value:
+        """Repeats x, whose shape is (shape.channels, 1, 1) or (1, shape.height, shape.width)."""
+
+    def part(self, x: Value, start: int, size: int) -> Value:
+        """Consecutive flat values, as a vector."""
+
+    def recall(self, slot: Slot, size: int) -> Value:
+        """What the case at this place of the previous minibatch had remembered; at first 0. No gradient passes.
+
+        Training and testing each have a memory of their own. Training's is stored in the slot, as (places, size).
+        """
+
+    def remember(self, slot: Slot, x: Value) -> None: ...
 
     def constant(self, x: Value) -> Value:
         """x, through which no gradient passes."""
@@ -184,9 +239,19 @@ class Builder(Protocol):
     def softmax(self, x: Value) -> Value: ...
 
     def cost(
-        self, kind: CostKind, targets: Value | None, x: Value, coeff: float, topk: int = 1, positive_weight: float = 1.0
+        self,
+        kind: CostKind,
+        targets: Value | None,
+        x: Value,
+        coeff: float,
+        topk: int = 1,
+        positive_weight: float = 1.0,
+        smoothing: float = 0.0,
+        class_weights: Sequence[float] = (),
     ) -> None:
         """Adds `coeff` times value 0 to the objective, and reports its values under the layer's name.
 
         logreg has 3 values, crossent 2, bce 3, dce 2 and then 3 per class, sum2 1.
+        For those two, value 0 is -sum(class_weights * t * log(x)), where t is
+        (1 - smoothing) * targets + smoothing / classes, and a label is a target of 1.
         """

@@ -35,6 +35,15 @@ class Net:
         return self.pieces // min(layer.replicas for layer in self.layers.values() if layer.replicas)
 
     @property
+    def placements(self) -> dict[str, tuple[int, ...]]:
+        """Each layer's positions in the --gpu list. Data layers, which follow their consumers, have none."""
+        places: dict[str, tuple[int, ...]] = {}
+        for name, layer in self.layers.items():
+            inherited = next((places[source] for source in layer.inputs if places[source]), (0,))
+            places[name] = tuple(max(0, place) for place in layer.gpu or inherited) if layer.sources else ()
+        return places
+
+    @property
     def trainable(self) -> dict[str, Trainable]:
         return {name: layer for name, layer in self.layers.items() if isinstance(layer, Trainable)}
 

@@ -14,6 +14,7 @@ class ScheduleKind:
     arguments: tuple[str, ...]  # after `base`
     formula: str
     share: Callable[..., float]  # of the base rate, from the progress and the arguments
+    smooth: bool = False  # it changes at each step; cuda-convnet's change at each batch
 
 
 def _stepped(progress: float, factor: float, steps: float) -> float:
@@ -49,6 +50,10 @@ class Schedule:
     base: float
     kind: str = "const"
     arguments: tuple[float, ...] = ()
+
+    @property
+    def smooth(self) -> bool:
+        return SCHEDULES[self.kind].smooth
 
     def at(self, progress: float) -> float:
         return self.base * SCHEDULES[self.kind].share(progress, *self.arguments)

@@ -1,4 +1,4 @@
-"""Tensors and ops: the terms in which a plan is stated. Roles and arguments are those of csrc/include/gpumodel.h."""
+"""Tensors and ops: the terms in which a plan is stated. Roles and arguments are those of csrc/include/ops.h."""
 
 from collections import defaultdict
 from collections.abc import Iterable

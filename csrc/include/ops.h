@@ -1,0 +1,213 @@
+/* Tensors, and the ops on them. Part of the interface: see gpumodel.h. */
+
+/* ---- Tensors. An image is stored as [height][width][channels], and cases follow one another. ---- */
+
+enum gm_space {
+    GM_ABSENT,    /* an optional tensor that is not given */
+    GM_STATE,     /* weights and momentum: kept, and shared by all programs */
+    GM_CONSTANTS, /* the program's tables */
+    GM_WORK,      /* lives within one step */
+    GM_TILE,      /* lives within one stage, and holds only the cases that one thread has in hand */
+    GM_SPACES
+};
+
+enum gm_type { GM_F32, GM_BF16, GM_U16, GM_I32 };
+
+typedef struct {
+    int32_t space, type;
+    int32_t per_case; /* 1: `size` values for each case; 0: `size` values in all */
+    int64_t size;
+    int64_t offset; /* bytes into the space; a multiple of 256 */
+} gm_tensor;
+
+/* ---- Ops. A gradient op shares its forward op's arguments, where x and y then hold gradients. ---- */
+
+/* Window j of `count` covers `size` places from start + j * stride, of an axis with `extent` places. */
+typedef struct {
+    int32_t extent, size, stride, start, count;
+} gm_windows;
+
+/* Feeds and outputs are planar, [channels][pixels]; `channels` says how the tensor interleaves them. */
+typedef struct {
+    gm_tensor x;
+    int32_t port; /* which feed or output */
+    int32_t start, channels;
+} gm_transfer;
+
+typedef struct {
+    gm_tensor x, y;
+    int32_t x_channels, y_channels;
+} gm_reorder;
+
+enum gm_method {
+    GM_PATCHES,  /* gathered patches times the weights */
+    GM_WINOGRAD, /* stride 1, 3x3 or 5x5, one group, not local */
+    GM_LIBRARY   /* oneDNN; cuDNN or cuBLASLt */
+};
+
+/* Also fc (one pixel) and local. w is [output pixel, if local][filter][row][column][channel of the group].
+ * The tensors that an op reads have one type, the bias apart; weight gradients are fp32. */
+typedef struct {
+    gm_tensor x, w, y;
+    gm_tensor bias; /* optional; fp32, per filter or per output */
+    gm_windows rows, columns;
+    int32_t channels, filters, groups, local, relu, method;
+} gm_conv;
+
+/* y[j] is the sum of x[i] over all cases and all i with i mod y.size = j. */
+typedef struct {
+    gm_tensor x, y;
+} gm_sum_rows;
+
+enum gm_pool_kind { GM_POOL_MAX, GM_POOL_MAXABS, GM_POOL_AVG, GM_POOL_SUM };
+
+/* A case is `images` images. `winners` has a bit for each place of each window that gets the gradient of a
+ * maximum: [image][output pixel][word][channel], 16 places to a word. With `relu`, y <= 0 has no winner. */
+typedef struct {
+    gm_tensor x, y;
+    gm_tensor winners; /* optional in the forward op */
+    gm_windows rows, columns;
+    int32_t images, channels, kind, relu, one_winner;
+} gm_pool;
+
+/* y = x * (floor + scale * sum of squares) ^ -power. The gradient op reads x and dy, and writes y. */
+typedef struct {
+    gm_tensor x, y, dy;
+    int32_t channels, size, blocked;
+    float floor, scale, power;
+} gm_cross_norm;
+
+/* One value per channel in all but x, y and dy. See ops/batch_norm.h for what each op reads and writes. */
+typedef struct {
+    gm_tensor x, y, dy;
+    gm_tensor mean, variance, scale, shift, dscale, dshift;
+    int32_t relu;
+    int32_t fixed; /* mean and variance are not this minibatch's own */
+    float epsilon;
+} gm_batch_norm;
+
+typedef struct {
+    gm_tensor mean, variance, running_mean, running_variance;
+    int32_t pixels;
+    float keep;
+} gm_track_moments;
+
+enum gm_neuron_kind {
+    GM_NEURON_LOGISTIC, GM_NEURON_RELU, GM_NEURON_BRELU, GM_NEURON_SOFTRELU, GM_NEURON_ABS, GM_NEURON_SQUARE,
+    GM_NEURON_SQRT, GM_NEURON_TANH, GM_NEURON_LINEAR, GM_NEURON_LOG, GM_NEURON_DRELU, GM_NEURON_POWER,
+    GM_NEURON_LAB, GM_NEURON_KINDS
+};
+
+/* The gradient op writes y = dy * slope(x), where x is the neuron's input or output: see ops/neuron.h. */
+typedef struct {
+    gm_tensor x, y, dy;
+    int32_t kind;
+    float a, b, c;
+} gm_neuron;
+
+enum gm_combine_kind {
+    GM_COMBINE_SUM,     /* alpha * a + beta * b; b is optional */
+    GM_COMBINE_MAX,
+    GM_COMBINE_PRODUCT,
+    GM_COMBINE_IF_EQUAL /* c where a = b, else 0 */
+};
+
+typedef struct {
+    gm_tensor a, b, c, y;
+    int32_t kind;
+    float alpha, beta;
+} gm_combine;
+
+/* A case is `rows` rows. Each row of y is cut, from `start`, out of a's row followed by b's (optional). */
+typedef struct {
+    gm_tensor a, b, y;
+    int32_t rows, start;
+} gm_splice;
+
+/* y[o][j][i] = sum of weights[k] * x[o][sources[k]][i] over k from starts[j] up to starts[j + 1]. */
+typedef struct {
+    gm_tensor x, y, starts, sources, weights;
+    int32_t outer, inner;
+} gm_axis_map;
+
+/* `stream` keeps one layer's random numbers apart from another's. */
+typedef struct {
+    gm_tensor x, y;
+    uint32_t stream;
+    float keep, scale; /* dropout only */
+} gm_random;
+
+typedef struct {
+    gm_tensor x, y;
+    uint32_t stream;
+    int32_t channels, x_side, y_side;
+    int32_t sizes; /* how many intermediate sizes there are to draw from */
+} gm_random_scale;
+
+/* The gradient op reads the probabilities in x, and dy. */
+typedef struct {
+    gm_tensor x, y, dy;
+} gm_softmax;
+
+enum gm_cost_kind { GM_COST_LOGREG, GM_COST_CROSSENT, GM_COST_BCE, GM_COST_DCE, GM_COST_SUM2 };
+
+/* y is each case's values; in the gradient op, the gradient at x. */
+typedef struct {
+    gm_tensor targets, x, y;
+    int32_t kind, topk;
+    /* In the gradient op: it is wanted below the softmax or logistic that made x.
+     * In logreg's values: x holds the scores below a softmax. */
+    int32_t through;
+    float coeff, positive_weight;
+} gm_cost;
+
+/* Accumulate: pending += take * gradient.
+ * Update: inc = momentum * inc - gain * g - decay * w; w += inc.
+ * g is `pending`, which is then zeroed; failing that, `gradient`; failing that, 0. */
+typedef struct {
+    gm_tensor gradient, pending, w, inc;
+    gm_tensor copy; /* optional: w in the type that the net computes in */
+    int32_t rate;
+} gm_update;
+
+/* w is [parts][filters][length]; a filter's norm is taken over all parts. */
+typedef struct {
+    gm_tensor w, copy;
+    int32_t rate, parts, filters, contrast;
+    float low, high;
+} gm_limit;
+
+enum gm_op_kind {
+    GM_OP_LOAD, GM_OP_STORE, GM_OP_REORDER, GM_OP_CONV, GM_OP_CONV_GRAD_INPUT, GM_OP_CONV_GRAD_WEIGHTS,
+    GM_OP_SUM_ROWS, GM_OP_POOL, GM_OP_POOL_GRAD, GM_OP_CROSS_NORM, GM_OP_CROSS_NORM_GRAD, GM_OP_MOMENTS,
+    GM_OP_TRACK_MOMENTS, GM_OP_BATCH_NORM, GM_OP_BATCH_NORM_SUMS, GM_OP_BATCH_NORM_GRAD, GM_OP_NEURON,
+    GM_OP_NEURON_GRAD, GM_OP_COMBINE, GM_OP_SPLICE, GM_OP_AXIS_MAP, GM_OP_DROPOUT, GM_OP_NOISE,
+    GM_OP_RANDOM_SCALE, GM_OP_SOFTMAX, GM_OP_SOFTMAX_GRAD, GM_OP_COST, GM_OP_COST_GRAD, GM_OP_ACCUMULATE,
+    GM_OP_UPDATE, GM_OP_LIMIT
+};
+
+typedef union {
+    gm_transfer transfer;
+    gm_reorder reorder;
+    gm_conv conv;
+    gm_sum_rows sum_rows;
+    gm_pool pool;
+    gm_cross_norm cross_norm;
+    gm_batch_norm batch_norm;
+    gm_track_moments track_moments;
+    gm_neuron neuron;
+    gm_combine combine;
+    gm_splice splice;
+    gm_axis_map axis_map;
+    gm_random random;
+    gm_random_scale random_scale;
+    gm_softmax softmax;
+    gm_cost cost;
+    gm_update update;
+    gm_limit limit;
+} gm_args;
+
+typedef struct {
+    int32_t kind;
+    gm_args args;
+} gm_op;
