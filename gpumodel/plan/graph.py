@@ -67,7 +67,13 @@ class Op:
 
 
 def sliding(windows: Windows, extent: int) -> dict[str, int]:
-    return {"extent": extent, **vars(windows)}
+    return {
+        "extent": extent,
+        "size": windows.size,
+        "stride": windows.stride,
+        "start": windows.start,
+        "count": windows.count,
+    }
 
 
 def copy_op(layer: str, source: Tensor, target: Tensor, factor: float = 1.0) -> Op:
