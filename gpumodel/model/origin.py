@@ -1,5 +1,6 @@
 """Where a model's net and weights come from: the two files, or a checkpoint."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ from gpumodel.driver import ModelStateException
 from gpumodel.driver.events import Notice
 from gpumodel.model.memory import require_memory
 from gpumodel.model.options import Settings
+from gpumodel.model.sample import first_training_cases
 from gpumodel.net import DataSpec, Net, Shape, State
 from gpumodel.plan import Position
 from providers import DataProvider, DataProviderException
@@ -62,7 +64,7 @@ def stored_net(checkpoint: Checkpoint) -> tuple[Net, State]:
 
 def build_net(model: "ConvNet", provider: DataProvider) -> tuple[Net, State]:
     data, settings = _data_spec(provider), model.settings
-    built, state = _resumed_net(model, model.load_dic, data) if model.load_dic else _new_net(model, data)
+    built, state = _resumed_net(model, model.load_dic, data) if model.load_dic else _new_net(model, provider, data)
     if settings.conv_to_local:
         built, state = net.conv_to_local(built, state, settings.conv_to_local)
     if settings.unshare_weights:
@@ -72,12 +74,14 @@ def build_net(model: "ConvNet", provider: DataProvider) -> tuple[Net, State]:
     return built, state
 
 
-def _new_net(model: "ConvNet", data: DataSpec) -> tuple[Net, State]:
+def _new_net(model: "ConvNet", provider: DataProvider, data: DataSpec) -> tuple[Net, State]:
     settings = model.settings
     definition, parameters = (_cfg_path(settings, name) for name in (settings.layer_def, settings.layer_params))
     new = net.read_net(definition, parameters, data, model.run_seed, model.get_overrides())
     require_memory(new)
-    state = net.initial_state(new, model.run_seed, model.load_checkpoint)
+    has_cases = isinstance(provider, DataProvider)  # a summary may have only their shape
+    sample = partial(first_training_cases, model) if has_cases else None
+    state = net.initial_state(new, model.run_seed, model.load_checkpoint, sample)
     if settings.layer_def == example.DEFAULTS["layer_def"] and model.data_path == example.DEFAULTS["data_path"]:
         model.notify(
             Notice(

@@ -9,6 +9,7 @@ from typing import Any
 LARGEST_INTEGER = 2**31 - 1
 LARGEST_FLOAT32 = 3.4e38
 TRUTH = dict.fromkeys(["1", "yes", "true", "on"], True) | dict.fromkeys(["0", "no", "false", "off"], False)
+INITIALISERS = ("he", "identity", "whiten")
 
 
 class Misfit(ValueError):
@@ -119,21 +120,29 @@ def matrix_name(text: str) -> MatrixName:
 
 @dataclass(frozen=True)
 class Call:
-    """`module.function`, or `module.function(a,b)`."""
+    """`module.function`, or `module.function(a,b)`. A built-in initialiser has no module."""
 
     module: str
     function: str
     arguments: tuple[str, ...]
 
     def __str__(self) -> str:
-        return f"{self.module}.{self.function}" + (f"({','.join(self.arguments)})" if self.arguments else "")
+        brackets = f"({','.join(self.arguments)})"
+        if not self.module:
+            return self.function + brackets
+        return f"{self.module}.{self.function}" + brackets * bool(self.arguments)
 
 
 def _call(text: str) -> Call:
-    match = re.fullmatch(r"(\w+)\.(\w+)\s*(?:\((.*)\))?", text, re.DOTALL)
+    match = re.fullmatch(r"(?:(\w+)\.)?(\w+)\s*(?:\((.*)\))?", text, re.DOTALL)
     if not match:
         raise ValueError
-    return Call(match[1], match[2], tuple(match[3].split(",")) if match[3] else ())
+    module, function, inside = match.groups("")
+    if module:
+        return Call(module, function, tuple(inside.split(",")) if inside else ())
+    if function.lower() not in INITIALISERS:
+        raise Misfit(f"give {CALL.wanted}; for weights also {', '.join(f'{name}()' for name in INITIALISERS)}")
+    return Call("", function.lower(), tuple(map(str.strip, inside.split(","))) if inside.strip() else ())
 
 
 BOOLEAN = Form("true or false", _boolean)

@@ -4,21 +4,34 @@ from typing import Any
 
 import numpy as np
 
+from gpumodel.net.built_in_weights import built_in_weights
 from gpumodel.net.graph import Net
 from gpumodel.net.layers.convolution import Connections, FilterLayer
 from gpumodel.net.layers.trainable import MatrixShape, Trainable, WeightLayer
-from gpumodel.net.state import Array, State, arrange_state
+from gpumodel.net.state import Array, Arrays, State, arrange_state
 from gpumodel.net.user_functions import CheckpointLoader, UserFunctions
+from gpumodel.net.whitening import Sample
 
 WEIGHTS, BIASES, CHANNELS = range(3)
 
 
-def initial_state(net: Net, seed: int, load_checkpoint: CheckpointLoader | None = None) -> State:
-    """`model_state['layers']` of a new run. The loader serves the stock `initw` functions."""
+def initial_state(
+    net: Net,
+    seed: int,
+    load_checkpoint: CheckpointLoader | None = None,
+    sample: Sample | None = None,
+    given: Arrays | None = None,
+) -> State:
+    """`model_state['layers']` of a new run.
+
+    The loader serves the stock `initw` functions, and the sample `whiten()`. Nothing is drawn for a layer in `given`,
+    which has its weights, biases and statistics.
+    """
     functions, arrays = UserFunctions(load_checkpoint), {}
     for name, layer in net.trainable.items():
         try:
-            arrays[name] = _first_arrays(layer, seed, functions)
+            first = (given or {}).get(name) or _first_arrays(layer, seed, functions, sample)
+            arrays[name] = {**first, **_momenta(layer)}
         except MemoryError:
             raise layer.error(f"its weights {layer.weight_shapes} do not fit in memory; make it smaller") from None
     return arrange_state(net, arrays)
@@ -29,23 +42,33 @@ def _generator(seed: int, layer: str, purpose: int, index: int = 0) -> "np.rando
     return np.random.default_rng([seed % 2**64, purpose, index, *layer.encode()])
 
 
-def _first_arrays(layer: Trainable, seed: int, functions: UserFunctions) -> dict[str, Any]:
+def _momenta(layer: Trainable) -> dict[str, Any]:
     owned = [shape if layer.owns(index) else None for index, shape in enumerate(layer.weight_shapes)]
     return {
-        "weights": [shape and _first_weights(layer, index, seed, functions) for index, shape in enumerate(owned)],
         "weightsInc": [shape and np.zeros(shape, np.float32, order=layer.order) for shape in owned],
-        "biases": _first_biases(layer, seed, functions),
         "biasesInc": np.zeros(layer.bias_shape, np.float32),
-    } | {key: np.full(layer.bias_shape, value, np.float32) for key, value in layer.statistics.items()}
+    }
 
 
-def _first_weights(layer: Trainable, index: int, seed: int, functions: UserFunctions) -> Array:
+def _first_arrays(layer: Trainable, seed: int, functions: UserFunctions, sample: Sample | None) -> dict[str, Any]:
+    weights = [
+        _first_weights(layer, index, seed, functions, sample) if layer.owns(index) else None
+        for index in range(len(layer.weight_shapes))
+    ]
+    statistics = {key: np.full(layer.bias_shape, value, np.float32) for key, value in layer.statistics.items()}
+    return {"weights": weights, "biases": _first_biases(layer, seed, functions), **statistics}
+
+
+def _first_weights(layer: Trainable, index: int, seed: int, functions: UserFunctions, sample: Sample | None) -> Array:
     shape = layer.weight_shapes[index]
     if not isinstance(layer, WeightLayer):
         return np.ones(shape, np.float32)
     generator = _generator(seed, layer.name, WEIGHTS, index)
-    if layer.weight_function is not None:
-        made = functions.call(layer, "weight_function", generator, index, shape)
+    if call := layer.weight_function:
+        if call.module:
+            made = functions.call(layer, "weight_function", generator, index, shape)
+        else:
+            made = built_in_weights(layer, call, index, generator, sample)
         return _checked(layer, "weight_function", made, shape)
     weights = np.empty(shape, np.float32, order=layer.order)
     generator.standard_normal(dtype=np.float32, out=weights)

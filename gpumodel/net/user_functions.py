@@ -66,6 +66,8 @@ class UserFunctions:
     def call(self, layer: Layer, attribute: str, generator: "np.random.Generator", *arguments: object) -> Any:
         """The result, as an array, of the function under that attribute of the layer."""
         call: Call = getattr(layer, attribute)
+        if not call.module:
+            raise layer.error(f"{call} makes weights; give it to initWFunc", attribute)
         folders = [str(Path(layer.sections.definition.file.name).absolute().parent), str(Path.cwd())]
         try:
             with _searching(folders), _seeded(generator):

@@ -1,0 +1,85 @@
+"""Filters that whiten the data's patches, as in Keller Jordan's airbench (arXiv 2404.00498)."""
+
+import math
+from collections.abc import Callable, Iterable
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from gpumodel.net.errors import LayerParsingError, quoted
+from gpumodel.net.layers.convolution import Bank, Convolution
+from gpumodel.net.layers.data import Data
+from gpumodel.net.layers.trainable import WeightLayer
+from gpumodel.net.state import Array
+
+# Given a data layer and a count: at most that many training cases, as (outputs, some cases) matrices.
+Sample = Callable[[Data, int], Iterable[Array]]
+
+MOST_PATCHES = 5_000_000  # so that large images take no longer than small ones
+LARGEST_PATCH = 4096  # values
+VALUES_AT_A_TIME = 1 << 20
+
+
+def whitening_filters(layer: WeightLayer, index: int, sample: Sample | None, epsilon: float, images: int) -> Array:
+    """The eigenvectors of the patches' uncentred covariance, each scaled to give a mean square of 1, strongest first.
+
+    With twice as many filters, their negatives follow, so that a rectifier loses nothing. Without a sample, as when
+    only the net's sizes are of interest, the patches count as white already.
+    """
+    data, bank = _checked_input(layer, index)
+    size, filters = layer.weight_shapes[index]
+    if sample is None:
+        covariance = np.eye(size)
+    else:
+        covariance = _covariance(sample(data, min(images, math.ceil(MOST_PATCHES / bank.output.pixels))), bank, size)
+    mean_square = covariance.trace() / size
+    if not 0 < mean_square < np.inf:
+        raise _refusal(layer, "found the first training images all zero, or not finite; check the data")
+    values, vectors = np.linalg.eigh(covariance)
+    vectors *= np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(size)])  # libraries differ in their signs
+    scaled = (vectors / np.sqrt(values.clip(0) + epsilon * mean_square))[:, ::-1]
+    return np.hstack([scaled, -scaled])[:, :filters].astype(np.float32)
+
+
+def _checked_input(layer: WeightLayer, index: int) -> tuple[Data, Bank]:
+    if not isinstance(layer, Convolution):
+        raise _refusal(layer, f"is for conv layers, not {layer.type}; use he()")
+    source, bank = layer.sources[index], layer.banks[index]
+    size, filters = layer.weight_shapes[index]
+    if not isinstance(source, Data):
+        raise _refusal(layer, f"is for a layer that reads the data itself, not {quoted(source.name)}; use he()")
+    if bank.groups > 1 or layer.sparse[index]:
+        raise _refusal(layer, "needs filters that read all channels; remove groups and randSparse")
+    if size > LARGEST_PATCH:
+        raise _refusal(layer, f"takes patches of at most {LARGEST_PATCH:,} values, not {size:,}; lower filterSize")
+    if _span(bank) > min(bank.image.height, bank.image.width):
+        raise _refusal(layer, "needs patches that fit inside the image; lower filterSize")
+    if filters not in (size, 2 * size):
+        problem = f"makes one filter for each of a patch's {size} values, and may add their negatives"
+        raise _refusal(layer, f"{problem}; set filters to {size} or {2 * size}, not {filters}")
+    return source, bank
+
+
+def _refusal(layer: WeightLayer, problem: str) -> LayerParsingError:
+    return layer.error(f"whiten() {problem}", "weight_function")
+
+
+def _span(bank: Bank) -> int:
+    return (bank.rows.size - 1) * bank.rows.dilation + 1
+
+
+def _covariance(matrices: Iterable[Array], bank: Bank, size: int) -> NDArray[np.float64]:
+    """Of the patches that lie wholly inside the image."""
+    image, stride, dilation = bank.image, bank.rows.stride, bank.rows.dilation
+    step = max(VALUES_AT_A_TIME // (size * bank.output.pixels), 1)
+    total, count = np.zeros((size, size)), 0
+    for matrix in matrices:
+        images = matrix.reshape(image.channels, image.height, image.width, -1)
+        windows = sliding_window_view(images, (_span(bank),) * 2, axis=(1, 2))
+        windows = windows[:, ::stride, ::stride, :, ::dilation, ::dilation].transpose(0, 4, 5, 1, 2, 3)
+        for first in range(0, matrix.shape[1], step):
+            patches = np.ascontiguousarray(windows[..., first : first + step], np.float64).reshape(size, -1)
+            total += patches @ patches.T
+            count += patches.shape[1]
+    return total / count
