@@ -15,10 +15,20 @@ Doubles = NDArray[np.float64]
 
 LOG_OF_ZERO = -50.0
 
+
+def _gelu(x: Doubles) -> Any:
+    from scipy.special import ndtr
+
+    return x * ndtr(x)
+
+
 NEURONS: dict[str, Callable[[Any, float, float, float], Any]] = {
     "ident": lambda x, a, b, c: x,
     "logistic": lambda x, a, b, c: 1 / (1 + np.exp(-x)),
     "relu": lambda x, a, b, c: x.clip(0),
+    "lrelu": lambda x, a, b, c: np.where(x > 0, x, a * x),
+    "gelu": lambda x, a, b, c: _gelu(x),
+    "silu": lambda x, a, b, c: x / (1 + np.exp(-x)),
     "brelu": lambda x, a, b, c: x.clip(0, a),
     "softrelu": lambda x, a, b, c: np.where(x > 4, x, np.log1p(np.exp(x))),
     "abs": lambda x, a, b, c: abs(x),
@@ -58,12 +68,13 @@ def vector(flat: Doubles) -> Images:
 
 def _spans(windows: Windows) -> list[slice]:
     starts = (windows.start + j * windows.stride for j in range(windows.count))
-    return [slice(max(0, start), max(0, start + windows.size)) for start in starts]
+    step = windows.dilation
+    return [slice(max(start, start % step), max(0, start + windows.size * step), step) for start in starts]
 
 
 def _taps(span: slice, windows: Windows, index: int, length: int) -> slice:
     """The places of a window that lie on the image."""
-    first = span.start - (windows.start + index * windows.stride)
+    first = (span.start - (windows.start + index * windows.stride)) // windows.dilation
     return slice(first, first + len(range(length)[span]))
 
 
@@ -122,11 +133,11 @@ class Float64Builder:
     def batch_norm(
         self, x: Images, scale: Learnt, shift: Learnt, mean: Slot, variance: Slot, keep: float, epsilon: float
     ) -> Images:
-        centre, spread = self.statistics(x, mean, variance)
+        centre, spread = self.statistics(x, mean, variance, frozen=keep == 1)
         factor, offset = (self.array(learnt.slot)[..., None] for learnt in (scale, shift))
         return Images((x.array - centre) / np.sqrt(spread + epsilon) * factor + offset)
 
-    def statistics(self, x: Images, mean: Slot, variance: Slot) -> tuple[Doubles, Doubles]:
+    def statistics(self, x: Images, mean: Slot, variance: Slot, frozen: bool) -> tuple[Doubles, Doubles]:
         return self.array(mean)[..., None], self.array(variance)[..., None]
 
     def neuron(self, x: Images, name: str, a: float = 0.0, b: float = 0.0, c: float = 0.0) -> Images:

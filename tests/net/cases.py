@@ -110,6 +110,13 @@ CASES = {
     "conv-on-fc": Case(
         "[v] type=fc inputs=in outputs=18 initW=0.1 [x] type=conv inputs=v channels=2 filters=2 filterSize=2"
     ),
+    "conv-floor": one("type=conv filters=2 filterSize=4 stride=2 padding=1 rounding=floor initW=0.2"),
+    "conv-floor-1x1": conv((17, 6, 8), "filters=5 filterSize=1 stride=2 rounding=floor"),
+    "conv-dilated": conv((17, 6, 8), "filters=5 filterSize=3 dilation=2 padding=2"),
+    "conv-dilated-strided": conv((3, 9, 8), "filters=17 filterSize=2 dilation=3 stride=2 padding=1"),
+    "conv-depthwise-key": conv((17, 5, 6), "depthwise=true filterSize=3 padding=1"),
+    "conv-depthwise-doubling": conv((3, 7, 6), "depthwise=true filters=6 filterSize=3 dilation=2 padding=3"),
+    "local-dilated-floor": conv((3, 7, 8), "filters=2 filterSize=2 dilation=2 stride=2 rounding=floor", "local"),
     "local": one("type=local filters=3 filterSize=3 stride=2 padding=1 initW=0.2", "wball=1"),
     "local-groups": one("type=local filters=2 groups=2 filterSize=2 initW=0.2", image=SIX),
     # Sizes at the edges of the vector kernels: parts of a vector or panel, depths above 256, rows above 192.
@@ -142,9 +149,11 @@ CASES = {
     "batchnorm-relu": one("type=batchnorm neuron=relu", image=Shape(17, 3, 5)),
     "batchnorm-one-channel": one("type=batchnorm", image=Shape(1, 23, 19)),
     "batchnorm": one("type=batchnorm", "keep=0.7 epsilon=0.01"),
+    "batchnorm-frozen": one("type=batchnorm neuron=relu", "frozen=true"),
+    "batchnorm-keep-all": one("type=batchnorm", "keep=1"),
     "batchnorm-vector": Case("[v] type=fc inputs=in outputs=4 initW=0.2 useBias=0 [x] type=batchnorm inputs=v"),
     **{spec: neuron(spec) for spec in ("ident", "logistic", "relu", "brelu[0.6]", "abs", "square", "drelu[0.7]")},
-    **{spec: neuron(spec) for spec in ("tanh[1.7,-0.6]", "linear[2,-0.3]")},
+    **{spec: neuron(spec) for spec in ("tanh[1.7,-0.6]", "linear[2,-0.3]", "gelu", "silu", "lrelu[0.2]")},
     **{spec: on_positive(spec) for spec in ("sqrt", "log[0.1]")},
     "softrelu": Case("[big] type=neuron inputs=in neuron=linear[4,0] [x] type=neuron inputs=big neuron=softrelu"),
     "softrelu-v2": Case(
@@ -173,6 +182,12 @@ CASES = {
     "pool-avg": one("type=pool pool=avg sizeX=3 stride=2 start=1"),
     "pool-sum": one("type=pool pool=avg sum=true sizeX=2 stride=3 outputsX=2"),
     "pool-whole": one("type=pool pool=avg sizeX=9 stride=1"),
+    "pool-global": one("type=pool pool=avg global=true", image=Shape(17, 3, 5)),
+    "pool-max-global": one("type=pool pool=max global=true"),
+    "pool-max-padded": one("type=pool pool=max sizeX=3 stride=2 padding=1 rounding=floor", image=SIX),
+    "pool-avg-padded": one("type=pool pool=avg sizeX=3 stride=2 padding=1 rounding=floor", image=SIX),
+    "pool-avg-past-the-padding": one("type=pool pool=avg sizeX=3 stride=2 padding=1", image=Shape(3, 4, 6)),
+    "pool-avg-padding-uncounted": one("type=pool pool=avg sizeX=2 stride=2 padding=1 countPadding=false"),
     "pool-max-2x2": one("type=pool pool=max sizeX=2 stride=2 neuron=relu", image=Shape(33, 7, 6)),
     "pool-max-after-relu": Case(
         "[r] type=neuron inputs=in neuron=relu [x] type=pool inputs=r pool=max sizeX=3 stride=2", image=Shape(70, 6, 7)

@@ -14,10 +14,10 @@ class NumpyBuilder(Float64Builder):
         self.masks, self.costs = {}, {}
         self.random = np.random.default_rng(1)
 
-    def statistics(self, x, mean, variance):
-        if self.training:
+    def statistics(self, x, mean, variance, frozen):
+        if self.training and not frozen:
             return x.array.mean((0, 2, 3), keepdims=True), x.array.var((0, 2, 3), keepdims=True)
-        return super().statistics(x, mean, variance)
+        return super().statistics(x, mean, variance, frozen)
 
     def dropout(self, x, keep, scale):
         self.masks[self.layer] = self.random.random(x.flat.shape) < keep

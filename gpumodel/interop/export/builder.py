@@ -74,8 +74,8 @@ class ExportBuilder:
             return self._layout.from_flat(self._local(x, weights, term), shape)
         padded = self._layout.covered(x, {"height": term.rows, "width": term.columns}, 0.0)
         filters = weights.reshape(-1, term.rows.size, term.columns.size, term.filters)
-        strides = term.rows.stride, term.columns.stride
-        return Images(self._ops.convolve(padded.tensor, filters, strides, term.groups), shape)
+        strides, dilations = (term.rows.stride, term.columns.stride), (term.rows.dilation, term.columns.dilation)
+        return Images(self._ops.convolve(padded.tensor, filters, strides, dilations, term.groups), shape)
 
     def _dense(self, flat: Tensor, weights: NDArray[Any], parts: int) -> Tensor:
         ops = self._ops

@@ -93,12 +93,13 @@ def _order_matters(shape: Shape) -> bool:
 
 
 def _span(windows: Windows) -> int:
-    return (windows.count - 1) * windows.stride + windows.size
+    return (windows.count - 1) * windows.stride + (windows.size - 1) * windows.dilation + 1
 
 
 def places_under(windows: Windows) -> NDArray[np.integer]:
     """(windows, size)."""
-    return windows.start + windows.stride * np.arange(windows.count)[:, None] + np.arange(windows.size)
+    starts = windows.start + windows.stride * np.arange(windows.count)
+    return starts[:, None] + windows.dilation * np.arange(windows.size)
 
 
 def inside(windows: Windows, length: int) -> NDArray[np.bool_]:

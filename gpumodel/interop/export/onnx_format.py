@@ -68,9 +68,15 @@ class OnnxOps:
     def softmax(self, x: str) -> str:
         return self.apply("Softmax", x, axis=-1)
 
-    def convolve(self, x: str, filters: NDArray[Any], strides: Pair, groups: int) -> str:
+    def gelu(self, x: str) -> str:
+        doubled = self.apply("Mul", x, self.apply("Add", self.apply("Erf", self.apply("Div", x, 2**0.5)), 1.0))
+        return self.apply("Mul", doubled, 0.5)
+
+    def convolve(self, x: str, filters: NDArray[Any], strides: Pair, dilations: Pair, groups: int) -> str:
         kernel = filters.transpose(3, 0, 1, 2)
-        return self.apply("Conv", x, kernel, kernel_shape=kernel.shape[2:], strides=strides, group=groups)
+        return self.apply(
+            "Conv", x, kernel, kernel_shape=kernel.shape[2:], strides=strides, dilations=dilations, group=groups
+        )
 
     def pool(self, x: str, kind: str, sizes: Pair, strides: Pair) -> str:
         if kind == "max":

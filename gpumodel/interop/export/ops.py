@@ -43,7 +43,10 @@ class Ops(Protocol):
     def softmax(self, x: Tensor) -> Tensor:
         """Along the last axis."""
 
-    def convolve(self, x: Tensor, filters: NDArray[Any], strides: Pair, groups: int) -> Tensor:
+    def gelu(self, x: Tensor) -> Tensor:
+        """LiteRT has this, but no erf to make it of."""
+
+    def convolve(self, x: Tensor, filters: NDArray[Any], strides: Pair, dilations: Pair, groups: int) -> Tensor:
         """Without padding. `filters` is (channels per group, height, width, filters)."""
 
     def pool(self, x: Tensor, kind: Literal["max", "avg"], sizes: Pair, strides: Pair) -> Tensor:

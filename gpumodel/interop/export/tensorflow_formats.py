@@ -74,8 +74,11 @@ class TensorFlowOps:
     def softmax(self, x: Tensor) -> Tensor:
         return tf.nn.softmax(x)
 
-    def convolve(self, x: Tensor, filters: NDArray[Any], strides: Pair, groups: int) -> Tensor:
-        return tf.nn.conv2d(x, tf.constant(filters.transpose(1, 2, 0, 3)), strides, "VALID")
+    def gelu(self, x: Tensor) -> Tensor:
+        return tf.nn.gelu(x)
+
+    def convolve(self, x: Tensor, filters: NDArray[Any], strides: Pair, dilations: Pair, groups: int) -> Tensor:
+        return tf.nn.conv2d(x, tf.constant(filters.transpose(1, 2, 0, 3)), strides, "VALID", dilations=dilations)
 
     def pool(self, x: Tensor, kind: str, sizes: Pair, strides: Pair) -> Tensor:
         return (tf.nn.max_pool2d if kind == "max" else tf.nn.avg_pool2d)(x, sizes, strides, "VALID")

@@ -1,6 +1,7 @@
 """Layers without weights that read an image."""
 
 import math
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -27,17 +28,36 @@ def _mean(values: Tensor, inside: Tensor) -> Tensor:
     return tf.reduce_sum(values, -1) / like(values, inside.sum(-1))
 
 
+def _padded_starts(layer: Pool, length: int) -> Tensor:
+    if not layer.padding and layer.rounding is None:
+        return _starts(layer, length)
+    count = window_count(length + 2 * layer.padding, layer.size, layer.stride, layer.rounding)
+    starts = layer.stride * np.arange(count) - layer.padding
+    return starts[starts < length]
+
+
+def _pooled_values(layer: Pool, image: Tensor) -> tuple[Tensor, Any]:
+    """The values under each window, and which of them count."""
+    if layer.whole:
+        return tf.reshape(image, [-1, layer.image.channels, 1, 1, layer.image.pixels]), np.ones(
+            layer.image.pixels, bool
+        )
+    tops, lefts = (_padded_starts(layer, length) for length in image.shape[2:])
+    margin = layer.padding if layer.method == "avg" and layer.counts_padding else 0
+    padded = tf.pad(image, [[0, 0], [0, 0], [margin, margin], [margin, margin]])
+    return squares(padded, tops + margin, lefts + margin, layer.size)
+
+
 @lowers("pool")
 def pool(layer: Pool, trace: Trace, x: Tensor) -> Tensor:
-    tops, lefts = _starts(layer, layer.image.height), _starts(layer, layer.image.width)
-    values, inside = squares(as_image(x, layer.image), tops, lefts, layer.size)
+    values, inside = _pooled_values(layer, as_image(x, layer.image))
     if layer.method == "avg":
         return tf.reduce_sum(values, -1) if layer.undivided else _mean(values, inside)
     if layer.method == "max":
         return _maximum(values, inside)
     # Of equal magnitudes, the last wins.
     largest = tf.abs(values) == tf.reduce_max(tf.abs(values), -1, keepdims=True)
-    ranks = tf.where(largest & inside, np.arange(layer.size**2), np.int64(-1))
+    ranks = tf.where(largest & inside, np.arange(values.shape[-1]), np.int64(-1))
     winner = tf.gather(values, tf.argmax(ranks, -1), batch_dims=4)
     return chosen(values, winner, inside)
 

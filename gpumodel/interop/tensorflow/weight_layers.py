@@ -1,5 +1,7 @@
 """Layers with weights."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import tensorflow as tf
 
@@ -31,32 +33,48 @@ def filter_layer(layer: FilterLayer, trace: Trace, *inputs: Tensor) -> Tensor:
     return total + tf.reshape(trace.arrays[Slot(layer.name, "biases")], [-1, *places])
 
 
+@dataclass(frozen=True)
+class _Geometry:
+    size: int
+    stride: int
+    padding: int
+    dilation: int
+
+    @property
+    def reach(self) -> int:
+        return self.dilation * (self.size - 1) + 1
+
+
 def _filtered(layer: FilterLayer, trace: Trace, index: int, x: Tensor) -> Tensor:
     image = as_image(x, layer.banks[index].image)
-    size, stride, padding = layer.sizes[index], layer.strides[index], layer.paddings[index]
-    counts = [layer.side or window_count(length + 2 * padding, size, stride) for length in image.shape[2:]]
+    along = _Geometry(layer.sizes[index], layer.strides[index], layer.paddings[index], layer.dilations[index])
+    padded_sides = [length + 2 * along.padding for length in image.shape[2:]]
+    counts = [layer.side or window_count(side, along.reach, along.stride, layer.rounding) for side in padded_sides]
     if (connections := layer.connections[index]) is not None:
         image = tf.gather(image, connections.channels, axis=1)
     weights = trace.arrays[Slot(layer.name, "weights", index)]
     apply = _local if layer.local else _convolve
-    groups = zip(tf.split(image, layer.groups[index], 1), tf.split(weights, layer.groups[index], 1), strict=True)
-    return tf.concat([apply(channels, filters, size, stride, padding, counts) for channels, filters in groups], axis=1)
+    count = image.shape[1] if layer.depthwise else layer.groups[index]
+    groups = zip(tf.split(image, count, 1), tf.split(weights, count, 1), strict=True)
+    return tf.concat([apply(channels, filters, along, counts) for channels, filters in groups], axis=1)
 
 
-def _convolve(image: Tensor, weights: Tensor, size: int, stride: int, padding: int, counts: list[int]) -> Tensor:
-    height, width = ((count - 1) * stride + size for count in counts)
-    margins = [
-        [padding, max(0, reach - padding - have)] for reach, have in zip((height, width), image.shape[2:], strict=True)
-    ]
+def _convolve(image: Tensor, weights: Tensor, along: _Geometry, counts: list[int]) -> Tensor:
+    height, width = ((count - 1) * along.stride + along.reach for count in counts)
+    sides = zip((height, width), image.shape[2:], strict=True)
+    margins = [[along.padding, max(0, reach - along.padding - have)] for reach, have in sides]
     padded = tf.pad(tf.transpose(image, [0, 2, 3, 1]), [[0, 0], *margins, [0, 0]])[:, :height, :width]
-    filters = tf.transpose(tf.reshape(weights, [image.shape[1], size, size, -1]), [1, 2, 0, 3])
-    return tf.transpose(tf.nn.conv2d(padded, filters, stride, "VALID"), [0, 3, 1, 2])
+    filters = tf.reshape(weights, [image.shape[1], along.size, along.size, -1])
+    # On a CPU, TensorFlow's own dilation has no gradient. Zeros between the taps do the same.
+    spread = like(weights, np.eye(along.reach)[:: along.dilation])
+    filters = tf.einsum("cyxf,yv,xu->vucf", filters, spread, spread)
+    return tf.transpose(tf.nn.conv2d(padded, filters, along.stride, "VALID"), [0, 3, 1, 2])
 
 
-def _local(image: Tensor, weights: Tensor, size: int, stride: int, padding: int, counts: list[int]) -> Tensor:
-    tops, lefts = (np.arange(count) * stride - padding for count in counts)
-    patches, _ = squares(image, tops, lefts, size)
-    return tf.einsum("ncyxk,yxckf->nfyx", patches, tf.reshape(weights, [*counts, image.shape[1], size * size, -1]))
+def _local(image: Tensor, weights: Tensor, along: _Geometry, counts: list[int]) -> Tensor:
+    tops, lefts = (np.arange(count) * along.stride - along.padding for count in counts)
+    patches, _ = squares(image, tops, lefts, along.size, along.dilation)
+    return tf.einsum("ncyxk,yxckf->nfyx", patches, tf.reshape(weights, [*counts, image.shape[1], along.size**2, -1]))
 
 
 @lowers("batchnorm")
@@ -64,7 +82,7 @@ def batch_norm(layer: BatchNorm, trace: Trace, x: Tensor) -> Tensor:
     image = as_image(x, layer.image)
     slots = Slot(layer.name, "mean"), Slot(layer.name, "variance")
     mean, variance = (trace.arrays[slot] for slot in slots)
-    if trace.training:
+    if trace.training and not layer.frozen:
         mean = tf.reduce_mean(image, [0, 2, 3])[:, None]
         variance = tf.reduce_mean(tf.square(image - mean[..., None]), [0, 2, 3])[:, None]
         count = x.shape[0] * layer.image.pixels

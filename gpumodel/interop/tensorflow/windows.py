@@ -9,21 +9,22 @@ import tensorflow as tf
 from gpumodel.interop.tensorflow.trace import Tensor, like
 
 
-def window_count(length: int, size: int, stride: int) -> int:
-    return max(1, 1 + math.ceil((length - size) / stride))
+def window_count(length: int, size: int, stride: int, rounding: str | None = None) -> int:
+    rounded = math.floor if rounding == "floor" else math.ceil
+    return max(1, 1 + rounded((length - size) / stride))
 
 
-def along(x: Tensor, axis: int, starts: Any, size: int) -> tuple[Tensor, Any]:
+def along(x: Tensor, axis: int, starts: Any, size: int, dilation: int = 1) -> tuple[Tensor, Any]:
     """Replaces the axis by (windows, size), and tells which of those places lie inside."""
-    places = np.asarray(starts)[:, None] + np.arange(size)
+    places = np.asarray(starts)[:, None] + dilation * np.arange(size)
     length = x.shape[axis]
     return tf.gather(x, places.clip(0, length - 1), axis=axis), (places >= 0) & (places < length)
 
 
-def squares(image: Tensor, tops: Any, lefts: Any, size: int) -> tuple[Tensor, Any]:
+def squares(image: Tensor, tops: Any, lefts: Any, size: int, dilation: int = 1) -> tuple[Tensor, Any]:
     """(cases, channels, rows, columns, size * size) with 0 outside the image, and the mask of what lies inside."""
-    x, rows_inside = along(image, 2, tops, size)
-    x, columns_inside = along(x, 4, lefts, size)
+    x, rows_inside = along(image, 2, tops, size, dilation)
+    x, columns_inside = along(x, 4, lefts, size, dilation)
     shape = [len(tops), len(lefts), size * size]
     inside = (rows_inside[:, None, :, None] & columns_inside[None, :, None, :]).reshape(shape)
     x = tf.reshape(tf.transpose(x, [0, 1, 2, 4, 3, 5]), [-1, image.shape[1], *shape])

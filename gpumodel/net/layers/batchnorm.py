@@ -1,9 +1,10 @@
 """Batch normalisation."""
 
+import math
 from typing import ClassVar
 
 from gpumodel.net.builder import Builder, Shape, Slot, Value
-from gpumodel.net.forms import number, positive
+from gpumodel.net.forms import BOOLEAN, number, positive
 from gpumodel.net.keys import key
 from gpumodel.net.layer import ImageLayer
 from gpumodel.net.layers.trainable import Trainable
@@ -20,6 +21,9 @@ class BatchNorm(Trainable, ImageLayer, name="batchnorm", kind="batch normalizati
 
     keep: float = key("keep", number(0, 1), "The share of the running statistics kept each pass", 0.9, file="either")
     epsilon: float = key("epsilon", positive(), "Added to the variance", 1e-5, file="either")
+    frozen: bool = key(
+        "frozen", BOOLEAN, "Training too uses the running statistics, and leaves them as they are", False, file="either"
+    )
 
     def input_image(self) -> Shape:
         return self.sources[0].shape if self.channels is None else super().input_image()
@@ -32,4 +36,6 @@ class BatchNorm(Trainable, ImageLayer, name="batchnorm", kind="batch normalizati
 
     def transform(self, builder: Builder, x: Value) -> Value:
         mean, variance = Slot(self.name, "mean"), Slot(self.name, "variance")
-        return builder.batch_norm(x, self.weights(0), self.biases(), mean, variance, self.keep, self.epsilon)
+        # To the builder exactly 1 means frozen, while a file's keep=1 still normalises by the minibatch.
+        keep = 1.0 if self.frozen else min(self.keep, math.nextafter(1, 0))
+        return builder.batch_norm(x, self.weights(0), self.biases(), mean, variance, keep, self.epsilon)

@@ -10,7 +10,7 @@ from gpumodel.net import limits
 from gpumodel.net.axis_maps import selection
 from gpumodel.net.builder import Builder, Filters, NormLimits, Shape, Value, Windows
 from gpumodel.net.errors import quoted
-from gpumodel.net.forms import BOOLEAN, CALL, Call, Form, integer, number
+from gpumodel.net.forms import BOOLEAN, CALL, Call, Form, choice, integer, number
 from gpumodel.net.keys import key, parameter
 from gpumodel.net.layer import Context
 from gpumodel.net.layers.trainable import WeightLayer
@@ -57,10 +57,21 @@ class FilterLayer(WeightLayer):
     channels: tuple[int | None, ...] = key(
         "channels", integer(1), "Of the input; optional where its shape is known", None, per_input=True
     )
-    filters: tuple[int, ...] = key("filters", integer(1), "Filters in each group", per_input=True)
+    depthwise: bool = key("depthwise", BOOLEAN, "Each channel is a group of its own", False)
+    filters: tuple[int, ...] | None = key(
+        "filters",
+        integer(1),
+        "Filters in each group. With `depthwise`: in all, and by default one for each channel",
+        per_input=True,
+        needs="mixes_channels",
+    )
     sizes: tuple[int, ...] = key("filterSize", integer(1, limits.WINDOW), "The side of a filter", per_input=True)
     paddings: tuple[int, ...] = key("padding", integer(0, limits.WINDOW), "Zeros at each edge", 0, per_input=True)
     strides: tuple[int, ...] = key("stride", integer(1, limits.WINDOW), "The step between windows", 1, per_input=True)
+    dilations: tuple[int, ...] = key(
+        "dilation", integer(1, limits.WINDOW), "The distance between a filter's taps", 1, per_input=True
+    )
+    rounding: str = key("rounding", choice("floor", "ceil"), "Of the output's side; PyTorch's is `floor`", "ceil")
     groups: tuple[int, ...] = key("groups", integer(1), "Each group reads its own run of channels", 1, per_input=True)
     side: int = key("modulesX", integer(0), "If above 0, the side of the output", 0)
     sparse: tuple[bool, ...] = key(
@@ -73,6 +84,10 @@ class FilterLayer(WeightLayer):
     connections: tuple[Connections | None, ...] = key(
         "filterConns", CONNECTIONS, "The channels that were drawn", None, per_input=True, hidden=True
     )
+
+    @property
+    def mixes_channels(self) -> bool:
+        return not self.depthwise
 
     def lay_out(self) -> Shape:
         self.banks = [self._bank(index) for index in range(len(self.sources))]
@@ -104,16 +119,35 @@ class FilterLayer(WeightLayer):
     def _bank(self, index: int) -> Bank:
         image = self.image_of(self.sources[index], self.channels[index])
         rows, columns = self._windows(index, image.height), self._windows(index, image.width)
-        output = Shape(self.filters[index] * self.groups[index], rows.count, columns.count)
-        return Bank(image, rows, columns, self.groups[index], self._depth(index, image), output)
+        if self.filters is None or self.depthwise:
+            groups, depth, filters = image.channels, 1, self._depthwise_filters(index, image.channels)
+        else:
+            groups, depth = self.groups[index], self._depth(index, image)
+            filters = self.filters[index] * groups
+        return Bank(image, rows, columns, groups, depth, Shape(filters, rows.count, columns.count))
+
+    def _depthwise_filters(self, index: int, channels: int) -> int:
+        if self.groups[index] not in (1, channels) or self.sparse[index]:
+            raise self.error("depthwise=true sets the groups; remove groups and randSparse", "depthwise")
+        filters = self.filters[index] if self.filters else channels
+        if filters % channels:
+            problem = f"with depthwise=true, filters={filters} counts those of all {channels} channels"
+            raise self.error(f"{problem}; use a multiple of {channels}, or leave it out", "filters")
+        return filters
 
     def _windows(self, index: int, length: int) -> Windows:
         size, stride, padding = self.sizes[index], self.strides[index], self.paddings[index]
-        count = self.side or 1 - (size - length - 2 * padding) // stride
+        dilation, padded = self.dilations[index], length + 2 * padding
+        reach = (size - 1) * dilation + 1
+        if reach > limits.WINDOW:
+            raise self.error(f"its dilated filters span {reach:,} pixels; the limit is {limits.WINDOW:,}", "dilations")
+        steps = (padded - reach) // stride if self.rounding == "floor" else -((reach - padded) // stride)
+        count = self.side or 1 + steps
         if count < 1:
-            problem = f"filterSize={size} does not fit an input of side {length} with padding={padding}"
-            raise self.error(f"{problem}; use at most {length + 2 * padding}, or more padding", "sizes")
-        return Windows(size, stride, -padding, count)
+            spread = f" at dilation={dilation}" if dilation > 1 else ""
+            problem = f"filterSize={size}{spread} does not fit an input of side {length} with padding={padding}"
+            raise self.error(f"{problem}; use at most {(padded - 1) // dilation + 1}, or more padding", "sizes")
+        return Windows(size, stride, -padding, count, dilation)
 
     def _depth(self, index: int, image: Shape) -> int:
         channels, groups, depth = image.channels, self.groups[index], self.depths[index]
@@ -150,7 +184,7 @@ class FilterLayer(WeightLayer):
             "filterPixels": [size * size for size in self.sizes],
             "padding": [-padding for padding in self.paddings],
             "stride": list(self.strides),
-            "groups": list(self.groups),
+            "groups": [bank.groups for bank in self.banks],
             "filters": self.shape.channels,
             "modulesX": self.shape.width,
             "modules": self.shape.pixels,
@@ -161,7 +195,10 @@ class Convolution(FilterLayer, name="conv", kind="convolutional"):
     """Slides `filters * groups` filters, unflipped, over the image.
 
     The output's side is `1 + ceil((side + 2 * padding - filterSize) / stride)`. It rounds up, so the last window can
-    overhang; what lies outside counts as 0. Weights are `(channels per group * filterSize^2, all filters)`.
+    overhang; what lies outside counts as 0. With `rounding=floor` it rounds down, as PyTorch does. A dilated filter
+    counts there as `(filterSize - 1) * dilation + 1` wide.
+
+    Weights are `(channels per group * filterSize^2, all filters)`.
     """
 
     local = False

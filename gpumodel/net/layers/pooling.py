@@ -2,18 +2,24 @@
 
 from typing import Any
 
+import numpy as np
+
 from gpumodel.net import limits
-from gpumodel.net.builder import Builder, PoolKind, Shape, Value, Windows
+from gpumodel.net.builder import Axis, AxisMap, Builder, PoolKind, Shape, Value, Windows
+from gpumodel.net.errors import LayerParsingError
 from gpumodel.net.forms import BOOLEAN, choice, integer
-from gpumodel.net.keys import key
-from gpumodel.net.layer import ImageLayer
+from gpumodel.net.keys import Key, default_value, key
+from gpumodel.net.layer import Context, ImageLayer
+
+STRIDE = integer(1, limits.WINDOW)
+WINDOW_KEYS = ("sizeX", "stride", "start", "outputsX", "padding", "rounding")
 
 
 class PoolingLayer(ImageLayer):
     size: int
     start: int
     count: int
-    stride: int = key("stride", integer(1, limits.WINDOW), "The step between windows")
+    stride: int
 
     def windows(self, length: int) -> Windows:
         count = self.count or max(1, 1 - (self.start + self.size - length) // self.stride)
@@ -32,13 +38,52 @@ class Pool(PoolingLayer, name="pool", kind="pooling"):
 
     The output's side is `1 + ceil((side - start - sizeX) / stride)`, and at least 1. Windows are clipped to the image,
     and `avg` divides by the pixels that remain. `maxabs` keeps the sign. Tied maxima each get the whole gradient.
+
+    With `padding` or `rounding` the side is PyTorch's: `1 + (side + 2 * padding - sizeX) / stride`, rounded up or down,
+    less a last window that would begin past the image. Padding never wins a maximum.
     """
 
     method: PoolKind = key("pool", choice("max", "avg", "maxabs"), "The reduction")
-    size: int = key("sizeX", integer(1, limits.WINDOW), "The side of a window")
+    whole: bool = key("global", BOOLEAN, "One window covers the image, in place of `sizeX` and `stride`", False)
+    size: int = key("sizeX", integer(1, limits.WINDOW), "The side of a window", needs="slides")
+    stride: int = key("stride", STRIDE, "The step between windows", needs="slides")
     start: int = key("start", integer(), "Where the first window begins", 0)
     count: int = key("outputsX", integer(0), "If above 0, the side of the output", 0)
     undivided: bool = key("sum", BOOLEAN, "With `avg`, gives the sum", False)
+    padding: int = key("padding", integer(0, limits.WINDOW), "Places at each edge; never read from `[DEFAULT]`", 0)
+    rounding: str | None = key("rounding", choice("floor", "ceil"), "Of the output's side; by default up", None)
+    counts_padding: bool = key("countPadding", BOOLEAN, "`avg` counts `padding` as zeros, as PyTorch does", True)
+
+    @property
+    def slides(self) -> bool:
+        return not self.whole
+
+    def _read(self, declared: Key, context: Context) -> Any:
+        """Old files may have a `padding` in [DEFAULT], for their convolutions. A global pool inherits no window."""
+        unwanted = declared.name in WINDOW_KEYS and self.whole
+        inherited = declared.name.lower() not in self.sections.definition.entries
+        if inherited and (unwanted or declared.name == "padding"):
+            return default_value(declared, 1)
+        value = super()._read(declared, context)
+        if unwanted and value:
+            problem = f"{declared.name} has no meaning with global=true; remove one of them"
+            raise LayerParsingError(self.sections.place(declared).about(self.name, problem))
+        return value
+
+    def windows(self, length: int) -> Windows:
+        if self.whole:
+            return Windows(length, 1, 0, 1)
+        if not self.padding and self.rounding is None:
+            return super().windows(length)
+        if self.start or self.count:
+            raise self.error("padding and rounding replace start and outputsX; use one pair or the other")
+        if self.padding >= self.size:
+            problem = f"padding={self.padding} puts the first window outside the input"
+            raise self.error(f"{problem}; use at most {self.size - 1}", "padding")
+        room = length + 2 * self.padding - self.size
+        steps = room // self.stride if self.rounding == "floor" else -(-room // self.stride)
+        last_inside = (length - 1 + self.padding) // self.stride
+        return Windows(self.size, self.stride, -self.padding, 1 + max(0, min(steps, last_inside)))
 
     def output_shape(self, image: Shape) -> Shape:
         self.rows, self.columns = self.windows(image.height), self.windows(image.width)
@@ -46,14 +91,28 @@ class Pool(PoolingLayer, name="pool", kind="pooling"):
 
     def transform(self, builder: Builder, x: Value) -> Value:
         kind: PoolKind = "sum" if self.method == "avg" and self.undivided else self.method
+        if kind == "avg" and self.padding and self.counts_padding:
+            return self._padded_mean(builder, builder.pool(x, "sum", self.rows, self.columns))
         return builder.pool(x, kind, self.rows, self.columns)
+
+    def _padded_mean(self, builder: Builder, sums: Value) -> Value:
+        """What overhangs the padding too is not counted."""
+        y = builder.weighted_sum([sums], [1 / self.size**2])
+        axes: dict[Axis, Windows] = {"height": self.rows, "width": self.columns}
+        for axis, windows in axes.items():
+            places = np.arange(windows.count)
+            covered = np.minimum(self.size, getattr(self.image, axis) + 2 * self.padding - places * self.stride)
+            if covered[-1] < self.size:
+                y = builder.map_axis(y, axis, AxisMap(windows.count, places, places, self.size / covered))
+        return y
 
     @property
     def features_follow_neuron(self) -> bool:
         return self.method == "avg" and self.dialect == 2
 
     def geometry(self) -> dict[str, Any]:
-        window = {"pool": self.method, "sizeX": self.size, "start": self.start, "stride": self.stride}
+        across = self.columns
+        window = {"pool": self.method, "sizeX": across.size, "start": across.start, "stride": across.stride}
         return super().geometry() | window | {"outputsX": self.shape.width}
 
 
@@ -62,6 +121,7 @@ class ChannelPool(PoolingLayer, name="cmpool", kind="cross-map pooling"):
 
     method: PoolKind = key("pool", choice("max"), "The reduction")
     size: int = key("size", integer(1, limits.WINDOW), "Channels in a window")
+    stride: int = key("stride", STRIDE, "The step between windows")
     start: int = key("start", integer(high=0), "Where the first window begins", 0)
     count: int = key("outputs", integer(0), "Output channels; 0 is as many as reach the last channel", 0)
 
