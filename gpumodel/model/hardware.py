@@ -2,9 +2,42 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from gpumodel.engine import Device, DeviceSettings, open_device
+from gpumodel.engine import Device, DeviceSettings, Engine, open_device, target_for
 from gpumodel.model.options import Settings
+from gpumodel.net import Net
+from providers import DataProvider
+from providers.base import Batch
+
+if TYPE_CHECKING:
+    from gpumodel.model.convnet import ConvNet
+
+
+class Hardware:
+    """What a model computes on: here, one device."""
+
+    def __init__(self, model: "ConvNet") -> None:
+        self.model = model
+
+    def open_device(self) -> tuple[Device, str]:
+        """The device, and a note if it is not all that was asked for."""
+        return choose_device(self.model.settings, self.model.device_ids)
+
+    def describe(self, device: Device) -> str:
+        return str(device)
+
+    def start_engine(self, device: Device, net: Net) -> Engine:
+        model = self.model
+        target = target_for(device, model.engine_precision)
+        return Engine(device, net, model.layers, target, model.settings.minibatch_size, model.run_seed)
+
+    def next_batch(self, provider: DataProvider, train: bool) -> Batch:
+        return provider.get_next_device_batch()
+
+
+def for_model(model: "ConvNet") -> Hardware:
+    return Hardware(model)
 
 
 @dataclass(frozen=True)
@@ -14,7 +47,6 @@ class Precision:
 
 
 def choose_device(settings: Settings, gpus: Sequence[int]) -> tuple[Device, str]:
-    """The device, and a note if it is not all that was asked for."""
     wanted = DeviceSettings(gpu=gpus[0] if gpus else -1, threads=settings.threads, profile=bool(settings.profile))
     device, note = open_device(settings.device, wanted)
     if not note and gpus and device.kind == "cpu" and settings.device == "auto":
