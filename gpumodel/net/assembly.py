@@ -1,11 +1,13 @@
 """From the sections of the two files to a checked net."""
 
 from collections import deque
+from itertools import islice
 
 from gpumodel.net import forks, limits
 from gpumodel.net.data_spec import DataSpec
 from gpumodel.net.errors import LayerParsingError, listed, nearest, quoted, suggestion
 from gpumodel.net.graph import Net
+from gpumodel.net.groups import group_notes
 from gpumodel.net.ini import Entry, IniFile, Section
 from gpumodel.net.keys import Sections, refuse_fork_key
 from gpumodel.net.layer import INPUTS, LAYER_TYPES, TYPE, Context, HiddenLayer, Layer
@@ -108,13 +110,18 @@ class _Assembly:
         return path[::-1]
 
     def note_leftovers(self) -> None:
-        for file in (self.definition, self.parameters):
+        for file, other_file in (self.definition, "parameter"), (self.parameters, "definition"):
+            self.context.notes += islice(group_notes(file, other_file, self.context.layers), limits.NOTES + 1)
             for entry in file.defaults.values():
                 if not entry.used:
                     refuse_fork_key("DEFAULT", entry)
                     self.context.notes.append(f"{entry.place}: no layer reads {quoted(entry.key)} of [DEFAULT]")
-        if spare := [f"[{name}]" for name in self.parameters.sections if name not in self.context.layers]:
-            self.context.notes.append(f"{self.parameters.name}: this net has no layers for {listed(spare, 4)}")
+        if spare := [name for name in self.parameters.sections if name not in self.context.layers]:
+            note = f"{self.parameters.name}: this net has no layers for {listed([f'[{name}]' for name in spare], 4)}"
+            uses = {name.partition(".")[0] for name in self.context.layers}
+            if use := next((name for name in spare if name in uses), None):
+                note += f"; the layers of a block are [{use}.*]"
+            self.context.notes.append(note)
 
 
 def _layer_type(sections: Sections) -> type[Layer]:
@@ -128,6 +135,8 @@ def _layer_type(sections: Sections) -> type[Layer]:
         problem = f"is a neuron; use type=neuron with neuron={name}"
     elif "\n" in name:
         problem = "is unknown; an indented line continues the value above it"
+    elif block := nearest(name, sections.definition.file.blocks, 0.75):
+        problem = f"is unknown; did you mean the block {quoted(block)}?"
     else:
         problem = f"is unknown; {_stock_types(name)}"
     raise LayerParsingError(sections.place(TYPE).about(sections.definition.name, f"type {quoted(given)} {problem}"))

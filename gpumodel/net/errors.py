@@ -14,9 +14,14 @@ class LayerParsingError(UserError):
 class Place:
     file: str
     line: int | None = None
+    uses: tuple[int | None, ...] = ()  # of the block that it stands in, and of the blocks round that
 
     def __str__(self) -> str:
-        return self.file if self.line is None else f"{self.file}:{self.line}"
+        uses = ", ".join(f"in the block used on line {line}" for line in self.uses)
+        return (self.file if self.line is None else f"{self.file}:{self.line}") + (f" ({uses})" if uses else "")
+
+    def used_at(self, use: "Place") -> "Place":
+        return Place(self.file, self.line, (use.line, *use.uses))
 
     def about(self, layer: str, text: str) -> str:
         return f"{self}: Layer {quoted(layer)}: {text}"

@@ -23,6 +23,10 @@ class Entry:
     place: Place
     used: bool = False
 
+    @property
+    def text(self) -> str:
+        return "\n".join(self.lines)
+
 
 @dataclass
 class Section:
@@ -30,14 +34,24 @@ class Section:
     place: Place
     file: "IniFile"
     entries: dict[str, Entry] = field(default_factory=dict)  # by key in lower case
+    groups: list["Section"] = field(default_factory=list)  # that it takes keys from; the first wins
 
     def find(self, key: str) -> Entry | None:
-        return self.entries.get(key.lower()) or self.file.defaults.get(key.lower())
+        key = key.lower()
+        for section in self, *self.groups:
+            if key in section.entries:
+                return section.entries[key]
+        return self.file.defaults.get(key)
+
+    @property
+    def type(self) -> str:
+        entry = self.find("type")
+        return self.text(entry).lower() if entry else ""
 
     def text(self, entry: Entry, depth: int = 0) -> str:
         """The entry's value, with references to other keys filled in."""
         entry.used = True
-        text = "\n".join(entry.lines)
+        text = entry.text
         self.file.spend(len(text) + 1, entry.place)
         if not self.file.interpolates:
             return text
@@ -62,6 +76,8 @@ class IniFile:
     interpolates: bool = True
     sections: dict[str, Section] = field(default_factory=dict)
     defaults: dict[str, Entry] = field(default_factory=dict)
+    groups: list[Section] = field(default_factory=list)
+    blocks: list[str] = field(default_factory=list)  # their names, for messages
     notes: list[str] = field(default_factory=list)
     spent: int = 0
 
@@ -73,7 +89,7 @@ class IniFile:
         self.spent += characters
         if self.interpolates and self.spent > limits.EXPANDED_CHARACTERS:
             raise LayerParsingError(
-                f"{place}: with [DEFAULT] and %(key)s filled in, the values pass the limit of "
+                f"{place}: with blocks, [DEFAULT] and %(key)s filled in, the values pass the limit of "
                 f"{limits.EXPANDED_CHARACTERS:,} characters; shorten them"
             )
 

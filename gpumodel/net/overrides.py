@@ -6,21 +6,28 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from gpumodel.net.errors import LayerParsingError, Place, quoted, suggestion
-from gpumodel.net.ini import Entry, IniFile, Section
+from gpumodel.net.groups import BY_TYPE, layer_types, selected_layers
+from gpumodel.net.ini import Entry, IniFile
 from gpumodel.net.keys import Key, value_text
 from gpumodel.net.layer import LAYER_TYPES
+
+DEFAULT = "DEFAULT"
 
 
 @dataclass(frozen=True)
 class Override:
-    target: str  # `layer.key`, where the layer may be a pattern
+    target: str  # `layer.key`, where the layer may be a group
     text: str
     place: Place
+    is_default: bool = False  # it goes into [DEFAULT], so layers keep values of their own
 
 
 def overrides_from(values: Mapping[str, Any]) -> list[Override]:
     """From the value of --set."""
-    return [Override(target, value_text(value), Place(f"--set {target}")) for target, value in values.items()]
+    return [
+        Override(target, value_text(value), Place(f"--set {target}"), target.rpartition(".")[0] == DEFAULT)
+        for target, value in values.items()
+    ]
 
 
 def matching_layers(pattern: str, names: Iterable[str]) -> list[str]:
@@ -34,23 +41,36 @@ def apply_overrides(definition: IniFile, parameters: IniFile, overrides: Iterabl
     for override in overrides:
         for layer, key in _targets(definition, override).items():
             file = definition if key.file == "definition" else parameters
-            section = file.sections.setdefault(layer, file.section(layer))
-            for spelling in key.spellings:
-                section.entries.pop(spelling.lower(), None)
-                if default := file.defaults.get(spelling.lower()):
-                    default.used = True  # it is replaced, not misspelt
-            section.entries[key.name.lower()] = Entry(key.name, [override.text], override.place)
+            if not override.is_default:
+                _replace(file.sections.setdefault(layer, file.section(layer)).entries, key, override, file)
+            elif file.interpolates:
+                _replace(file.defaults, key, override, file)
+            else:
+                cure = f"to change them, set *.{key.name}"
+                file.notes.append(f"{override.place}: the layers keep their values from {file.name}; {cure}")
+                break
+
+
+def _replace(entries: dict[str, Entry], key: Key, override: Override, file: IniFile) -> None:
+    for spelling in key.spellings:
+        entries.pop(spelling.lower(), None)
+        if default := file.defaults.get(spelling.lower()):
+            default.used = True  # it is replaced, not misspelt
+    entries[key.name.lower()] = Entry(key.name, [override.text], override.place)
 
 
 def _targets(definition: IniFile, override: Override) -> dict[str, Key]:
     pattern, _, wanted = override.target.rpartition(".")
     if not pattern:
         raise LayerParsingError(f"{override.place}: name the layer too, as in conv1.{wanted} or *.{wanted}")
-    layers = matching_layers(pattern, definition.sections)
+    types = layer_types(definition)
+    layers = list(types) if override.is_default else selected_layers(pattern, types)
     if not layers:
-        cure = suggestion(pattern, definition.sections)
+        cure = suggestion(pattern, [*types, *sorted({BY_TYPE + kind for kind in types.values()})])
+        if selected_layers(f"{pattern}.*", types):
+            cure = f"the layers of a block are {pattern}.*"
         raise LayerParsingError(f"{override.place}: no layer matches {quoted(pattern)}; {cure}")
-    keys = [(layer, key) for layer in layers for key in _keys(definition.sections[layer])]
+    keys = [(layer, key) for layer in layers for key in _keys(types[layer])]
     found = {layer: key for layer, key in keys if wanted.lower() in map(str.lower, key.spellings)}
     if keys and not found:
         cure = suggestion(wanted, sorted({key.name for _, key in keys}))
@@ -58,8 +78,7 @@ def _targets(definition: IniFile, override: Override) -> dict[str, Key]:
     return found
 
 
-def _keys(section: Section) -> list[Key]:
+def _keys(kind: str) -> list[Key]:
     """None for an unknown type, which the assembly will report."""
-    entry = section.find("type")
-    layer_type = LAYER_TYPES.get(section.text(entry).lower()) if entry else None
+    layer_type = LAYER_TYPES.get(kind)
     return [key for key in layer_type.keys.values() if not key.hidden] if layer_type else []

@@ -5,10 +5,12 @@ from os import PathLike
 from typing import Any
 
 from gpumodel.net.assembly import assemble
+from gpumodel.net.blocks import expand_blocks
 from gpumodel.net.data_spec import DataSpec
 from gpumodel.net.description import Description, parse_description
 from gpumodel.net.errors import LayerParsingError, quoted
 from gpumodel.net.graph import Net
+from gpumodel.net.groups import attach_groups, take_groups
 from gpumodel.net.ini import IniFile, read_ini, stored_ini
 from gpumodel.net.initialisers import draw_connections
 from gpumodel.net.layers.convolution import FilterLayer
@@ -21,7 +23,22 @@ STORED = "the checkpoint"
 
 def dialect_of(definition_path: FilePath) -> int:
     """2 if any layer says `gpu=`, else 1."""
-    return _dialect(read_ini(definition_path))
+    return _dialect(_read_definition(definition_path))
+
+
+def _read_definition(path: FilePath) -> IniFile:
+    file = read_ini(path)
+    take_groups(file, (name for name, section in file.sections.items() if {"type", "inputs"} & section.entries.keys()))
+    expand_blocks(file)
+    attach_groups(file, file)
+    return file
+
+
+def _read_parameters(path: FilePath, definition: IniFile) -> IniFile:
+    file = read_ini(path)
+    take_groups(file, (name + suffix for name in definition.sections for suffix in ("", "_neuron")))
+    attach_groups(file, definition)
+    return file
 
 
 def _dialect(definition: IniFile) -> int:
@@ -32,7 +49,8 @@ def read_net(
     definition_path: FilePath, params_path: FilePath, data: DataSpec, seed: int = 0, overrides: Sequence[Override] = ()
 ) -> Net:
     """The seed draws the channels of `randSparse` layers, which are part of the structure."""
-    definition, parameters = read_ini(definition_path), read_ini(params_path)
+    definition = _read_definition(definition_path)
+    parameters = _read_parameters(params_path, definition)
     apply_overrides(definition, parameters, overrides)
     net = assemble(definition, parameters, _dialect(definition), data)
     draw_connections(net, seed)
@@ -65,8 +83,11 @@ def restore_net(
 def build_net(
     stored: Description, source: str, params_path: FilePath | None = None, overrides: Sequence[Override] = ()
 ) -> Net:
-    parameters = stored_ini(source, stored.parameters) if params_path is None else read_ini(params_path)
     definition = stored_ini(source, stored.definition)
+    if params_path is None:
+        parameters = stored_ini(source, stored.parameters)
+    else:
+        parameters = _read_parameters(params_path, definition)
     apply_overrides(definition, parameters, overrides)
     net = assemble(definition, parameters, stored.dialect, stored.data)
     if overrides:
