@@ -31,6 +31,9 @@ def assemble(definition: IniFile, parameters: IniFile, dialect: int, data: DataS
     _check_size(net)
     _check_classes(net)
     _set_periods(net)
+    passes = net.passes
+    for layer in net.layers.values():
+        layer.check_passes(passes)
     if len(net.notes) > limits.NOTES:
         net.notes[limits.NOTES :] = ["Further notes on the net's files are not shown"]
     return net

@@ -80,6 +80,9 @@ class Layer:
     def emit(self, builder: Builder, inputs: Sequence[Value]) -> Value | None:
         raise NotImplementedError
 
+    def check_passes(self, passes: int) -> None:
+        """Raises if the layer cannot take a minibatch in that many parts."""
+
     def geometry(self) -> dict[str, Any]:
         """The sizes that cuda-convnet keeps in the layer's dict of `model_state`, under its names."""
         return {}

@@ -1,9 +1,10 @@
+import math
 import re
 from pathlib import Path
 
 import pytest
 
-from gpumodel.net import LayerParsingError, dialect_of, overrides_from, read_net, restore_net
+from gpumodel.net import DataSpec, LayerParsingError, Shape, dialect_of, overrides_from, read_net, restore_net
 from tests.net.files import DATA, RATES, around, net_from, write_files
 
 ROOT = Path(__file__).parents[2]
@@ -169,3 +170,13 @@ def test_the_manuals_example():
     net = net_from(definition.encode(), parameters.encode())
     assert net.notes == []
     assert (net.layers["stage1.2.norm"].outputs, net.layers["stage1.2.norm"].weight_rates[0].base) == (32 * 25, 0.002)
+
+
+def test_resnet18_has_the_published_sizes():
+    image, folder = Shape(3, 224, 224), ROOT / "examples/nets"
+    net = read_net(folder / "resnet18-layers.cfg", folder / "params.cfg", DataSpec({0: image.size, 1: 1}, {0: image}))
+    layers = net.trainable.values()
+    weights = sum(math.prod(layer.weight_shapes[0]) for layer in layers)
+    assert weights + sum(math.prod(layer.bias_shape) for layer in layers if layer.use_bias) == 11_689_512
+    shapes = [net.layers[f"layer{number}.1.sum"].shape for number in (1, 2, 3, 4)]
+    assert shapes == [Shape(64, 56, 56), Shape(128, 28, 28), Shape(256, 14, 14), Shape(512, 7, 7)]
