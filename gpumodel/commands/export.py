@@ -41,7 +41,7 @@ def _names(text: str) -> list[str]:
 
 def _summary(model: Exportable) -> list[str]:
     lines = [f"  input   {given.name}: {_expectation(given)}" for given in model.inputs.values()]
-    for name in model.outputs:
+    for name in model.output_names:
         units = ", in the targets' own units" if name in model.units else ""
         lines.append(f"  output  {name}: float32 (cases, {model.shape_of(name).size}){units}")
     return [*lines, f"  classes {len(model.class_names)} names"] if model.class_names else lines

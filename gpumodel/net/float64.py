@@ -99,6 +99,7 @@ class Float64Builder:
         return np.asarray(stored if slot.index is None else stored[slot.index], np.float64)
 
     def data(self, matrix: int, start: int, size: int) -> Images:
+        self.cases = self.matrices[matrix].shape[1]
         return vector(self.matrices[matrix][start : start + size].T.astype(np.float64))
 
     def view(self, x: Images, shape: Shape) -> Images:
@@ -140,6 +141,14 @@ class Float64Builder:
     def statistics(self, x: Images, mean: Slot, variance: Slot, frozen: bool) -> tuple[Doubles, Doubles]:
         return self.array(mean)[..., None], self.array(variance)[..., None]
 
+    def group_norm(
+        self, x: Images, scale: Learnt, shift: Learnt, groups: int, per_pixel: bool, epsilon: float
+    ) -> Images:
+        runs, axes = x.array.reshape(len(x.array), groups, -1, x.shape.pixels), (2,) if per_pixel else (2, 3)
+        standard = (runs - runs.mean(axes, keepdims=True)) / np.sqrt(runs.var(axes, keepdims=True) + epsilon)
+        factor, offset = (self.array(learnt.slot)[..., None] for learnt in (scale, shift))
+        return Images(standard.reshape(x.array.shape) * factor + offset)
+
     def neuron(self, x: Images, name: str, a: float = 0.0, b: float = 0.0, c: float = 0.0) -> Images:
         return Images(NEURONS[name](x.array, a, b, c))
 
@@ -154,6 +163,19 @@ class Float64Builder:
 
     def product(self, x: Images, y: Images) -> Images:
         return self._joined(x.flat * y.flat, [x, y])
+
+    def broadcast(self, x: Images, shape: Shape) -> Images:
+        return Images(np.broadcast_to(x.array, (len(x.array), shape.channels, shape.height, shape.width)))
+
+    def part(self, x: Images, start: int, size: int) -> Images:
+        return vector(x.flat[:, start : start + size])
+
+    def recall(self, slot: Slot, size: int) -> Images:
+        """A builder sees one minibatch, which is therefore the first."""
+        return vector(np.zeros((self.cases, size)))
+
+    def remember(self, slot: Slot, x: Images) -> None:
+        pass
 
     def constant(self, x: Images) -> Images:
         return x
@@ -185,17 +207,25 @@ class Float64Builder:
         return self.view(vector(powers / powers.sum(1, keepdims=True)), x.shape)
 
     def cost(
-        self, kind: CostKind, targets: Any, x: Images, coeff: float, topk: int = 1, positive_weight: float = 1.0
+        self,
+        kind: CostKind,
+        targets: Any,
+        x: Images,
+        coeff: float,
+        topk: int = 1,
+        positive_weight: float = 1.0,
+        smoothing: float = 0.0,
+        class_weights: Sequence[float] = (),
     ) -> None:
         if not coeff:
             return
         y = x.flat
         if kind == "sum2":
             terms = y * y
-        elif kind == "logreg":
-            terms = -np.log(np.take_along_axis(y, targets.flat.astype(int), 1))
-        elif kind == "crossent":
-            terms = -targets.flat * _safe_log(y)
+        elif kind in ("logreg", "crossent"):
+            wanted = targets.flat == np.arange(x.shape.size) if kind == "logreg" else targets.flat
+            smoothed = (1 - smoothing) * wanted + smoothing / x.shape.size
+            terms = -np.asarray(class_weights or 1.0) * smoothed * _safe_log(y)
         else:
             terms = -positive_weight * targets.flat * _safe_log(y) - (1 - targets.flat) * _safe_log(1 - y)
         self.objective = self.objective + coeff * terms.sum(1)

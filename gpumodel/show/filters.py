@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gpumodel.net import Layer, Net, Shape
 from gpumodel.net.errors import listed, quoted
 from gpumodel.net.layers.convolution import FilterLayer
+from gpumodel.net.layers.recurrent import Lstm
 from gpumodel.net.layers.trainable import WeightLayer
 from gpumodel.net.state import Arrays
 from gpumodel.show.errors import ShowNetError, check_index, pick_layer
@@ -56,7 +57,7 @@ def filter_sheet(
     """`channels` says how a fully connected layer's input is laid out; `plane` is the filter of a local layer."""
     weighted = {key: layer for key, layer in net.layers.items() if isinstance(layer, WeightLayer)}
     layer = pick_layer(name, weighted, "layer with filters")
-    check_index("--input-idx", input_idx, len(layer.sources), name, "inputs")
+    check_index("--input-idx", input_idx, len(layer.weight_shapes), name, "inputs")
     shape, matrix = _filter_shape(layer, input_idx, channels), layers[name]["weights"][input_idx]
 
     if isinstance(layer, FilterLayer) and layer.local:
@@ -80,6 +81,8 @@ def _filter_shape(layer: WeightLayer, input_idx: int, channels: int) -> Shape:
     if isinstance(layer, FilterLayer):
         bank = layer.banks[input_idx]
         return Shape(bank.depth, bank.rows.size, bank.columns.size)
+    if isinstance(layer, Lstm):
+        return Shape(1, 1, layer.weight_shapes[0][0])
     source = layer.sources[input_idx]
     if source.shape.pixels > 1 and channels in (0, source.shape.channels):
         return source.shape

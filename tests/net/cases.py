@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpumodel.net import DataSpec, Shape, initial_state
+from gpumodel.net.layers.batchnorm import Standardising
 from tests.net.files import RATES, net_from
 
 CLASSES = 5
@@ -49,8 +50,8 @@ def busy_state(net, seed=0):
     for name, layer in net.trainable.items():
         if layer.use_bias:
             state[name]["biases"] += random.normal(0, 0.2, layer.bias_shape)
-        if layer.statistics:
-            for array in (state[name]["weights"][0], state[name]["mean"], state[name]["variance"]):
+        if isinstance(layer, Standardising):
+            for array in (state[name]["weights"][0], *(state[name][key] for key in layer.statistics)):
                 array += random.random(layer.bias_shape)
     return state
 
@@ -151,6 +152,18 @@ CASES = {
     "batchnorm": one("type=batchnorm", "keep=0.7 epsilon=0.01"),
     "batchnorm-frozen": one("type=batchnorm neuron=relu", "frozen=true"),
     "batchnorm-keep-all": one("type=batchnorm", "keep=1"),
+    "groupnorm": one("type=groupnorm groups=2", "epsilon=0.01", image=SIX),
+    "groupnorm-each-channel": one("type=groupnorm groups=17 neuron=relu", image=Shape(17, 3, 5)),
+    "groupnorm-large": one("type=groupnorm groups=3", image=LARGE),
+    "layernorm": one("type=layernorm"),
+    "layernorm-per-pixel": one("type=layernorm perPixel=true", image=Shape(17, 3, 5)),
+    "layernorm-vector": Case("[v] type=fc inputs=in outputs=9 initW=0.2 [x] type=layernorm inputs=v"),
+    "lstm": one("type=lstm steps=5 outputs=4 initW=0.3"),
+    "lstm-one-step": one("type=lstm steps=1 outputs=17 initW=0.1 useBias=0"),
+    "lstm-stacked": Case(
+        "[low] type=lstm inputs=in steps=3 outputs=17 initW=0.2 output=all forgetBias=-0.5"
+        " [x] type=lstm inputs=low steps=3 outputs=2 initW=0.5 output=all"
+    ),
     "batchnorm-vector": Case("[v] type=fc inputs=in outputs=4 initW=0.2 useBias=0 [x] type=batchnorm inputs=v"),
     **{spec: neuron(spec) for spec in ("ident", "logistic", "relu", "brelu[0.6]", "abs", "square", "drelu[0.7]")},
     **{spec: neuron(spec) for spec in ("tanh[1.7,-0.6]", "linear[2,-0.3]", "gelu", "silu", "lrelu[0.2]")},
@@ -170,6 +183,17 @@ CASES = {
     "dropout2": one("type=dropout2", "keep=0.7"),
     "dropout2-disabled": one("type=dropout2", "keep=0.7 enable=false"),
     "dropout-key": one("type=fc outputs=9 initW=0.2 neuron=logistic", "dropout=0.3"),
+    "droppath": one("type=droppath", "keep=0.6"),
+    "eltprod": Case(f"{OTHER} [x] type=eltprod inputs=in,other,in"),
+    "eltprod-per-channel": Case(
+        "[squeeze] type=pool inputs=in pool=avg global=true [excite] type=fc inputs=squeeze outputs=17 initW=2"
+        " neuron=logistic [x] type=eltprod inputs=excite,in",
+        image=Shape(17, 3, 5),
+    ),
+    "eltprod-per-pixel": Case("[m] type=conv inputs=in filters=1 filterSize=1 initW=1 [x] type=eltprod inputs=in,m"),
+    "eltprod-scalar": Case(
+        "[v] type=fc inputs=in outputs=4 initW=1 [s] type=fc inputs=v outputs=1 initW=0.2 [x] type=eltprod inputs=v,s"
+    ),
     "eltsum": Case(f"{OTHER} [x] type=eltsum inputs=in,other,in", "[x] coeffs=1,-0.5,0.3"),
     "eltmax": Case(f"{OTHER} [x] type=eltmax inputs=in,other"),
     "eltmax-ties": Case(f"{OTHER} [x] type=eltmax inputs=in,other,in", exact_gradient=False),

@@ -9,6 +9,7 @@ from gpumodel.net.keys import REQUIRED, value_text
 from gpumodel.net.layer import INPUTS, LAYER_TYPES, TYPE, HiddenLayer
 from gpumodel.net.layers.convolution import FilterLayer
 from gpumodel.net.layers.costs import Cost
+from gpumodel.net.layers.recurrent import MOST_STEPS
 from gpumodel.net.layers.trainable import Trainable, WeightLayer
 from gpumodel.net.neurons import NEURONS, neuron_syntax
 from gpumodel.net.schedules import SCHEDULES, schedule_syntax
@@ -25,6 +26,7 @@ LIMITS = {
     "Outputs of a layer, per case": limits.VALUES_PER_CASE,
     "Values in a weight matrix": limits.ARRAY_VALUES,
     "Weights and biases in a net": limits.NET_VALUES,
+    "Steps of an `lstm`": MOST_STEPS,
 }
 
 

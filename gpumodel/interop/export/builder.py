@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from gpumodel.interop.export.images import Images, Layout, inside, places_under, resized, sides
+from gpumodel.interop.export.images import PLANAR, Images, Layout, inside, places_under, resized, sides
 from gpumodel.interop.export.neurons import NEURONS, affine
 from gpumodel.interop.export.ops import Binary, Ops, Tensor
 from gpumodel.net.builder import Axis, AxisMap, Dense, Filters, Learnt, PoolKind, Shape, Slot, Windows
@@ -22,19 +22,23 @@ class ExportBuilder:
 
     training = False
 
-    def __init__(self, ops: Ops, state: Arrays, matrices: Mapping[int, Images]) -> None:
+    def __init__(self, ops: Ops, state: Arrays, inputs: Mapping[int | str, Images]) -> None:
+        """`inputs` has the matrices by number, and what is recalled by layer."""
         self._ops = ops
         self._layout = Layout(ops)
         self._state = state
-        self._matrices = matrices
+        self._inputs = inputs
+        self._matrices: dict[Slot, Tensor] = {}  # a recurrent layer uses its weights in every step
+        self.remembered: dict[str, Images] = {}  # by layer
 
     def enter(self, layer: str) -> None:
         pass
 
     def data(self, matrix: int, start: int, size: int) -> Images:
-        x = self._matrices[matrix]
-        if size == x.shape.size:
-            return x
+        x = self._inputs[matrix]
+        return x if size == x.shape.size else self.part(x, start, size)
+
+    def part(self, x: Images, start: int, size: int) -> Images:
         return self._layout.cut(self.view(x, Shape(x.shape.size)), "channels", range(start, start + size))
 
     def view(self, x: Images, shape: Shape) -> Images:
@@ -42,6 +46,12 @@ class ExportBuilder:
 
     def constant(self, x: Images) -> Images:
         return x
+
+    def recall(self, slot: Slot, size: int) -> Images:
+        return self._inputs[slot.layer]
+
+    def remember(self, slot: Slot, x: Images) -> None:
+        self.remembered[slot.layer] = x
 
     # Weights
 
@@ -61,6 +71,22 @@ class ExportBuilder:
         scaled = self._with_planes("Mul", centred, factor[..., None])
         return self._with_planes("Add", scaled, self._array(shift.slot)[..., None])
 
+    def group_norm(
+        self, x: Images, scale: Learnt, shift: Learnt, groups: int, per_pixel: bool, epsilon: float
+    ) -> Images:
+        ops, places = self._ops, x.shape.pixels if per_pixel else 1
+        count = x.shape.size // (groups * places)
+
+        def mean(runs: Tensor) -> Tensor:
+            return ops.reshape(affine(ops, ops.total(runs, 2), 1 / count), [-1, groups, 1, places])
+
+        runs = ops.reshape(self._layout.flat(x), [-1, groups, count, places])
+        centred = ops.apply("Sub", runs, mean(runs))
+        factors = ops.apply("Pow", ops.apply("Add", mean(ops.apply("Mul", centred, centred)), epsilon), -0.5)
+        standard = self._layout.from_flat(ops.apply("Mul", centred, factors), x.shape)
+        scaled = self._with_planes("Mul", standard, self._array(scale.slot)[..., None])
+        return self._with_planes("Add", scaled, self._array(shift.slot)[..., None])
+
     def _array(self, slot: Slot) -> NDArray[Any]:
         stored = self._state[slot.layer][slot.key]
         return np.asarray(stored if slot.index is None else stored[slot.index])
@@ -68,7 +94,7 @@ class ExportBuilder:
     def _term(self, term: Dense | Filters) -> Images:
         x, weights = cast(Images, term.input), self._array(term.weights.slot)
         if isinstance(term, Dense):
-            return self._layout.from_flat(self._dense(self._layout.flat(x), weights, term.parts), Shape(term.outputs))
+            return self._layout.from_flat(self._dense(self._layout.flat(x), weights, term), Shape(term.outputs))
         shape = Shape(term.filters, term.rows.count, term.columns.count)
         if term.local:
             return self._layout.from_flat(self._local(x, weights, term), shape)
@@ -77,11 +103,13 @@ class ExportBuilder:
         strides, dilations = (term.rows.stride, term.columns.stride), (term.rows.dilation, term.columns.dilation)
         return Images(self._ops.convolve(padded.tensor, filters, strides, dilations, term.groups), shape)
 
-    def _dense(self, flat: Tensor, weights: NDArray[Any], parts: int) -> Tensor:
-        ops = self._ops
-        if parts == 1:
-            return ops.apply("MatMul", flat, weights)
-        blocks = weights.reshape(parts, -1, weights.shape[1])
+    def _dense(self, flat: Tensor, weights: NDArray[Any], term: Dense) -> Tensor:
+        ops, slot = self._ops, term.weights.slot
+        if term.parts == 1:
+            if slot not in self._matrices:
+                self._matrices[slot] = ops.constant(weights)
+            return ops.apply("MatMul", flat, self._matrices[slot])
+        blocks = weights.reshape(term.parts, -1, weights.shape[1])
         runs = ops.transpose(ops.reshape(flat, [-1, *blocks.shape[:2]]), [1, 0, 2])
         return ops.transpose(ops.apply("MatMul", runs, blocks), [1, 0, 2])
 
@@ -113,6 +141,10 @@ class ExportBuilder:
 
     def product(self, x: Images, y: Images) -> Images:
         return self._combined("Mul", [x, y])
+
+    def broadcast(self, x: Images, shape: Shape) -> Images:
+        missing = [whole // have for whole, have in zip(sides(shape, PLANAR), sides(x.shape, PLANAR), strict=True)]
+        return Images(self._with_planes("Mul", x, np.ones(missing)).tensor, shape)
 
     def concat(self, inputs: Sequence[Images]) -> Images:
         if len({(x.shape.height, x.shape.width) for x in inputs}) > 1:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpumodel.checkpoint import Checkpoint
-from gpumodel.interop.export.model import Exportable, Input, InputType, Units, choose_outputs, needed_for
+from gpumodel.interop.export.model import Exportable, Input, InputType, Units, choose_outputs, needed_for, state_inputs
 from gpumodel.interop.export.preprocessing import Preprocessing
 from gpumodel.model.origin import stored_net
 from gpumodel.net import Net, Shape
@@ -24,12 +24,13 @@ def exportable_from(
     net = needed_for(whole, chosen.values())
     preprocessing = Preprocessing(checkpoint, whole, data_path, data_provider)
 
-    inputs = {matrix: _as_served(net, matrix) for matrix in sorted(net.matrices)}
+    inputs: dict[int | str, Input] = {matrix: _as_served(net, matrix) for matrix in sorted(net.matrices)}
     if 0 in inputs:
         inputs[0] = preprocessing.first_input(inputs[0], input_type)
     for matrix, given in inputs.items():
         if given.name in chosen:  # in ONNX, inputs and outputs share their names
             inputs[matrix] = replace(given, name=f"{given.name}_input")
+    inputs.update(state_inputs(net, chosen).items())
     units = _target_units(whole, chosen, preprocessing.target_units)
     return Exportable(net, state, inputs, chosen, preprocessing.class_names, preprocessing.notes, units)
 

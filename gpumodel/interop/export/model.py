@@ -1,7 +1,7 @@
 """What is exported, in any format: the inputs with their preprocessing, the net, and the outputs."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from typing import Any, Literal, cast
 
@@ -13,8 +13,10 @@ from gpumodel.interop.export.images import INTERLEAVED, Images, Layout, sides
 from gpumodel.interop.export.ops import Ops, Tensor
 from gpumodel.net import Layer, Net, Shape
 from gpumodel.net.builder import Builder
+from gpumodel.net.errors import quoted
 from gpumodel.net.layers.costs import Cost
 from gpumodel.net.layers.joins import ElementSum
+from gpumodel.net.layers.recurrent import Lstm
 from gpumodel.net.state import Arrays
 from gpumodel.version import VERSION
 
@@ -58,7 +60,7 @@ class Input:
 class Exportable:
     net: Net  # with only the layers that the outputs need
     state: Arrays
-    inputs: Mapping[int, Input]  # by matrix
+    inputs: Mapping[int | str, Input]  # by matrix, and the state of each carrying layer by its name
     outputs: Mapping[str, str]  # from each output's name to its layer
     class_names: Sequence[str] = ()
     notes: Sequence[str] = field(default_factory=list)  # warnings, for the caller to print
@@ -72,17 +74,29 @@ class Exportable:
                 "Export an earlier layer with --outputs, or train a smaller net."
             )
 
+    @property
+    def states(self) -> dict[str, str]:
+        """From each further output, which the next call should get back, to its layer."""
+        return {f"{given.name}_next": layer for layer, given in self.inputs.items() if isinstance(layer, str)}
+
+    @property
+    def output_names(self) -> list[str]:
+        return [*self.outputs, *self.states]
+
     def shape_of(self, output: str) -> Shape:
+        if output in self.states:
+            return self.inputs[self.states[output]].shape
         return self.net.layers[self.outputs[output]].shape
 
     def compute(self, ops: Ops, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """From the inputs to the outputs, which are (cases, values). Both go by name."""
-        matrices = {matrix: given.prepared(ops, tensors[given.name]) for matrix, given in self.inputs.items()}
-        values = self.net.emit(cast(Builder, ExportBuilder(ops, self.state, matrices)))
+        prepared = {source: given.prepared(ops, tensors[given.name]) for source, given in self.inputs.items()}
+        builder = ExportBuilder(ops, self.state, prepared)
+        values = self.net.emit(cast(Builder, builder))
         results = {name: Layout(ops).flat(cast(Images, values[layer])) for name, layer in self.outputs.items()}
         for name, (factors, terms) in self.units.items():
             results[name] = ops.apply("Add", ops.apply("Mul", results[name], factors), terms)
-        return results
+        return results | {name: Layout(ops).flat(builder.remembered[layer]) for name, layer in self.states.items()}
 
     def description(self) -> str:
         """JSON that travels with the export."""
@@ -92,10 +106,23 @@ class Exportable:
         }
         outputs = {
             name: {"shape": [None, self.shape_of(name).size], "image": astuple(self.shape_of(name))}
-            for name in self.outputs
+            for name in self.output_names
         }
         header = {"version": DESCRIPTION_VERSION, "program": f"gpumodel {VERSION}"}
         return json.dumps(header | {"inputs": inputs, "outputs": outputs, "class_names": list(self.class_names)})
+
+
+def state_inputs(net: Net, taken: Collection[str]) -> dict[str, Input]:
+    """By layer. `taken` are the names of the model's outputs."""
+    carrying = [layer for layer in net.layers.values() if isinstance(layer, Lstm) and layer.carries]
+    inputs = {layer.name: Input(f"{layer.name}_state", Shape(2 * layer.units)) for layer in carrying}
+    for layer, given in inputs.items():
+        if given.name in taken or f"{given.name}_next" in taken:
+            raise ExportError(
+                f"The state of layer {quoted(layer)} needs the names {given.name} and {given.name}_next. "
+                "Leave the layer of that name out of --outputs."
+            )
+    return inputs
 
 
 def choose_outputs(net: Net, names: Sequence[str] = ()) -> dict[str, str]:

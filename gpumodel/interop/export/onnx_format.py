@@ -41,6 +41,9 @@ class OnnxOps:
         self.nodes.append(helper.make_node(name, inputs, [output], output, **attributes))
         return output
 
+    def constant(self, values: NDArray[Any]) -> str:
+        return self._constant(values, np.float32)
+
     def to_float(self, x: str) -> str:
         return self.apply("Cast", x, to=TensorProto.FLOAT)
 

@@ -23,6 +23,9 @@ class Ops(Protocol):
 
     def apply(self, name: Unary | Binary | Literal["Where"], *operands: Operand) -> Tensor: ...
 
+    def constant(self, values: NDArray[Any]) -> Tensor:
+        """Stored once, however many operations read it."""
+
     def to_float(self, x: Tensor) -> Tensor: ...
 
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor: ...

@@ -47,6 +47,9 @@ class TensorFlowOps:
     def apply(self, name: str, *operands: Operand) -> Tensor:
         return FUNCTIONS[name](*map(_tensor, operands))
 
+    def constant(self, values: NDArray[Any]) -> Tensor:
+        return _tensor(values)
+
     def to_float(self, x: Tensor) -> Tensor:
         return tf.cast(x, tf.float32)
 

@@ -8,7 +8,13 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from gpumodel.interop.tensorflow import costs, image_layers, vector_layers, weight_layers  # noqa: F401 (they register)
+from gpumodel.interop.tensorflow import (  # noqa: F401 (they register)
+    costs,
+    image_layers,
+    recurrent,
+    vector_layers,
+    weight_layers,
+)
 from gpumodel.interop.tensorflow.trace import LOWERINGS, Draws, Trace
 from gpumodel.net import Net
 from gpumodel.net.builder import Slot
@@ -22,6 +28,7 @@ class Evaluation:
     costs: dict[str, list[float]]  # all of each cost's values, summed over the cases
     gradients: dict[Slot, NDArray[Any]]  # of the objective, summed over the cases, for each use of an array
     statistics: dict[Slot, NDArray[Any]]  # the running means and variances after a training pass
+    remembered: dict[str, NDArray[Any]]  # by layer, what the next minibatch's `recalled` should be
 
 
 def lower(net: Net, trace: Trace) -> None:
@@ -48,12 +55,13 @@ def evaluate(
     training: bool = False,
     dtype: DTypeLike = np.float64,
     draws: Draws | None = None,
+    recalled: Mapping[str, ArrayLike] | None = None,
 ) -> Evaluation:
     """One pass over `(dims, cases)` matrices, taken as one minibatch. The state is left as it is."""
     inputs = {index: tf.constant(np.asarray(matrices[index], dtype)) for index in net.matrices}
     arrays = {slot: tf.constant(np.asarray(array, dtype)) for slot, array in _arrays(net, state).items()}
     learnt = [slot for slot in arrays if slot.key in ("weights", "biases")]
-    trace = Trace(inputs, arrays, training, draws or Draws())
+    trace = Trace(inputs, arrays, training, draws or Draws(), recalled or {})
     with tf.GradientTape() as tape:
         tape.watch([arrays[slot] for slot in learnt])
         lower(net, trace)
@@ -64,6 +72,7 @@ def evaluate(
         {name: values.numpy().tolist() for name, values in trace.costs.items()},
         {slot: gradient.numpy() for slot, gradient in zip(learnt, gradients, strict=True)},
         {slot: array.numpy() for slot, array in trace.statistics.items()},
+        {name: state.numpy() for name, state in trace.remembered.items()},
     )
 
 

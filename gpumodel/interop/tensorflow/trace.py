@@ -56,11 +56,13 @@ class Trace:
     arrays: Mapping[Slot, Tensor]  # every use of a weight matrix has a slot of its own
     training: bool = False
     draws: Draws = field(default_factory=Draws)
+    recalled: Mapping[str, ArrayLike] = field(default_factory=dict)  # by layer; zeros where none is given
 
     outputs: dict[str, Tensor] = field(default_factory=dict)
     costs: dict[str, Tensor] = field(default_factory=dict)  # each cost's values, summed over the cases
     terms: list[Tensor] = field(default_factory=list)  # their sum has the objective's gradient
     statistics: dict[Slot, Tensor] = field(default_factory=dict)  # batchnorm's, after this pass
+    remembered: dict[str, Tensor] = field(default_factory=dict)  # for the next minibatch, by layer
 
 
 Lowering = TypeVar("Lowering", bound=Callable[..., Tensor])

@@ -1,10 +1,11 @@
 """Layers without weights that know nothing of images."""
 
 from collections.abc import Callable
+from functools import reduce
 
 import tensorflow as tf
 
-from gpumodel.interop.tensorflow.trace import Tensor, Trace, chosen, like, lowers, with_gradient_of
+from gpumodel.interop.tensorflow.trace import Tensor, Trace, as_image, chosen, like, lowers, with_gradient_of
 from gpumodel.net.layer import Layer
 from gpumodel.net.layers.data import Data
 from gpumodel.net.layers.elementwise import DropoutLayer, NeuronLayer
@@ -60,6 +61,19 @@ def dropout(layer: DropoutLayer, trace: Trace, x: Tensor) -> Tensor:
 @lowers("dropout2")
 def dropout2(layer: DropoutLayer, trace: Trace, x: Tensor) -> Tensor:
     return x * (trace.draws.mask(layer.name, x, layer.keep) if trace.training and layer.enable else layer.keep)
+
+
+@lowers("droppath")
+def drop_path(layer: DropoutLayer, trace: Trace, x: Tensor) -> Tensor:
+    if not (trace.training and layer.enable):
+        return x
+    return x * trace.draws.mask(layer.name, x, layer.keep)[:, :1] / layer.keep
+
+
+@lowers("eltprod")
+def element_product(layer: Layer, trace: Trace, *inputs: Tensor) -> Tensor:
+    shapes = [layer.shape if source.outputs == layer.outputs else source.shape for source in layer.sources]
+    return reduce(tf.multiply, map(as_image, inputs, shapes))
 
 
 @lowers("eltsum")

@@ -8,7 +8,7 @@ import tensorflow as tf
 from gpumodel.interop.tensorflow.trace import Tensor, Trace, as_image, like, lowers
 from gpumodel.interop.tensorflow.windows import squares, window_count
 from gpumodel.net.builder import Slot
-from gpumodel.net.layers.batchnorm import BatchNorm
+from gpumodel.net.layers.batchnorm import BatchNorm, GroupNorm, LayerNorm, Standardising
 from gpumodel.net.layers.convolution import FilterLayer
 from gpumodel.net.layers.dense import FullyConnected
 
@@ -89,5 +89,26 @@ def batch_norm(layer: BatchNorm, trace: Trace, x: Tensor) -> Tensor:
         unbiased = variance * like(x, count / (count - 1)) if count > 1 else trace.arrays[slots[1]]
         for slot, seen in zip(slots, (mean, unbiased), strict=True):
             trace.statistics[slot] = layer.keep * trace.arrays[slot] + (1 - layer.keep) * seen
-    scale = trace.arrays[Slot(layer.name, "weights", 0)] / tf.sqrt(variance + layer.epsilon)
-    return (image - mean[..., None]) * scale[..., None] + trace.arrays[Slot(layer.name, "biases")][..., None]
+    return _scaled(layer, trace, (image - mean[..., None]) / tf.sqrt(variance + layer.epsilon)[..., None])
+
+
+@lowers("groupnorm")
+def group_norm(layer: GroupNorm, trace: Trace, x: Tensor) -> Tensor:
+    runs = tf.split(as_image(x, layer.image), layer.groups, axis=1)
+    return _scaled(layer, trace, tf.concat([_standardised(run, [1, 2, 3], layer.epsilon) for run in runs], axis=1))
+
+
+@lowers("layernorm")
+def layer_norm(layer: LayerNorm, trace: Trace, x: Tensor) -> Tensor:
+    axes = [1] if layer.per_pixel else [1, 2, 3]
+    return _scaled(layer, trace, _standardised(as_image(x, layer.image), axes, layer.epsilon))
+
+
+def _standardised(x: Tensor, axes: list[int], epsilon: float) -> Tensor:
+    mean, variance = tf.nn.moments(x, axes, keepdims=True)
+    return (x - mean) / tf.sqrt(variance + epsilon)
+
+
+def _scaled(layer: Standardising, trace: Trace, image: Tensor) -> Tensor:
+    scale, shift = trace.arrays[Slot(layer.name, "weights", 0)], trace.arrays[Slot(layer.name, "biases")]
+    return image * scale[..., None] + shift[..., None]

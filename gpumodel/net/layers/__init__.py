@@ -12,6 +12,7 @@ from gpumodel.net.layers import (
     joins,
     norms,
     pooling,
+    recurrent,
 )
 
 __all__ = [
@@ -26,4 +27,5 @@ __all__ = [
     "joins",
     "norms",
     "pooling",
+    "recurrent",
 ]

@@ -67,6 +67,17 @@ class Dropout2(DropoutLayer, name="dropout2"):
         return drop_or_scale(builder, inputs[0], self.keep, self.enable)
 
 
+class DropPath(DropoutLayer, name="droppath"):
+    """Stochastic depth: `dropout` that keeps or zeroes all of a case at once. It ends a residual branch."""
+
+    keep: float = parameter("keep", positive(1), "The share of cases that are kept", 0.9)
+
+    def emit(self, builder: Builder, inputs: Sequence[Value]) -> Value:
+        if builder.training and self.enable and self.keep < 1:
+            return builder.drop_cases(inputs[0], self.keep, 1 / self.keep)
+        return inputs[0]
+
+
 def drop_or_scale(builder: Builder, x: Value, keep: float, enable: bool = True) -> Value:
     if keep == 1:
         return x

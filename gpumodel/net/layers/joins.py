@@ -1,6 +1,7 @@
 """Layers that combine several inputs, or several values of one, without weights."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from gpumodel.net.builder import AxisMap, Builder, Shape, Value
 from gpumodel.net.errors import quoted
 from gpumodel.net.forms import integer, number
 from gpumodel.net.keys import key
-from gpumodel.net.layer import Context, HiddenLayer
+from gpumodel.net.layer import Context, HiddenLayer, Layer
 
 
 class SameSizeJoin(HiddenLayer):
@@ -47,6 +48,37 @@ class ElementMax(SameSizeJoin, name="eltmax", kind="elementwise max"):
 
     def emit(self, builder: Builder, inputs: Sequence[Value]) -> Value:
         return builder.maximum(inputs)
+
+
+class ElementProduct(HiddenLayer, name="eltprod", kind="elementwise product"):
+    """The product of the inputs, value by value.
+
+    A smaller input is repeated to fit the largest. It has one value for each channel, as in squeeze-and-excite, or
+    is an image of one channel.
+    """
+
+    fewest_inputs, most_inputs = 2, None
+
+    def resolve(self, context: Context) -> Shape:
+        model = max(self.sources, key=lambda source: (source.outputs, source.shape.pixels > 1))
+        for source in self.sources:
+            self._check_fit(source, model)
+        self.shape_known = model.shape_known
+        return model.shape
+
+    def _check_fit(self, source: Layer, model: Layer) -> None:
+        whole = model.shape
+        repeatable = Shape(whole.channels), Shape(1, whole.height, whole.width)
+        if source.outputs != whole.size and source.shape not in repeatable:
+            problem = f"the {source.outputs} outputs of {quoted(source.name)} do not fit {quoted(model.name)}"
+            if whole.pixels == 1:
+                raise self.input_error(f"{problem}, which is no image; give {whole.size}, or 1")
+            smaller = f"a vector of {whole.channels}, or a {whole.height}x{whole.width} image of one channel"
+            raise self.input_error(f"{problem}; give {whole.size}, {smaller}")
+
+    def emit(self, builder: Builder, inputs: Sequence[Value]) -> Value:
+        factors = [x if x.shape.size == self.outputs else builder.broadcast(x, self.shape) for x in inputs]
+        return reduce(builder.product, factors)
 
 
 class Concat(HiddenLayer, name="concat", kind="concatenation"):
