@@ -150,7 +150,7 @@ CASES = {
     "batchnorm-relu": one("type=batchnorm neuron=relu", image=Shape(17, 3, 5)),
     "batchnorm-one-channel": one("type=batchnorm", image=Shape(1, 23, 19)),
     "batchnorm": one("type=batchnorm", "keep=0.7 epsilon=0.01"),
-    "batchnorm-frozen": one("type=batchnorm neuron=relu", "frozen=true"),
+    "batchnorm-frozen": one("type=batchnorm neuron=relu", "frozenStats=true"),
     "batchnorm-keep-all": one("type=batchnorm", "keep=1"),
     "groupnorm": one("type=groupnorm groups=2", "epsilon=0.01", image=SIX),
     "groupnorm-each-channel": one("type=groupnorm groups=17 neuron=relu", image=Shape(17, 3, 5)),

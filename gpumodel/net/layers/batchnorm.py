@@ -35,14 +35,14 @@ class BatchNorm(Standardising, name="batchnorm", kind="batch normalization"):
     statistics: ClassVar[dict[str, float]] = {"mean": 0.0, "variance": 1.0}
 
     keep: float = key("keep", number(0, 1), "The share of the running statistics kept each pass", 0.9, file="either")
-    frozen: bool = key(
-        "frozen", BOOLEAN, "Training too uses the running statistics, and leaves them as they are", False, file="either"
+    frozen_statistics: bool = key(
+        "frozenStats", BOOLEAN, "Training too uses the running statistics, and leaves them alone", False, file="either"
     )
 
     def transform(self, builder: Builder, x: Value) -> Value:
         mean, variance = Slot(self.name, "mean"), Slot(self.name, "variance")
         # To the builder exactly 1 means frozen, while a file's keep=1 still normalises by the minibatch.
-        keep = 1.0 if self.frozen else min(self.keep, math.nextafter(1, 0))
+        keep = 1.0 if self.frozen_statistics else min(self.keep, math.nextafter(1, 0))
         return builder.batch_norm(x, self.weights(0), self.biases(), mean, variance, keep, self.epsilon)
 
 

@@ -61,8 +61,9 @@ class Pool(PoolingLayer, name="pool", kind="pooling"):
     def _read(self, declared: Key, context: Context) -> Any:
         """Old files may have a `padding` in [DEFAULT], for their convolutions. A global pool inherits no window."""
         unwanted = declared.name in WINDOW_KEYS and self.whole
-        inherited = declared.name.lower() not in self.sections.definition.entries
-        if inherited and (unwanted or declared.name == "padding"):
+        section = self.sections.definition
+        inherited = section.find(declared.name) is section.file.defaults.get(declared.name.lower())
+        if (inherited and declared.name == "padding") or (unwanted and declared.name.lower() not in section.entries):
             return default_value(declared, 1)
         value = super()._read(declared, context)
         if unwanted and value:

@@ -1,0 +1,85 @@
+"""A sequence in two pieces, with the state carried between them, gives what it gives whole."""
+
+import numpy as np
+import pytest
+
+from gpumodel.interop.export import Destination, Exportable, Input
+from gpumodel.interop.export.model import needed_for, state_inputs
+from gpumodel.net import DataSpec, Shape
+from gpumodel.net.builder import Slot
+from gpumodel.plan import Purpose
+from tests.engine.backends import GRADIENTS, PLAIN, Backend, each, run
+from tests.interop.runtimes import FILES, each_format, load, require
+from tests.net.cases import busy_state
+from tests.net.files import around, net_from
+from tests.net.numpy_builder import forward
+
+STEPS, WIDTH, UNITS = 3, 2, 5
+PIECE = STEPS * WIDTH
+SEQUENCES = np.random.default_rng(0).standard_normal((2 * PIECE, 4)).astype(np.float32)
+CONTINUES = np.array([[1, 0, 1, 1]], np.float32)
+PIECES = [SEQUENCES[:PIECE], np.ones_like(CONTINUES)], [SEQUENCES[PIECE:], CONTINUES]
+
+
+def lstm(steps, carrying=False, units=UNITS):
+    layers = "[flag] type=data dataIdx=1 [x] inputs=data,flag" if carrying else "[x] inputs=data"
+    keys = f"type=lstm steps={steps} outputs={units} initW=0.5"
+    return net_from(around(f"{layers} {keys}"), data=DataSpec({0: steps * WIDTH, 1: 1}))
+
+
+NET = lstm(STEPS, carrying=True)
+STATE = busy_state(NET)
+WHOLE = forward(lstm(2 * STEPS), STATE, [SEQUENCES])["x"]
+FIRST, AFRESH = (forward(lstm(STEPS), STATE, piece)["x"] for piece in PIECES)
+SECOND = np.where(CONTINUES.T, WHOLE, AFRESH)
+
+
+def test_the_first_piece_matters():
+    assert (abs(WHOLE - AFRESH).max(axis=1) > 0.01).all()
+
+
+@each(PLAIN, Backend(), Backend("cuda"))
+@pytest.mark.parametrize("training", [True, False])
+def test_in_the_engine(backend, training):
+    engine = backend.engine(NET, STATE, 4)
+    for piece, expected in zip(PIECES, (FIRST, SECOND), strict=True):
+        np.testing.assert_allclose(
+            run(engine, piece, Purpose(training, features=("x",))).features["x"], expected, atol=1e-5
+        )
+
+
+@each(PLAIN, Backend(), Backend("cuda"))
+def test_the_gradient_stops_at_the_start_of_a_piece(backend):
+    lowering = pytest.importorskip("gpumodel.interop.tensorflow")
+    expected = lowering.evaluate(NET, STATE, PIECES[1], recalled=lowering.evaluate(NET, STATE, PIECES[0]).remembered)
+    np.testing.assert_allclose(expected.outputs["x"], SECOND, atol=1e-9)
+    engine = backend.engine(NET, STATE, 4)
+    gradients = [run(engine, piece, GRADIENTS).gradients for piece in PIECES][1]
+    for slot in Slot("x", "weights", 0), Slot("x", "biases"):
+        np.testing.assert_allclose(gradients[slot], expected.gradients[slot], atol=1e-5)
+
+
+def exported(net, state, path):
+    inputs = {matrix: Input(f"matrix{matrix}", Shape(width)) for matrix, width in net.matrices.items()}
+    Destination(path).write(Exportable(needed_for(net, "x"), state, inputs | state_inputs(net, ["x"]), {"x": "x"}))
+    return path
+
+
+@each_format
+def test_in_an_export(kind, tmp_path):
+    require(kind)
+    model, state = load(exported(NET, STATE, tmp_path / FILES[kind])), np.zeros((4, 2 * UNITS), np.float32)
+    for (values, flags), expected in zip(PIECES, (FIRST, SECOND), strict=True):
+        outputs = model.run(matrix0=values.T.copy(), matrix1=flags.T.copy(), x_state=state)
+        np.testing.assert_allclose(outputs["x"], expected, atol=1e-5)
+        state = outputs["x_state_next"]
+    assert model.description["outputs"]["x_state_next"]["shape"] == [None, 2 * UNITS]
+
+
+@each_format
+def test_an_export_holds_the_weights_once(kind, tmp_path):
+    require(kind)
+    net = lstm(4, units=256)
+    state = busy_state(net)
+    path = exported(net, state, tmp_path / FILES[kind])
+    assert (path / "saved_model.pb" if path.is_dir() else path).stat().st_size < 1.5 * state["x"]["weights"][0].nbytes
