@@ -1,10 +1,11 @@
 """The base classes of all data providers."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from providers import folder, registry
 from providers.errors import DataProviderException
@@ -24,6 +25,8 @@ class DataProvider:
 
     dp_type = ""  # the name under which `get_instance` found the class
     keeps_order = False  # whether a batch's cases must be taken as they are served, unshuffled
+    # From the epoch, the batch's number and its case count, the cases that will be read. Others may go undecoded.
+    wanted_cases: Callable[[int, int, int], ArrayLike] | None = None
     batch_meta: Meta
     data_dic: Any
 

@@ -1,6 +1,5 @@
 """Turns whatever a provider returned into what the engine reads, or says what is wrong with it."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,9 +8,11 @@ from numpy.typing import NDArray
 
 from providers.arrays import as_numbers, cases_first, require_numbers
 from providers.errors import DataProviderException
+from providers.mixed_labels import MixedLabels
+from providers.pixel_checks import checked_pixels
 from providers.pixels import PixelBatch
 
-Matrix = PixelBatch | NDArray[np.float32]
+Matrix = PixelBatch | MixedLabels | NDArray[np.float32]
 
 
 def conform(matrices: object, dims: Mapping[int, int], where: str) -> list[Matrix]:
@@ -68,7 +69,14 @@ def check_labels(matrix: NDArray[Any], classes: int, where: str) -> None:
 def _read_matrix(value: object, rows: int, where: str) -> Matrix:
     if isinstance(value, PixelBatch):
         _check_shape(value.shape, rows, where)
-        return _checked_pixels(value, where)
+        return checked_pixels(value, where)
+    if isinstance(value, MixedLabels):
+        _check_shape(value.shape, rows, where)
+        return MixedLabels(_read_floats(value.rows, 3, where))
+    return _read_floats(value, rows, where)
+
+
+def _read_floats(value: object, rows: int, where: str) -> NDArray[np.float32]:
     array = require_numbers(value, where)
     if array.ndim == 1:
         array = array[None, :]
@@ -83,7 +91,7 @@ def _read_matrix(value: object, rows: int, where: str) -> Matrix:
 
 
 def _spare_matrix(value: object, cases: int) -> Matrix:
-    if isinstance(value, PixelBatch):
+    if isinstance(value, PixelBatch | MixedLabels):
         return value
     array = as_numbers(value)
     if array is None or array.ndim not in (1, 2) or array.size == 0:
@@ -114,37 +122,3 @@ def _check_finite(matrix: NDArray[np.float32], where: str) -> None:
             f"{where}, case {found[0]}: value {row} is {'NaN' if np.isnan(column[row]) else 'infinite'}. "
             "Correct the data, or leave the case out."
         )
-
-
-def _checked_pixels(batch: PixelBatch, where: str) -> PixelBatch:
-    """The device trusts these shapes and placements, so a wrong one would read stray memory."""
-    pixels, cases = batch.pixels, len(batch.placements)
-    if not (
-        pixels.dtype == np.uint8
-        and (pixels.ndim, batch.mean.ndim) == (4, 3)
-        and pixels.shape[3] == batch.mean.shape[2]
-        and batch.placements.shape == (cases, 4)
-        and (batch.tint is None or batch.tint.shape == (cases, pixels.shape[3]))
-    ):
-        raise DataProviderException(
-            f"{where}: a PixelBatch needs uint8 pixels (images, height, width, channels), placements (cases, 4), "
-            "a mean (crop height, crop width, channels) and, if any, a tint (cases, channels)."
-        )
-    largest = [len(pixels) - 1, pixels.shape[1] - batch.mean.shape[0], pixels.shape[2] - batch.mean.shape[1], 1]
-    inside = (batch.placements >= 0) & (batch.placements <= largest)
-    if not inside.all():
-        case = int(inside.all(axis=1).argmin())
-        raise DataProviderException(
-            f"{where}, case {case}: the placement {batch.placements[case].tolist()} (image, top, left, mirror) "
-            f"must lie between 0 and {largest}."
-        )
-    if not all(np.isfinite(part).all() for part in (batch.mean, batch.scale, batch.tint) if part is not None):
-        raise DataProviderException(f"{where}: the mean, the tint or the scale holds NaN or infinity.")
-    may_change = pixels.flags.writeable and not batch.resident
-    return dataclasses.replace(
-        batch,
-        pixels=pixels.copy() if may_change else np.ascontiguousarray(pixels),
-        placements=np.array(batch.placements, np.int32, order="C"),
-        mean=np.array(batch.mean, np.float32, order="C"),
-        tint=None if batch.tint is None else np.array(batch.tint, np.float32, order="C"),
-    )

@@ -110,9 +110,14 @@ class CIFARDataProvider(PictureProvider, LabeledMemoryDataProvider):
         resident = self._data_dic is None and self.curr_batchnum in self._cache
         epoch, batchnum = self._take_turn()
         placements = self._placements(len(pixels), self.batch_rng(epoch, batchnum))
-        images = PixelBatch(pixels, placements, self._device_mean(), resident=resident)
+        crops = PixelBatch(pixels, placements, self._device_mean(), resident=resident)
+        images, targets = self._augmented(crops, [labels.copy()], epoch, batchnum)
         is_8bit = pixels.dtype == np.uint8 and not self._is_flat
-        return epoch, batchnum, [images if is_8bit else images.to_matrix(), labels.copy()]
+        return epoch, batchnum, [images if is_8bit else images.to_matrix(), targets]
+
+    def _sample_images(self, count: int) -> NDArray[Any]:
+        pixels = self._cache.get(self.batch_range[0], self._load_arrays)[0]
+        return pixels[:: math.ceil(len(pixels) / count)]
 
     def _placements(self, images: int, rng: np.random.Generator) -> NDArray[np.int32]:
         rows, columns = ((side - crop) // 2 for side, crop in zip(self.stored_shape[1:], self.crop_size, strict=True))

@@ -79,7 +79,33 @@ class ImageDataProvider(PictureProvider):
         jpegs, label_matrices = self._read(self.curr_batchnum, rng)
         epoch, batchnum = self._take_turn()
         self.batches_generated += 1
-        return epoch, batchnum, [self._images(jpegs, rng, self.get_data_file_name(batchnum)), *label_matrices]
+        fractions = rng.random((len(jpegs), 2)).tolist()  # an image's size is known only once it is opened
+        crops = self._buffer.take((5 if self.multiview else 1, len(jpegs), *self._decoded_size, 3))
+        matrices = self._augmented(self._images(crops, rng), label_matrices, epoch, batchnum)
+
+        def corners(case: int, max_top: int, max_left: int) -> list[tuple[int, int]]:
+            return geometry.crop_corners(max_top, max_left, self.multiview, None if self.test else fractions[case])
+
+        wanted = None
+        if self.wanted_cases:
+            cases = np.asarray(self.wanted_cases(epoch, batchnum, matrices[0].shape[1]), np.intp)
+            wanted = np.unique(matrices[0].select(cases).images_read() % len(jpegs)).tolist()
+        decode_crops(jpegs, corners, crops, self.threads, self.get_data_file_name(batchnum), wanted)
+        return epoch, batchnum, matrices
+
+    @property
+    def _decoded_size(self) -> geometry.Size:
+        """A resized crop is taken, by the device, from a square of the stored size."""
+        return self.stored_shape[1:] if self._augmentation and self._augmentation.resized_crop else self.crop_size
+
+    def _sample_images(self, count: int) -> NDArray[Any]:
+        batchnum = self.batch_range[0]
+        jpegs = self._read(batchnum, self.batch_rng(0, batchnum))[0]
+        jpegs = jpegs[:: math.ceil(len(jpegs) / count)]
+        crops = np.empty((1, len(jpegs), *self.crop_size, 3), np.uint8)
+        where = f"A sample of {self.get_data_file_name(batchnum)}"
+        decode_crops(jpegs, lambda _, top, left: [(top // 2, left // 2)], crops, self.threads, where)
+        return crops.reshape(crops.shape[1:])
 
     def _read(self, batchnum: int, rng: np.random.Generator) -> tuple[list[bytes | str], list[NDArray[np.float32]]]:
         batch, where = self.whole_batch(batchnum, "data", "labels"), self.get_data_file_name(batchnum)
@@ -92,16 +118,10 @@ class ImageDataProvider(PictureProvider):
             )
         return jpegs, [np.tile(matrix, (self.data_mult, 1)).T for matrix in self._labels(labels, rng, where)]
 
-    def _images(self, jpegs: list[bytes | str], rng: np.random.Generator, where: str) -> PixelBatch:
-        images = len(jpegs)
-        fractions = rng.random((images, 2)).tolist()  # an image's size is known only once it is opened
-
-        def corners(case: int, max_top: int, max_left: int) -> list[tuple[int, int]]:
-            return geometry.crop_corners(max_top, max_left, self.multiview, None if self.test else fractions[case])
-
-        crops = self._buffer.take((5 if self.multiview else 1, images, *self.crop_size, 3))
-        decode_crops(jpegs, corners, crops, self.threads, where)
-        pixels = crops.reshape(-1, *self.crop_size, 3)
+    def _images(self, crops: NDArray[np.uint8], rng: np.random.Generator) -> PixelBatch:
+        """`crops` is (crops of an image, images, height, width, 3), and has yet to be filled."""
+        images = crops.shape[1]
+        pixels = crops.reshape(-1, *crops.shape[2:])
         pixels.flags.writeable = False
         placements = geometry.fixed_placements(len(pixels), [(0, 0, 0), (0, 0, 1)] if self.multiview else [(0, 0, 0)])
         if not self.test:

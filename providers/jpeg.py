@@ -64,13 +64,19 @@ def _size_of_common_jpeg(content: bytes) -> tuple[int, int] | None:
 
 
 def decode_crops(
-    jpegs: Sequence[bytes | str], corners: Corners, pixels: NDArray[np.uint8], threads: int, where: str
+    jpegs: Sequence[bytes | str],
+    corners: Corners,
+    pixels: NDArray[np.uint8],
+    threads: int,
+    where: str,
+    wanted: Sequence[int] | None = None,
 ) -> None:
-    """Fills `pixels`, which is (crops of an image, images, height, width, 3)."""
+    """Fills `pixels`, which is (crops of an image, images, height, width, 3), for the `wanted` images or all."""
+    cases = range(len(jpegs)) if wanted is None else wanted
     height, width = pixels.shape[2:4]
 
     def decode_from(first: int) -> None:
-        for case in range(first, min(first + _IMAGES_PER_TASK, len(jpegs))):
+        for case in cases[first : first + _IMAGES_PER_TASK]:
             image = decode(jpegs[case], f"{where}, case {case}")
             if image.height < height or image.width < width:
                 raise DataProviderException(
@@ -82,4 +88,4 @@ def decode_crops(
                 pixels[crop, case] = whole[top : top + height, left : left + width]
 
     with ThreadPoolExecutor(threads, "jpeg") as pool:
-        list(pool.map(decode_from, range(0, len(jpegs), _IMAGES_PER_TASK)))
+        list(pool.map(decode_from, range(0, len(cases), _IMAGES_PER_TASK)))

@@ -15,3 +15,15 @@ class MixedLabels:
     @property
     def shape(self) -> tuple[int, int]:
         return 1, self.rows.shape[1]
+
+    def select(self, cases: slice | NDArray[np.integer]) -> "MixedLabels":
+        return MixedLabels(self.rows.T[cases].T)
+
+    def to_matrix(self) -> NDArray[np.float32]:
+        return self.rows[:1]
+
+    def as_amounts(self) -> NDArray[np.float32]:
+        """The two labels in their shares, for labels that are no class numbers."""
+        own, other, share = self.rows[:, None]
+        amounts: NDArray[np.float32] = own + share * (other - own)
+        return amounts

@@ -3,28 +3,35 @@
 import math
 from abc import ABC, abstractmethod
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from providers.arrays import as_floats
+from providers.augmentation import TEST_VIEWS, Augmentation, with_views
 from providers.base import Batch, LabeledDataProvider, Shape
 from providers.errors import DataProviderException, UserError
 from providers.folder import BATCH_META_FILE
 from providers.geometry import Size
+from providers.mixed_labels import MixedLabels
+from providers.normalisation import MEASURED, Normalisation
 from providers.params import int_param
 from providers.pixels import PixelBatch
 from providers.recipe import Recipe
 from providers.tasks import CLASSES, REGRESSION, target_scaling, task_of
 
+MEASURED_VALUES = 1 << 23  # of the first batch, for --normalize data
+
 
 class PictureProvider(LabeledDataProvider, ABC):
-    """A case is `crop - mean + offset`."""
+    """A case is `crop - mean + offset`, or with a normalisation `(crop - mean) / std`."""
 
     stored_shape: Shape
     crop_size: Size
     data_mean: Any
+    has_applied_options = False  # whether batches have passed through `_augmented`
 
     @abstractmethod
     def _next_matrices(self) -> Batch:
@@ -34,8 +41,17 @@ class PictureProvider(LabeledDataProvider, ABC):
     def _mean_and_offset(self) -> tuple[Any, float]:
         """The mean is one number or a flat image of the crop's size. It is asked for anew, as subclasses edit it."""
 
+    @abstractmethod
+    def _sample_images(self, count: int) -> NDArray[Any]:
+        """(images, height, width, channels): about as many, from all over the range's first batch."""
+
     def get_next_batch(self) -> Batch:
         epoch, batchnum, (images, *others) = self._next_matrices()
+        if any(isinstance(matrix, MixedLabels) for matrix in others):
+            raise DataProviderException(
+                "--mixup and --cutmix give each case two labels, which the plain matrices of get_next_batch cannot "
+                "hold. Leave them out, or do without your own get_next_batch, batch hooks and driver."
+            )
         return epoch, batchnum, [images.to_matrix() if isinstance(images, PixelBatch) else images, *others]
 
     def get_next_device_batch(self) -> Batch:
@@ -55,7 +71,7 @@ class PictureProvider(LabeledDataProvider, ABC):
         matrix = data.to_matrix() if isinstance(data, PixelBatch) else data
         images = matrix.reshape(*self._case_shape, -1).transpose(3, 1, 2, 0)
         if add_mean:
-            images = images + self._device_mean()
+            images = images / self._scale + self._device_mean()
         colours = [0, 1, 2] if self._case_shape[0] >= 3 else [0, 0, 0]
         return np.clip(images[..., colours] / 255, 0, 1).astype(np.float32)
 
@@ -64,12 +80,14 @@ class PictureProvider(LabeledDataProvider, ABC):
         if self._task == REGRESSION:
             mean, std = target_scaling(self.batch_meta)
             description |= {"target_mean": mean.tolist(), "target_std": std.tolist()}
+        if normalisation := self._normalisation:
+            description |= normalisation.record_entries()
         if not self._customised:
             description |= {
                 "stored_shape": list(self.stored_shape),
                 "crop_shape": list(self._case_shape),
                 "mean": self._mean_image(),
-                "offset": self._mean_and_offset()[1],
+                "offset": self._offset,
             }
             with suppress(UserError):  # a folder may hold only its meta, and a bad batch is reported when it is served
                 description["pixel_type"] = "uint8" if self.has_8bit_images else "float32"
@@ -130,7 +148,43 @@ class PictureProvider(LabeledDataProvider, ABC):
             raise DataProviderException(f"{self._meta_path}: 'data_mean' holds NaN or infinity. Compute it again.")
         return mean
 
+    @property
+    def _augmentation(self) -> Augmentation | None:
+        augmentation = self.dp_params.get("augmentation")
+        return augmentation if isinstance(augmentation, Augmentation) and not self.test else None
+
+    def _augmented(self, images: PixelBatch, targets: list[Any], epoch: int, batchnum: int) -> list[Any]:
+        """A batch's matrices, as the options for normalisation, augmentation and test views want them."""
+        self.has_applied_options = True
+        if self._normalisation:
+            images = replace(images, scale=images.scale * self._scale)
+        if augmentation := self._augmentation:
+            return augmentation.apply(images, targets, self.dp_params["seed"], epoch, batchnum)
+        if self.test and (name := self.dp_params.get("test_views")) in TEST_VIEWS:
+            views = list(TEST_VIEWS[name])
+            return [with_views(images, views), *(np.tile(matrix, len(views)) for matrix in targets)]
+        return [images, *targets]
+
+    @property
+    def _normalisation(self) -> Normalisation | None:
+        """It is measured once, by the provider that is asked first, for all that share `dp_params`."""
+        if self.dp_params.get("normalisation") == MEASURED:
+            images = self._sample_images(max(MEASURED_VALUES // math.prod(self.stored_shape), 1))
+            self.dp_params["normalisation"] = Normalisation.measure(images)
+        normalisation = self.dp_params.get("normalisation")
+        return normalisation.for_channels(self.stored_shape[0]) if isinstance(normalisation, Normalisation) else None
+
+    @property
+    def _scale(self) -> NDArray[np.float32] | float:
+        return normalisation.scale if (normalisation := self._normalisation) else 1.0
+
+    @property
+    def _offset(self) -> float:
+        return 0.0 if self._normalisation else self._mean_and_offset()[1]
+
     def _mean_image(self) -> NDArray[np.float32]:
+        if normalisation := self._normalisation:
+            return normalisation.mean_image(*self.crop_size)
         mean = np.array(self._mean_and_offset()[0], np.float32)
         if mean.size == 1:
             return np.full(self._case_shape, mean.item(), np.float32)
@@ -142,5 +196,5 @@ class PictureProvider(LabeledDataProvider, ABC):
         return mean.reshape(self._case_shape)
 
     def _device_mean(self) -> NDArray[np.float32]:
-        mean = self._mean_image() - np.float32(self._mean_and_offset()[1])
+        mean = self._mean_image() - np.float32(self._offset)
         return np.ascontiguousarray(mean.transpose(1, 2, 0))

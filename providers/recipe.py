@@ -20,6 +20,7 @@ JPEG_QUALITY = 95
 FITS = ("crop", "pad", "squash", "cover")
 _FILTERS = ("bicubic", "area")
 _DRAFT_MARGIN = 2  # a JPEG is decoded at this multiple of the final size or more, which leaves the filter its work
+_LONGEST_RESIZED_WHOLE = 32  # times the shorter side. Resizing only a part can round a pixel the other way
 
 StoredImage = NDArray[np.uint8] | bytes  # pixels, or a JPEG
 
@@ -32,10 +33,14 @@ class Recipe:
     fit: str = "crop"  # "cover" is "crop" without the cut, so one side may be longer than given
     filter: str = "bicubic"  # for shrinking; enlarging is always bicubic
     jpeg_quality: int = 0  # above 0, the image is stored as a JPEG
+    shorter_side: int = 0  # above 0, in place of `fit`: the whole image is resized to it, and its centre is cut
 
     def describe(self) -> dict[str, Any]:
         """Plain values, for a meta or a checkpoint."""
-        return {"version": RECIPE_VERSION, **asdict(self)}
+        description = {"version": RECIPE_VERSION, **asdict(self)}
+        if not self.shorter_side:  # so that releases without it read the recipe
+            del description["shorter_side"]
+        return description
 
     @classmethod
     def from_description(cls, description: Mapping[str, Any]) -> "Recipe":
@@ -47,7 +52,8 @@ class Recipe:
         try:
             recipe = cls(**fields)
             sized = min(recipe.height, recipe.width) >= 1 and recipe.channels in (1, 3)
-            if sized and recipe.fit in FITS and recipe.filter in _FILTERS:
+            is_covered = not recipe.shorter_side or recipe.shorter_side >= max(recipe.height, recipe.width)
+            if sized and is_covered and recipe.fit in FITS and recipe.filter in _FILTERS:
                 return recipe
         except TypeError:
             pass
@@ -65,8 +71,11 @@ def load_image(source: ImageSource, recipe: Recipe) -> NDArray[np.uint8]:
 def store_image(source: ImageSource, recipe: Recipe, name: str = "") -> StoredImage:
     """What goes into the batch. `name` stands for the source in errors."""
     name = name or ("The image" if isinstance(source, bytes) else str(source))
-    least_side = _DRAFT_MARGIN * max(recipe.height, recipe.width)
-    image = _fitted(decode_image(source, recipe.channels, least_side, name), recipe)
+    if recipe.shorter_side:  # a draft would not give the pixels that such a net was trained on
+        image = _resized_and_cut(decode_image(source, recipe.channels, jpeg.MAX_IMAGE_PIXELS, name), recipe)
+    else:
+        least_side = _DRAFT_MARGIN * max(recipe.height, recipe.width)
+        image = _fitted(decode_image(source, recipe.channels, least_side, name), recipe)
     if not recipe.jpeg_quality:
         return np.atleast_3d(np.array(image))
     encoded = io.BytesIO()
@@ -98,12 +107,30 @@ def _fitted(image: "Image", recipe: Recipe) -> "Image":
         canvas.paste(image.resize((width, height), resampling), corner)
         return canvas
 
-    # Only the part that is kept is resized: a thin strip, enlarged whole, could fill the memory.
-    left, top = (width - recipe.width) // 2, (height - recipe.height) // 2
+    corner = (width - recipe.width) // 2, (height - recipe.height) // 2
+    return _part_of_resized(image, (width, height), corner, recipe, resampling)
+
+
+def _resized_and_cut(image: "Image", recipe: Recipe) -> "Image":
+    """Rounds as torchvision's `Resize` and `CenterCrop` do."""
+    from PIL.Image import Resampling
+
+    width, height = (recipe.shorter_side * side // min(image.size) for side in image.size)
+    left, top = round((width - recipe.width) / 2), round((height - recipe.height) / 2)
+    if max(width, height) > _LONGEST_RESIZED_WHOLE * recipe.shorter_side:
+        return _part_of_resized(image, (width, height), (left, top), recipe, Resampling.BICUBIC)
+    return image.resize((width, height), Resampling.BICUBIC).crop((left, top, left + recipe.width, top + recipe.height))
+
+
+def _part_of_resized(
+    image: "Image", resized: tuple[int, int], corner: tuple[int, int], recipe: Recipe, resampling: int
+) -> "Image":
+    """Only the part that is kept is resized: a thin strip, enlarged whole, could fill the memory."""
+    (width, height), (left, top) = resized, corner
     box = (
         left * image.width / width,
         top * image.height / height,
         (left + recipe.width) * image.width / width,
         (top + recipe.height) * image.height / height,
     )
-    return image.resize(size, resampling, box)
+    return image.resize((recipe.width, recipe.height), resampling, box)

@@ -106,8 +106,14 @@ class TFDatasetProvider(PictureProvider):
             return epoch, batchnum, [first.reshape(len(first), -1).T, *matrices]
         placements = self._placements(len(first), self.batch_rng(epoch, batchnum))
         pixels = _as_images(first if self._is_8bit else first.astype(np.float32, copy=False))
-        images = PixelBatch(pixels, placements, self._device_mean())
+        crops = PixelBatch(pixels, placements, self._device_mean())
+        images, *matrices = self._augmented(crops, matrices, epoch, batchnum)
         return epoch, batchnum, [images if self._is_8bit else images.to_matrix(), *matrices]
+
+    def _sample_images(self, count: int) -> NDArray[Any]:
+        """A data set can only be read from its start."""
+        first = self._sample()[0][:count]
+        return _as_images(first) if self._is_image else first.reshape(len(first), 1, 1, -1)
 
     def _placements(self, images: int, rng: np.random.Generator) -> NDArray[np.int32]:
         max_top, max_left = (side - crop for side, crop in zip(self.stored_shape[1:], self.crop_size, strict=True))

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cuda/kernel.h"
+#include "ops/crops.h"
 
 namespace gm::cuda {
 namespace {
@@ -66,9 +67,18 @@ gm_feed DeviceBatch::lay_out(gm_feed feed, const Block &kept_pixels) {
         return feed;
     }
     feed.pixels = kept_pixels ? reinterpret_cast<uint8_t *>(kept_pixels.get()) : place(feed.pixels, pixel_bytes(feed));
-    feed.placements = place(feed.placements, 4 * cases);
+    const int64_t crops = feed.crops, channels = feed.channels;
+    feed.placements = place(feed.placements, crops * kPlacementInts);
     feed.mean = place(feed.mean, feed.dims);
-    if (feed.tint) feed.tint = place(feed.tint, cases * feed.channels);
+    feed.scale = place(feed.scale, channels);
+    if (feed.sizes) feed.sizes = place(feed.sizes, crops * kSizeInts);
+    if (feed.colours) feed.colours = place(feed.colours, crops * channels * (channels + 1));
+    if (feed.tint) feed.tint = place(feed.tint, crops * channels);
+    if (feed.holes) feed.holes = place(feed.holes, crops * kBoxInts);
+    if (feed.blends) {
+        feed.blends = place(feed.blends, cases * kBlendInts);
+        feed.opacities = place(feed.opacities, cases);
+    }
     return feed;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/checker.h"
+#include "ops/crops.h"
 
 namespace gm {
 
@@ -11,15 +12,6 @@ GM_HD int from_planar(int i, int channels, int size) { return to_planar(i, size 
 
 inline void check_interleaving(const gm_tensor &t, int channels) {
     require(channels >= 1 && t.size % channels == 0, "the channels do not divide the size");
-}
-
-GM_HD float feed_pixel(const gm_feed &feed, int64_t n, int y, int x, int c) {
-    const int32_t *placement = feed.placements + 4 * n;
-    const int column = placement[2] + (placement[3] ? feed.crop_width - 1 - x : x);
-    const int64_t row = int64_t(placement[0]) * feed.height + placement[1] + y;
-    const float centred = feed.pixels[(row * feed.width + column) * feed.channels + c] -
-                          feed.mean[(y * feed.crop_width + x) * feed.channels + c];
-    return (feed.tint ? centred + feed.tint[n * feed.channels + c] : centred) * feed.scale;
 }
 
 struct Load {

@@ -6,19 +6,48 @@ namespace gm {
 namespace {
 
 constexpr int kMaxCases = 1 << 24;
+constexpr int kMaxCropSide = 1 << 30;  // so that a place in it, as a float, converts to an int
 constexpr int64_t kMaxBytes = int64_t(1) << 44;
+
+// Whether `size` pixels from `first` on need at most one reflection, and their places fit an int.
+bool is_reachable(int64_t first, int64_t size, int64_t side, int border) {
+    const int64_t reach = border == GM_BORDER_NONE ? 0 : side - 1;
+    return size >= 1 && first >= -reach && first + size <= lesser<int64_t>(side + reach, INT32_MAX) &&
+           size <= kMaxCropSide;
+}
+
+void validate_box(const gm_feed &feed, const int32_t *box) {
+    require(0 <= box[0] && box[0] <= box[2] && box[2] <= feed.crop_height && 0 <= box[1] && box[1] <= box[3] &&
+                box[3] <= feed.crop_width,
+            "a box lies outside its crop");
+}
+
+void validate_crop(const gm_feed &feed, int64_t crop) {
+    const int32_t whole[] = {feed.crop_height, feed.crop_width};
+    const int32_t *p = feed.placements + kPlacementInts * crop;
+    const int32_t *size = feed.sizes ? feed.sizes + kSizeInts * crop : whole;
+    require(p[0] >= 0 && p[0] < feed.images && is_reachable(p[1], size[0], feed.height, feed.border) &&
+                is_reachable(p[2], size[1], feed.width, feed.border),
+            "a crop lies outside its image");
+    if (feed.holes) validate_box(feed, feed.holes + kBoxInts * crop);
+}
 
 void validate_feed(const gm_feed &feed, int cases, int64_t dims) {
     require(feed.dims >= dims, "a matrix has fewer rows than the net reads");
     if (feed.values) return;
-    require(feed.pixels && feed.placements && feed.mean, "a matrix is missing");
+    require(feed.pixels && feed.placements && feed.mean && feed.scale && (feed.opacities || !feed.blends),
+            "a matrix is missing");
     require(Checker::product({feed.crop_height, feed.crop_width, feed.channels}) == feed.dims,
             "the crop's size is not the matrix's");
     Checker::product({feed.height, feed.width, feed.channels});
-    for (const int32_t *p = feed.placements; p < feed.placements + 4 * int64_t(cases); p += 4)
-        require(p[0] >= 0 && p[0] < feed.images && p[1] >= 0 && p[1] <= feed.height - feed.crop_height &&
-                    p[2] >= 0 && p[2] <= feed.width - feed.crop_width,
-                "a crop lies outside its image");
+    require(feed.border >= GM_BORDER_NONE && feed.border <= GM_BORDER_REFLECT, "no such border");
+    require(feed.blends || feed.crops >= cases, "a case has no crop");
+    for (int crop = 0; crop < feed.crops; ++crop) validate_crop(feed, crop);
+    for (int64_t n = 0; feed.blends && n < cases; ++n) {
+        const int32_t *blend = feed.blends + kBlendInts * n;
+        require(lesser(blend[0], blend[1]) >= 0 && greater(blend[0], blend[1]) < feed.crops, "a case has no crop");
+        validate_box(feed, blend + 2);
+    }
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 """From stored images to what the net reads: the crops and the mean that the run's provider used in a test."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,29 +11,35 @@ from gpumodel.api.arrays import as_numbers
 from gpumodel.api.errors import InputError
 from gpumodel.checkpoint import Checkpoint
 from gpumodel.interop.export import Input
-from gpumodel.interop.export.preprocessing import Preprocessing
+from gpumodel.interop.export.preprocessing import NormalisedInput, Preprocessing
 from gpumodel.model.origin import imported_version
 from gpumodel.net import Net, Shape
 from providers import PixelBatch
+from providers.augmentation import TEST_VIEWS, Averaging, with_views
 from providers.checks import Matrix
 from providers.geometry import View, five_crops, fixed_placements
 from providers.recipe import Recipe
 
 Images = Sequence[NDArray[Any]] | NDArray[Any]  # each (height, width, channels); they may differ in size
 
+MULTIVIEW = "multiview"
 
-class Intake(Preprocessing):
+
+class Intake:
     def __init__(self, checkpoint: Checkpoint, net: Net, data_path: Path | None, data_provider: str | None) -> None:
-        super().__init__(checkpoint, net, data_path, data_provider)
-        self.record, self.data_path = self._record, self._folder
+        preprocessing = Preprocessing(checkpoint, net, data_path, data_provider)
+        self._checkpoint, self._provider_name = checkpoint, preprocessing.provider_name
+        self.record, self.data_path = preprocessing.record, preprocessing.folder
+        self.class_names, self.notes = preprocessing.class_names, preprocessing.notes
         width, shape = net.matrices.get(0, 1), net.data.shapes.get(0)
-        first = self.first_input(Input("x", shape if shape and shape.size == width else Shape(width)), None)
+        first = preprocessing.first_input(Input("x", shape if shape and shape.size == width else Shape(width)), None)
         self.shape, self.sides = first.shape, tuple(first.sides)
         self.has_mean = first.mean is not None
         mean = (
             np.zeros((self.shape.channels, self.shape.height, self.shape.width)) if first.mean is None else first.mean
         )
         self._mean = np.ascontiguousarray(mean.transpose(1, 2, 0), np.float32)
+        self._scale = first.scale if isinstance(first, NormalisedInput) else 1.0
         self._takes_pixels = first.dtype == "uint8" and self.has_mean
 
     def recipe(self) -> Recipe:
@@ -63,23 +69,45 @@ class Intake(Preprocessing):
             raise InputError("x has no value above 1, but the model was trained on pixels of 0 to 255. Scale it up.")
         return array
 
-    def count_views(self, multiview: bool) -> int:
+    def choose_views(self, multiview: bool, tta: str | None) -> str:
+        """MULTIVIEW, or a value of --tta. If neither is asked for, it is the one that the run's tests used."""
+        if tta not in (None, *TEST_VIEWS):
+            raise InputError(f"tta={tta!r} is not one of {', '.join(TEST_VIEWS)}.")
         if not multiview:
-            return 1
+            stored = self._checkpoint["op"].builtin("test_views")
+            return tta or (stored.value if stored and stored.value in list(TEST_VIEWS) else "off")
+        if tta not in (None, "off"):
+            raise InputError("tta and multiview each choose the views to average. Give one of them.")
         if not self._reads_jpegs and self._mean.size == self.shape.size:
-            raise InputError("The net was trained on whole images, so there are no views to average. Drop multiview.")
-        return len(self._views(self.shape.height, self.shape.width))
+            raise InputError(
+                "The net was trained on whole images, so there are no views to average. Drop multiview, or use tta."
+            )
+        return MULTIVIEW
 
-    def matrix(self, images: Images, view: int | None) -> Matrix:
-        """One of the views of each image, or else its centre."""
+    def averaging(self, views: str) -> Averaging:
+        if views == MULTIVIEW:
+            return Averaging.of_crops(len(self._views(self.shape.height, self.shape.width)))
+        return Averaging.of_tta(views)
+
+    def matrices(self, images: Images, views: str) -> Iterator[Matrix]:
+        """One for each view."""
+        if views == MULTIVIEW:
+            batches = (self._crops(images, view) for view in range(self.averaging(views).views))
+        else:
+            centres = self._crops(images, None)
+            batches = (centres if views == "off" else with_views(centres, [view]) for view in TEST_VIEWS[views])
+        for batch in batches:
+            yield batch if batch.pixels.dtype == np.uint8 and self.shape.pixels > 1 else batch.to_matrix()
+
+    def _crops(self, images: Images, view: int | None) -> PixelBatch:
+        """One of the provider's views of each image, or else its centre."""
         height, width, _ = self._mean.shape
         places = {size: self._place(size[0], size[1], view) for size in {image.shape[:2] for image in images}}
         crops = np.empty((len(images), *self._mean.shape), np.uint8 if images[0].dtype == np.uint8 else np.float32)
         for crop, image in zip(crops, images, strict=True):
             top, left, mirrored = places[image.shape[:2]]
             crop[...] = image[top : top + height, left : left + width][:, :: -1 if mirrored else 1]
-        batch = PixelBatch(crops, fixed_placements(len(crops), [(0, 0, 0)]), self._mean)
-        return batch if crops.dtype == np.uint8 and self.shape.pixels > 1 else batch.to_matrix()
+        return PixelBatch(crops, fixed_placements(len(crops), [(0, 0, 0)]), self._mean, scale=self._scale)
 
     def _place(self, height: int, width: int, view: int | None) -> View:
         if view is None:
@@ -92,10 +120,6 @@ class Intake(Preprocessing):
         if dialect == 2 and not self._reads_jpegs and self._provider_name != "cifar-cropped":
             return [(y * (rows // 2), x * (columns // 2), 0) for y in range(3) for x in range(3)]
         return [(*corner, mirrored) for mirrored in (0, 1) for corner in five_crops(rows, columns)]
-
-    @property
-    def _provider_name(self) -> str:
-        return self._given_provider or self._stored_provider
 
     @property
     def _reads_jpegs(self) -> bool:

@@ -21,6 +21,7 @@ from gpumodel.checkpoint import Checkpoint, load_checkpoint, take_snapshot
 from gpumodel.interop.export.model import needed_for
 from gpumodel.model.origin import imported_version, stored_net
 from gpumodel.net.errors import quoted, suggestion
+from gpumodel.net.layers.elementwise import Softmax
 from gpumodel.show.output import writing
 from providers.decoding import UnreadableImage
 from providers.discovery import find_files
@@ -31,6 +32,7 @@ Floats = NDArray[np.float32]
 Inputs = ArrayLike | Mapping[int, ArrayLike]  # a mapping is by dataIdx, for a net with several inputs
 DeviceName = Literal["auto", "cpu", "cuda"]
 PrecisionName = Literal["auto", "fp32", "bf16"]
+ViewsName = Literal["off", "mirror", "six"]
 
 VALUES_AT_A_TIME = 1 << 23
 MOST_CASES_AT_A_TIME = 1024
@@ -136,33 +138,35 @@ class Model:
 
     # What it computes
 
-    def predict(self, x: Inputs, multiview: bool = False) -> Prediction:
-        return self.head.read(self._compute(x, self.head.layer, multiview))
+    def predict(self, x: Inputs, multiview: bool = False, tta: ViewsName | None = None) -> Prediction:
+        """`tta` names the views to average, as --tta does; by default, those of the run's tests."""
+        return self.head.read(self._compute(x, self.head.layer, self.intake.choose_views(multiview, tta)))
 
-    def features(self, x: Inputs, layer: str, multiview: bool = False) -> Floats:
+    def features(self, x: Inputs, layer: str, multiview: bool = False, tta: ViewsName = "off") -> Floats:
         """(cases, outputs), as --write-features gives them."""
-        return self._compute(x, self.net.feature_layer(layer), multiview)
+        return self._compute(x, self.net.feature_layer(layer), self.intake.choose_views(multiview, tta))
 
     def predict_files(
         self,
         paths: StrPath | Iterable[StrPath],
         multiview: bool = False,
         on_unreadable: Callable[[UnreadableImage], None] | None = None,
+        tta: ViewsName | None = None,
     ) -> Iterator[tuple[list[Path], Prediction]]:
         """Image files and folders of them, some hundreds at a time. Without `on_unreadable`, a bad file raises."""
         files = find_files([paths] if isinstance(paths, str | os.PathLike) else paths)
-        return self.predict_listed(files, multiview, on_unreadable)
+        return self.predict_listed(files, self.intake.choose_views(multiview, tta), on_unreadable)
 
     def predict_listed(
-        self, files: Sequence[Path], multiview: bool, on_unreadable: Callable[[UnreadableImage], None] | None
+        self, files: Sequence[Path], views: str, on_unreadable: Callable[[UnreadableImage], None] | None
     ) -> Iterator[tuple[list[Path], Prediction]]:
         images = decoded(files, self.intake.recipe(), on_unreadable)
         for chunk in in_chunks(images, self.chunk_size):
-            yield [files[place] for place, _ in chunk], self.predict_stored([image for _, image in chunk], multiview)
+            yield [files[place] for place, _ in chunk], self.predict_stored([image for _, image in chunk], views)
 
-    def predict_stored(self, images: Images, multiview: bool) -> Prediction:
-        """For up to `chunk_size` images, as a batch stores them."""
-        return self.head.read(self._averaged(images, {}, self.head.layer, multiview))
+    def predict_stored(self, images: Images, views: str) -> Prediction:
+        """For up to `chunk_size` images, as a batch stores them. `views` is from `intake.choose_views`."""
+        return self.head.read(self._averaged(images, {}, self.head.layer, views))
 
     @property
     def chunk_size(self) -> int:
@@ -170,7 +174,7 @@ class Model:
         mini = self._runner.settings.minibatch_size
         return mini * max(min(VALUES_AT_A_TIME // self.intake.shape.size, MOST_CASES_AT_A_TIME) // mini, 1)
 
-    def _compute(self, x: Inputs, layer: str, multiview: bool) -> Floats:
+    def _compute(self, x: Inputs, layer: str, views: str) -> Floats:
         given = dict(x) if isinstance(x, Mapping) else {0: x}
         if 0 not in given:
             raise InputError(
@@ -182,7 +186,7 @@ class Model:
         for start in range(0, len(images), self.chunk_size):
             part = slice(start, start + self.chunk_size)
             matrices = {index: array[part].T for index, array in others.items()}
-            values[part] = self._averaged(images[part], matrices, layer, multiview)
+            values[part] = self._averaged(images[part], matrices, layer, views)
         return values
 
     def _other_matrix(self, index: int, given: ArrayLike, cases: int) -> NDArray[Any]:
@@ -193,17 +197,15 @@ class Model:
             raise InputError(f"x[{index}] has shape {array.shape}. Give {(cases, width)}.")
         return array.reshape(cases, width)
 
-    def _averaged(self, images: Images, others: Mapping[int, NDArray[Any]], layer: str, multiview: bool) -> Floats:
+    def _averaged(self, images: Images, others: Mapping[int, NDArray[Any]], layer: str, views: str) -> Floats:
         if missing := sorted(needed_for(self.net, [layer]).matrices.keys() - {0, *others}):
             raise InputError(
                 f"Layer {quoted(layer)} also needs matrix {missing[0]}. "
                 f"From Python, give x as {{0: ..., {missing[0]}: ...}}."
             )
-        count = self.intake.count_views(multiview)
-        total = np.zeros((len(images), self.net.layers[layer].outputs))
-        for view in range(count):
-            total += self._runner.run({0: self.intake.matrix(images, view if multiview else None), **others}, layer)
-        return (total / count).astype(np.float32)
+        outputs = (self._runner.run({0: matrix, **others}, layer) for matrix in self.intake.matrices(images, views))
+        is_softmax = isinstance(self.net.layers[layer], Softmax)
+        return self.intake.averaging(views).combine(outputs, is_softmax).astype(np.float32)
 
 
 def load(

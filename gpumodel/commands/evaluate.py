@@ -102,7 +102,7 @@ def _score(
     ):
         write([["file", *scores.truth_headings(), *columns.headings()]])
         for chunk in in_chunks(source.cases, model.chunk_size):
-            prediction = model.predict_stored([case.image for case in chunk], args.multiview)
+            prediction = model.predict_stored([case.image for case in chunk], args.views)
             scores.add(prediction, [case.truth for case in chunk])
             append(prediction.values)
             rows = zip(chunk, columns.rows(prediction), strict=True)

@@ -36,7 +36,7 @@ def _predict(args: argparse.Namespace) -> None:
         left_out, done = predicting.LeftOut(), 0
         with table(args.out, args.csv_style) as write, predicting.progress_bar(len(files)) as bar:
             write([["file", *columns.headings()]])
-            for chunk, prediction in model.predict_listed(files, args.multiview, left_out):
+            for chunk, prediction in model.predict_listed(files, args.views, left_out):
                 write([str(file), *cells] for file, cells in zip(chunk, columns.rows(prediction), strict=True))
                 done += len(chunk)
                 bar.update(done + left_out.count - bar.n)

@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from gpumodel.api import InputError, Model
 from gpumodel.api.head import THRESHOLD
-from gpumodel.api.model import DeviceName, PrecisionName
+from gpumodel.api.model import DeviceName, PrecisionName, ViewsName
 from gpumodel.api.scoring.columns import Columns
 from gpumodel.checkpoint import load_checkpoint
 from gpumodel.commands.batch_folders import path, warn, whole_number
@@ -28,6 +28,7 @@ def add_shared_options(parser: argparse.ArgumentParser) -> None:
     add("--top", "--top-k", type=whole_number(1), metavar="K", help="the K likeliest classes (default: 1)")
     add("--threshold", type=float, metavar="P", help=f"above which a label counts (default: {THRESHOLD})")
     add("--multiview", "--multiview-test", action="store_true", help="average over several crops")
+    add("--tta", choices=get_args(ViewsName), help="average over mirrored and shifted views (default: as the run did)")
     add("--csv-style", choices=STYLES, default="comma", help="semicolon has decimal commas; plain is for programs")
     add("--output", metavar="LAYER", help="the layer to predict with, if several have a cost")
     add = parser.add_argument_group("for cuda-convnet's checkpoints, which hold no mean").add_argument
@@ -52,7 +53,7 @@ def opened_model(args: argparse.Namespace) -> Iterator[tuple[Model, Columns]]:
     for option, task in ("top", CLASSES), ("threshold", LABELS):
         if getattr(args, option) and model.task != task:
             raise InputError(f"--{option} is for the task {task}, and this net's is {model.task}. Leave it out.")
-    model.intake.count_views(args.multiview)
+    args.views = model.intake.choose_views(args.multiview, args.tta)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="PIL")  # of damaged tags, which do no harm
         yield model, Columns(model.head, args.top or 1, args.threshold or THRESHOLD)

@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 from gpumodel.engine.library import EngineError
 from gpumodel.engine.structs import Struct
 from providers.mixed_labels import MixedLabels
-from providers.pixels import PixelBatch
+from providers.pixels import ARRAY_TYPES, BORDERS, PixelBatch
 
 Matrix = PixelBatch | MixedLabels | NDArray[Any]
+
+C_TYPES: dict[type, str] = {np.uint8: "uint8_t", np.int32: "int32_t", np.float32: "float"}
 
 _resident_keys: dict[int, int] = {}
 _next_key = itertools.count(1)
@@ -31,19 +33,20 @@ def feed_fields(matrix: Matrix, struct: Struct) -> dict[str, object]:
         matrix = matrix.rows
     if not isinstance(matrix, PixelBatch):
         return {"values": struct.array("float", matrix.T, np.float32), "dims": len(matrix)}
-    if matrix.placements.shape[1:] != (4,):  # the library cannot see where the array ends
-        raise EngineError(f"placements must have four numbers for each case, not the shape {matrix.placements.shape}")
-    fields = {
+    if need := matrix.misfit():
+        raise EngineError(f"a PixelBatch needs {need}")
+    arrays = {name: getattr(matrix, name) for name in ARRAY_TYPES}
+    arrays["scale"] = np.broadcast_to(matrix.scale, matrix.pixels.shape[3])
+    return {
         "dims": matrix.shape[0],
-        "pixels": struct.array("uint8_t", matrix.pixels, np.uint8),
-        "placements": struct.array("int32_t", matrix.placements, np.int32),
-        "mean": struct.array("float", matrix.mean, np.float32),
-        "scale": matrix.scale,
+        "crops": len(matrix.placements),
+        "border": BORDERS.index(matrix.border),
         "resident": _resident_key(matrix.pixels) if matrix.resident else 0,
         **dict(zip(("images", "height", "width", "channels"), matrix.pixels.shape, strict=True)),
         **dict(zip(("crop_height", "crop_width"), matrix.mean.shape[:2], strict=True)),
+        **{
+            name: struct.array(C_TYPES[kind], arrays[name], kind)
+            for name, kind in ARRAY_TYPES.items()
+            if arrays[name] is not None
+        },
     }
-    if matrix.tint is not None:
-        tint = np.broadcast_to(matrix.tint, (matrix.shape[1], matrix.pixels.shape[3]))
-        fields["tint"] = struct.array("float", tint, np.float32)
-    return fields

@@ -1,14 +1,14 @@
 """A provider's matrices on their way to the engine."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel.net import Net
-from providers import PixelBatch, check_labels, conform
+from providers import check_labels, conform
 from providers.checks import Matrix
+from providers.mixed_labels import MixedLabels
 
 
 class Checked(list[Matrix]):
@@ -19,7 +19,7 @@ class Checked(list[Matrix]):
         return int(self[0].shape[1])
 
     def select(self, cases: slice | NDArray[np.integer]) -> "Checked":
-        return Checked(_select(matrix, cases) for matrix in self)
+        return Checked(matrix.T[cases].T if isinstance(matrix, np.ndarray) else matrix.select(cases) for matrix in self)
 
 
 class BatchChecker:
@@ -40,18 +40,18 @@ class BatchChecker:
 
     def _checked(self, matrices: Sequence[object], widths: Mapping[int, int], where: str) -> Checked:
         checked = Checked(conform(matrices, widths, where))
+        with_classes = {labels.matrix for labels in self._labels}
+        for index, matrix in enumerate(checked):
+            if isinstance(matrix, MixedLabels) and index not in with_classes:
+                checked[index] = matrix.as_amounts()
         for labels in self._labels:
             if labels.matrix in widths:
-                check_labels(as_floats(checked[labels.matrix])[labels.row], labels.classes, where)
+                matrix = checked[labels.matrix]
+                rows = matrix.rows[:2] if isinstance(matrix, MixedLabels) else [as_floats(matrix)[labels.row]]
+                for row in rows:
+                    check_labels(row, labels.classes, where)
         return checked
 
 
 def as_floats(matrix: Matrix) -> NDArray[np.float32]:
-    return matrix.to_matrix() if isinstance(matrix, PixelBatch) else matrix
-
-
-def _select(matrix: Matrix, cases: slice | NDArray[np.integer]) -> Matrix:
-    if not isinstance(matrix, PixelBatch):
-        return matrix.T[cases].T
-    tint = None if matrix.tint is None else matrix.tint[cases]
-    return replace(matrix, placements=matrix.placements[cases], tint=tint)
+    return matrix if isinstance(matrix, np.ndarray) else matrix.to_matrix()

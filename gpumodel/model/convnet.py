@@ -13,7 +13,7 @@ from gpumodel.driver import IGPUModel, ModelStateException, Observer
 from gpumodel.driver.events import Notice
 from gpumodel.driver.log_hooks import RULE_WIDTH
 from gpumodel.engine import TRAIN, Device, Engine, target_for
-from gpumodel.model import hardware, options, origin, report
+from gpumodel.model import augmentation, hardware, options, origin, report
 from gpumodel.model.batches import BatchChecker
 from gpumodel.model.diagnosis import first_non_finite_layer
 from gpumodel.model.layers import Layers
@@ -65,7 +65,8 @@ class ConvNet(IGPUModel):
         self.batch_name = "The batch"  # the one being started, for messages
         standard = {name: getattr(settings, name) for name in PROVIDER_SETTINGS}
         standard |= {"convnet": self, "dialect": origin.data_dialect(settings, load_dic), "threads": settings.threads}
-        super().__init__("ConvNet", op, load_dic, dp_params=standard | dict(dp_params or {}))
+        self._image_settings = augmentation.provider_settings(settings, load_dic)
+        super().__init__("ConvNet", op, load_dic, dp_params=standard | self._image_settings | dict(dp_params or {}))
 
     # Construction
 
@@ -198,6 +199,7 @@ class ConvNet(IGPUModel):
         else:
             with self._run.serving(train) as provider:
                 batch = provider.get_next_device_batch()
+        augmentation.require_applied(self._image_settings, self.train_data_provider if train else self.test_data_provider, train)
         if self._replaces("start_batch"):
             return batch
         epoch, batchnum, matrices = batch
@@ -212,9 +214,12 @@ class ConvNet(IGPUModel):
 
     def get_case_order(self, cases: int) -> NDArray[np.integer]:
         """The order in which the training batch under way is taken."""
+        return self.case_order_at(self.epoch, self.batchnum, cases)
+
+    def case_order_at(self, epoch: int, batchnum: int, cases: int) -> NDArray[np.integer]:
         if not self.settings.shuffle or getattr(self.train_data_provider, "keeps_order", False):
             return np.arange(cases)
-        return np.random.default_rng([self.run_seed, self.epoch, self.batchnum, SHUFFLE_STREAM]).permutation(cases)
+        return np.random.default_rng([self.run_seed, epoch, batchnum, SHUFFLE_STREAM]).permutation(cases)
 
     def finish_batch(self) -> Output:
         output = self.libmodel.finishBatch()

@@ -1,4 +1,4 @@
-"""A test in which each image is seen through several crops."""
+"""A test in which each image is seen through several views."""
 
 from dataclasses import replace
 
@@ -12,8 +12,10 @@ from gpumodel.model.session import Session
 from gpumodel.net import Net
 from gpumodel.net.errors import quoted, suggestion
 from gpumodel.net.layers.costs import LogReg
+from gpumodel.net.layers.elementwise import Softmax
 from gpumodel.plan import Purpose
 from providers import DataProviderException
+from providers.augmentation import Averaging
 
 Floats = NDArray[np.float32]
 
@@ -34,14 +36,16 @@ def named_logreg(net: Net, name: str) -> LogReg:
 
 
 class ViewAverager:
-    """A cost.logreg reports on the probabilities averaged over the views, and any other cost on the last view."""
+    """A cost.logreg reports on the probabilities averaged over the views, and any other cost on one view."""
 
-    def __init__(self, session: Session, batch: Checked, views: int, name: str, probs: Floats | None) -> None:
-        self._session, self._batch, self._views = session, batch, views
-        self._images, left_over = divmod(batch.cases, views)
+    def __init__(self, session: Session, batch: Checked, views: int | Averaging, name: str, probs: Floats | None) -> None:
+        """A count of views stands for their plain mean."""
+        averaging = views if isinstance(views, Averaging) else Averaging.of_crops(views)
+        self._session, self._batch, self._averaging = session, batch, averaging
+        self._images, left_over = divmod(batch.cases, averaging.views)
         if left_over:
             raise DataProviderException(
-                f"--multiview-test: the batch has {batch.cases} cases, which is no multiple of its {views} views."
+                f"The test batch has {batch.cases} cases, which is no multiple of its {averaging.views} views."
             )
         net = session.net
         self._probs = probs
@@ -51,25 +55,29 @@ class ViewAverager:
         self._purpose = Purpose(training=False, features=tuple(inputs))
 
     def start(self) -> None:
-        """The last view runs apart, since the engine adds up each cost over all that it is given."""
-        earlier_views = slice(self._batch.cases - self._images or None)
-        self._session.start(self._batch.select(earlier_views), self._purpose, self._conclude)
+        """The reported view runs apart, and last, since the engine adds up each cost over all that it is given."""
+        self._session.start(self._views(self._others or [0]), self._purpose, self._conclude)
+
+    @property
+    def _others(self) -> list[int]:
+        return [view for view in range(self._averaging.views) if view != self._averaging.reported_view]
+
+    def _views(self, views: list[int]) -> Checked:
+        return self._batch.select(np.arange(self._batch.cases).reshape(-1, self._images)[views].ravel())
 
     def _conclude(self, first: BatchResult) -> BatchResult:
-        results = [first]
-        if first.complete and self._views > 1:
-            results.append(self._session.run(self._batch.select(slice(-self._images, None)), self._purpose))
+        results, reported = [first], self._averaging.reported_view
+        if first.complete and self._others:
+            results.append(self._session.run(self._views([reported]), self._purpose))
         last = results[-1]
         if not last.complete:
             return last
         costs = dict(last.costs)
         for cost in self._costs:
             labels, probs = cost.inputs
-            averaged = np.zeros(last.features[probs].shape)
-            for result in results:
-                for view in result.features[probs].reshape(-1, *averaged.shape):
-                    averaged += view
-            averaged /= self._views
+            *views, apart = (view for result in results for view in result.features[probs].reshape(-1, self._images, cost.sources[1].outputs))
+            views.insert(reported, apart)
+            averaged = self._averaging.combine(views, isinstance(cost.sources[1], Softmax))
             costs[cost.name] = logreg_sums(averaged, last.features[labels].ravel().astype(int), cost.topk or 1)
             if self._probs is not None and cost is self._named:
                 self._probs[...] = averaged

@@ -13,9 +13,12 @@ from gpumodel.options import ListOptionParser as List
 from gpumodel.options import PathOptionParser as Path
 from gpumodel.options import StringOptionParser as String
 from providers import DataProvider
+from providers.augmentation import FLIPS, TEST_VIEWS
+from providers.pixels import BORDERS
 
 MAX_THREADS = 1024
 MAX_MINIBATCH = 1 << 20
+MAX_ALPHA = 1000
 TEST_FREQUENCIES = {1: 50, 2: 57}  # the defaults of the two versions
 DATA_OPTIONS = ["data_path", "train_batch_range", "test_batch_range"]
 
@@ -46,6 +49,9 @@ def add_net_options(op: OptionsParser) -> None:
     add("crop-border", "crop_border", Integer, "Border that cifar-cropped cuts", set_once=True, default=4, minimum=0)
     add("scalar-mean", "scalar_mean", Float, "Number to subtract from pixels", default=-1.0)
     add("color-noise", "color_noise", Float, "Strength of the colour noise", default=0.0)
+    add("normalize", "normalization", String, "By channel: data, imagenet or M,M,M/S,S,S", set_once=True, default="")
+
+    _add_augmentation_options(op)
 
     add = partial(op.add_option, group="Training")
     add("mini", "minibatch_size", Integer, "Minibatch size", default=128, minimum=1, maximum=MAX_MINIBATCH)
@@ -69,6 +75,7 @@ def add_net_options(op: OptionsParser) -> None:
     add("logreg-name", "logreg_name", String, "The cost.logreg layer to average", default="", save=True)
     add("check-grads", "check_grads", Flag, "Check the gradients, without training", default=0, excuses=DATA_OPTIONS)
     add = partial(add, default="", yields=True)
+    add("tta", "test_views", String, "Views that a test averages", default="off", choices=list(TEST_VIEWS), save=True)
     add("test-out", "test_out", String, "Folder to write predictions to")
     add("write-features", "write_features", String, "Features: the layer to write", requires=["feature_path"])
     add("feature-path", "feature_path", String, "Features: the folder to write to")
@@ -80,6 +87,19 @@ def add_net_options(op: OptionsParser) -> None:
     add("share-norm", "share_norm", Flag, "Ranks share their batch norm statistics", default=0, save=True)
     add("profile", "profile", Flag, "Print each operation's time at the end", default=0)
     add("conserve-mem", "conserve_mem", Flag, "Conserve memory (always done)", default=0, yields=False)
+
+
+def _add_augmentation_options(op: OptionsParser) -> None:
+    add = partial(op.add_option, group="Augmentation", yields=True)
+    add("flip", "augment_flip", String, "Mirroring; auto is the provider's way", default="auto", choices=FLIPS)
+    add("shift", "augment_shift", Integer, "Largest random shift, in pixels", default=0, minimum=0)
+    add("shift-padding", "augment_shift_padding", String, "What a shift uncovers", default="zeros", choices=BORDERS[1:])
+    add("cutout", "augment_cutout", Integer, "Side of a square to blank out", default=0, minimum=0)
+    add("color-jitter", "augment_color_jitter", List(Float), "Brightness, contrast, saturation and hue", default=[])
+    add = partial(add, default=0.0, minimum=0)
+    add("resized-crop", "augment_resized_crop", Float, "Least share of the area in a resized crop", maximum=1)
+    add("mixup", "augment_mixup", Float, "Alpha for blending two images", maximum=MAX_ALPHA)
+    add("cutmix", "augment_cutmix", Float, "Alpha for pasting a box of another image", maximum=MAX_ALPHA)
 
 
 def fall_back_on_example(op: OptionsParser) -> None:
@@ -129,6 +149,7 @@ class Settings(BuiltinValues):
     crop_border: int
     scalar_mean: float
     color_noise: float
+    normalization: str
     minibatch_size: int
     shuffle: int
     plateau_tests: int
@@ -139,6 +160,7 @@ class Settings(BuiltinValues):
     snapshot_freq: int
     visualizer_class: str
     multiview_test: int
+    test_views: str
     logreg_name: str
     check_grads: int
     test_out: str
@@ -152,3 +174,8 @@ class Settings(BuiltinValues):
 
     def __init__(self, op: OptionsParser) -> None:
         super().__init__(op, add_net_options)
+
+    def is_given_now(self, name: str) -> bool:
+        """On this command line, rather than on an earlier one of the run."""
+        option = self._op.builtin(name)
+        return bool(option and option.value_given and not option.inherited)

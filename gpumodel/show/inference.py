@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel.model import ConvNet
+from gpumodel.model.augmentation import averaging_for
 from gpumodel.model.batches import as_floats
 from gpumodel.net import Layer, Net
 from gpumodel.net.errors import quoted
@@ -43,8 +44,8 @@ class BatchPredictor:
         self._provider = provider
         self.batchnum: int = batch_data[1]
         self._batch = model.check_matrices(batch_data[2], f"Test batch {self.batchnum}")
-        self._views: int = provider.num_views if model.settings.multiview_test else 1
-        self.cases = self._batch.cases // self._views
+        self._averaging = averaging_for(model.settings, provider)
+        self.cases = self._batch.cases // self._averaging.views
         self.classes = max(self._layer.outputs, 2)  # a single output is the probability of class 1
 
     def sample(self, rng: np.random.Generator, only_errors: bool = False) -> Predictions:
@@ -65,9 +66,10 @@ class BatchPredictor:
     def probs(self, cases: Indices) -> Floats:
         """(cases, classes), averaged over the views."""
         name = self._layer.name
-        columns = (np.arange(self._views)[:, None] * self.cases + cases).ravel()
+        columns = (np.arange(self._averaging.views)[:, None] * self.cases + cases).ravel()
         result = self._model.session.run(self._batch.select(columns), Purpose(training=False, features=(name,)))
-        probs: Floats = result.features[name].reshape(self._views, len(cases), -1).mean(axis=0)
+        views = result.features[name].reshape(self._averaging.views, len(cases), -1)
+        probs = self._averaging.combine(views, isinstance(self._layer, Softmax)).astype(np.float32)
         return np.hstack([1 - probs, probs]) if self._layer.outputs == 1 else probs
 
     def images(self, cases: Indices) -> Floats:

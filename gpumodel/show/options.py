@@ -10,7 +10,7 @@ from gpumodel.options import StringOptionParser as String
 
 # Those of `ConvNet` that can be given. The checkpoint has the others.
 DATA = ("data_path", "train_batch_range", "test_batch_range", "dp_type", "dp_param", "inner_size", "scalar_mean")
-TESTING = ("multiview_test", "write_features", "feature_path")
+TESTING = ("multiview_test", "test_views", "write_features", "feature_path")
 DEVICE = ("gpu", "device", "precision", "threads")
 KEPT = DATA + TESTING + DEVICE
 

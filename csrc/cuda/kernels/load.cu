@@ -13,15 +13,21 @@ struct LoadPixel {
 
     GM_DEVICE void operator()(int pixel) const {
         // Only the batch says what kind of feed this is, and one graph serves all batches.
-        const gm_feed feed = s.run->batch.feeds[a.port];
+        const gm_feed &feed = s.run->batch.feeds[a.port];
         if (feed.values || feed.dims != a.x.size || feed.channels != a.channels) {
             for (int c = 0; c < a.channels; ++c) Load::run(a, s, pixel * a.channels + c);
             return;
         }
         const Position at(pixel, feed.crop_height, feed.crop_width, 1);
         const int n = s.run->batch.order[s.place(at.image)];
+        if (feed.sizes || feed.colours || feed.blends) {
+            for (int c = 0; c < a.channels; ++c) s(a.x).set(pixel * a.channels + c, feed_pixel(feed, n, at.y, at.x, c));
+            return;
+        }
         Pack<kMostChannels> values;  // all read before any is written, so that the reads overlap
-        unrolled<kMostChannels>([&](int c) { values[c] = c < a.channels ? feed_pixel(feed, n, at.y, at.x, c) : 0; });
+        unrolled<kMostChannels>([&](int c) {
+            values[c] = c < a.channels ? finished(feed, n, at.y, at.x, c, unresized_pixel(feed, n, at.y, at.x, c)) : 0;
+        });
         unrolled<kMostChannels>([&](int c) {
             if (c < a.channels) s(a.x).set(pixel * a.channels + c, values[c]);
         });

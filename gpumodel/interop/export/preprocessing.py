@@ -1,5 +1,6 @@
 """What a run's provider did to its images. Our checkpoints record it; for cuda-convnet's, the data folder tells."""
 
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +10,31 @@ from numpy.typing import NDArray
 from gpumodel.checkpoint import Checkpoint
 from gpumodel.errors import UserError
 from gpumodel.interop.export.errors import ExportError
+from gpumodel.interop.export.images import Images, Layout
 from gpumodel.interop.export.model import Input, InputType, Units
+from gpumodel.interop.export.ops import Ops, Tensor
 from gpumodel.model.origin import imported_version, stored_entry
 from gpumodel.net import Net, Shape
 from gpumodel.net.layer import ImageLayer
 from gpumodel.net.layers.convolution import FilterLayer
 from gpumodel.net.layers.data import Data
 from providers import BATCH_META_FILE, DataProvider, dp_classes
+from providers.normalisation import NORMALISED_VERSION, Normalisation
 from providers.pictures import PictureProvider
 from providers.registry import find_provider, infer_name
 
-PREPROCESSING_VERSION = 1
+VERSIONS = (1, NORMALISED_VERSION)
 PROVIDER_OPTIONS = ("inner_size", "crop_border", "scalar_mean")
+
+
+@dataclass(frozen=True, eq=False)
+class NormalisedInput(Input):
+    scale: NDArray[np.float32] = field(kw_only=True)  # (channels,): applied after the mean
+
+    def prepared(self, ops: Ops, tensor: Tensor) -> Images:
+        x = super().prepared(ops, tensor)
+        factors = np.broadcast_to(self.scale[:, None, None], (len(self.scale), x.shape.height, x.shape.width))
+        return Images(ops.apply("Mul", x.tensor, Layout(ops).constant(factors)), x.shape)
 
 
 class Preprocessing:
@@ -29,32 +43,39 @@ class Preprocessing:
         self._checkpoint = checkpoint
         self._net = net
         self._options = {name: option.value for name, option in checkpoint["op"].options.items()}
-        self._folder = data_path or self._stored_folder()
+        self.folder = data_path or self._stored_folder()
         self._folder_is_given = data_path is not None
         self._given_provider = data_provider
         self._stored_provider = str(self._options.get("dp_type") or "")
         if imported_version(checkpoint):
-            self._record = self._from_folder()
-            self.class_names: list[str] = self._record.get("class_names", [])
+            self.record = self._from_folder()
+            self.class_names: list[str] = self.record.get("class_names", [])
         else:
-            self._record = stored_entry(checkpoint, "preprocessing", dict)
+            self.record = stored_entry(checkpoint, "preprocessing", dict)
             self.class_names = stored_entry(checkpoint, "class_names", list)
-        if (version := self._record.get("version", PREPROCESSING_VERSION)) != PREPROCESSING_VERSION:
+        if (version := self.record.get("version", 1)) not in VERSIONS:
             raise ExportError(f"{checkpoint['path']}: its preprocessing has format {version!r}. Upgrade gpumodel.")
 
     @property
     def target_units(self) -> Units | None:
-        return (self._record["target_std"], self._record["target_mean"]) if "target_std" in self._record else None
+        return (self.record["target_std"], self.record["target_mean"]) if "target_std" in self.record else None
 
     def first_input(self, as_served: Input, dtype: InputType | None) -> Input:
         """Matrix 0, with all that is known of its preprocessing."""
-        if np.size(self._record.get("mean", ())) != as_served.shape.size:
+        if np.size(self.record.get("mean", ())) != as_served.shape.size:
             return self._unprocessed(as_served, dtype)
-        stored, mean = Shape(*self._record["stored_shape"]), self._record["mean"] - np.float32(self._record["offset"])
+        stored, mean = Shape(*self.record["stored_shape"]), self.record["mean"] - np.float32(self.record["offset"])
+        name = "images"
         if stored.channels == stored.height == 1:  # how the providers describe vectors
-            return Input("matrix0", Shape(stored.size), dtype or "float32", mean.reshape(-1, 1, 1))
-        dtype = dtype or self._record.get("pixel_type") or _likely_type(self._record["mean"])
-        return Input("images", stored, dtype, mean)
+            name, stored, dtype, mean = "matrix0", Shape(stored.size), dtype or "float32", mean.reshape(-1, 1, 1)
+        dtype = dtype or self.record.get("pixel_type") or _likely_type(self.record["mean"])
+        if normalisation := Normalisation.from_record(self.record):
+            return NormalisedInput(name, stored, dtype, mean, scale=normalisation.for_channels(len(mean)).scale)
+        return Input(name, stored, dtype, mean)
+
+    @property
+    def provider_name(self) -> str:
+        return self._given_provider or self._stored_provider
 
     def _unprocessed(self, as_served: Input, dtype: InputType | None) -> Input:
         provider = dp_classes.get(self._stored_provider)
@@ -63,7 +84,7 @@ class Preprocessing:
                 "What the run's provider did to its data is not recorded, so the model does none of it: "
                 "give it values like those that the provider served."
             )
-        lacks_mean = provider is not None and issubclass(provider, PictureProvider) and not self._record
+        lacks_mean = provider is not None and issubclass(provider, PictureProvider) and not self.record
         if lacks_mean and (shape := _shape_read_by_layers(self._net)):
             return Input("images", shape, dtype or "float32")
         return Input(as_served.name, as_served.shape, dtype or "float32")
@@ -74,7 +95,7 @@ class Preprocessing:
             width = self._net.matrices.get(0)
             if width and provider.get_data_dims(idx=0) != width:
                 raise ExportError(
-                    f"{self._folder} gives {provider.get_data_dims(idx=0)} values for each case, "
+                    f"{self.folder} gives {provider.get_data_dims(idx=0)} values for each case, "
                     f"but the net reads {width}, so it is not the data of this run."
                 )
             return provider.describe_preprocessing()
@@ -103,7 +124,7 @@ class Preprocessing:
 
     def _open_provider(self) -> DataProvider:
         """It reads only the meta, so the batches may be missing."""
-        if self._folder is None:
+        if self.folder is None:
             raise ExportError("The checkpoint names no data folder.")
         if not self._given_provider and self._stored_provider and self._stored_provider not in dp_classes:
             # This also keeps a checkpoint from naming a file to run.
@@ -111,11 +132,11 @@ class Preprocessing:
                 f"The run's provider, {self._stored_provider}, is not built in. Name its class, or a built-in one "
                 "that does the same, with --data-provider."
             )
-        batches = DataProvider.get_batch_nums(self._folder)[:1] or [1]
-        found = find_provider(self._given_provider or self._stored_provider or infer_name(self._folder))
+        batches = DataProvider.get_batch_nums(self.folder)[:1] or [1]
+        found = find_provider(self.provider_name or infer_name(self.folder))
         settings = {name: self._options.get(name) for name in PROVIDER_OPTIONS}
         settings["dialect"] = imported_version(self._checkpoint) or self._checkpoint["model_state"].get("data_dialect")
-        provider: DataProvider = found.factory(str(self._folder), batches, 1, None, settings, True)
+        provider: DataProvider = found.factory(str(self.folder), batches, 1, None, settings, True)
         return provider
 
 

@@ -23,6 +23,6 @@ def driver_for(model: "ConvNet") -> Driver:
         return GradCheckDriver(model)
     if settings.write_features:
         return FeatureWriterDriver(model)
-    if settings.multiview_test or settings.test_out:
+    if settings.multiview_test or settings.test_out or settings.test_views != "off":
         return MultiviewTestDriver(model)
     return TrainingDriver(model)

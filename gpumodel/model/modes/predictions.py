@@ -1,13 +1,13 @@
-"""--multiview-test, and --test-out, which writes its probabilities."""
+"""--multiview-test and --tta, and --test-out, which writes their probabilities."""
 
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpumodel.driver.events import Notice
+from gpumodel.model.augmentation import averaging_for
 from gpumodel.model.modes.base import TrainingDriver, make_output_folder
-from gpumodel.model.multiview import Floats, named_logreg
-from gpumodel.options import OptionException
+from gpumodel.model.multiview import Floats, ViewAverager, named_logreg
 from providers import save_pickle
 
 if TYPE_CHECKING:
@@ -17,13 +17,8 @@ if TYPE_CHECKING:
 class MultiviewTestDriver(TrainingDriver):
     def __init__(self, convnet: "ConvNet") -> None:
         super().__init__(convnet)
-        settings, provider = convnet.settings, convnet.test_data_provider
-        self._views = getattr(provider, "num_views", 0) if settings.multiview_test else 1
-        if not self._views:
-            raise OptionException(
-                f"--multiview-test: the provider {provider.dp_type} serves one view of each case. "
-                "It takes a run that crops: one with --inner-size, or the provider cifar-cropped or image."
-            )
+        settings = convnet.settings
+        self._averaging = averaging_for(settings, convnet.test_data_provider)
         self._classes = 0
         if settings.logreg_name or settings.test_out:
             self._classes = named_logreg(convnet.net, settings.logreg_name).sources[1].outputs
@@ -40,8 +35,8 @@ class MultiviewTestDriver(TrainingDriver):
         batch = model.check_matrices(batch_data[2], model.batch_name)
         self._batchnum = batch_data[1]
         if self._folder:
-            self._probs = np.empty((batch.cases // self._views, self._classes), np.float32)
-        model.libmodel.startMultiviewTest(batch, self._views, self._probs, model.settings.logreg_name)
+            self._probs = np.empty((batch.cases // self._averaging.views, self._classes), np.float32)
+        ViewAverager(model.session, batch, self._averaging, model.settings.logreg_name, self._probs).start()
 
     def on_finish_batch(self) -> None:
         model = self.convnet

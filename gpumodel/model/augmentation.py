@@ -1,0 +1,98 @@
+"""The options for augmentation and normalisation, on their way to the providers."""
+
+from dataclasses import fields
+from typing import Any
+
+from gpumodel.checkpoint import Checkpoint, load_checkpoint
+from gpumodel.model.options import Settings
+from gpumodel.options import OptionException
+from providers.augmentation import Augmentation, Averaging
+from providers.normalisation import MEASURED, Normalisation
+
+MOST_JITTER = 1, 1, 1, 0.5
+
+
+def provider_settings(settings: Settings, load_dic: Checkpoint | None) -> dict[str, Any]:
+    """Entries of `dp_params`, for only what is asked for."""
+    augmentation, tta = _augmentation(settings), _test_views(settings)
+    entries = {
+        "augmentation": augmentation if augmentation != Augmentation() else None,
+        "test_views": tta if tta != "off" else None,
+        "normalisation": _normalisation(settings, load_dic),
+    }
+    return {key: value for key, value in entries.items() if value}
+
+
+def require_applied(asked: dict[str, Any], provider: object, train: bool) -> None:
+    """After a batch has been loaded. A provider of one's own would otherwise pass over the options in silence."""
+    options = {"normalisation": "--normalize"} | (
+        {"augmentation": "The augmentation"} if train else {"test_views": "--tta"}
+    )
+    for key, title in options.items():
+        if key in asked and not getattr(provider, "has_applied_options", False):
+            cure = "--normalize none, which also keeps it from being taken from --init-from"
+            raise OptionException(
+                f"{title} is applied by the built-in image providers, but this batch of {type(provider).__name__} did "
+                "not come from their get_next_batch. Have yours call it, or "
+                + (f"start a run with {cure}." if key == "normalisation" else "leave the option out.")
+            )
+
+
+def averaging_for(settings: Settings, provider: Any) -> Averaging:
+    """Of the views that the test provider serves."""
+    if not settings.multiview_test:
+        return Averaging.of_tta(_test_views(settings))
+    if not (views := getattr(provider, "num_views", 0)):
+        raise OptionException(
+            f"--multiview-test: the provider {provider.dp_type} serves one view of each case. "
+            "It takes a run that crops: one with --inner-size, or the provider cifar-cropped or image. "
+            "For whole images, use --tta."
+        )
+    return Averaging.of_crops(views)
+
+
+def _test_views(settings: Settings) -> str:
+    """The run's stored choice gives way to a mode that is asked for now."""
+    is_new = settings.is_given_now("test_views")
+    if settings.multiview_test and is_new and settings.test_views != "off":
+        raise OptionException("--tta and --multiview-test each choose the views of a test. Give one of them.")
+    return "off" if settings.multiview_test or (settings.write_features and not is_new) else settings.test_views
+
+
+def _augmentation(settings: Settings) -> Augmentation:
+    values = {field.name: getattr(settings, f"augment_{field.name}") for field in fields(Augmentation)}
+    values["color_jitter"] = _jitter(values["color_jitter"])
+    if not values["shift"]:
+        del values["shift_padding"]
+    if settings.check_grads:  # its reference reads one label for each case
+        del values["mixup"], values["cutmix"]
+    return Augmentation(**values)
+
+
+def _jitter(given: list[float]) -> tuple[float, ...]:
+    strengths = (*given * 3, 0) if len(given) == 1 else (*given, 0, 0, 0, 0)[: max(len(given), 4)]
+    if len(strengths) > 4 or not all(0 <= value <= most for value, most in zip(strengths, MOST_JITTER, strict=True)):
+        raise OptionException(
+            f"--color-jitter {','.join(f'{value:g}' for value in given)}: give the brightness, contrast and "
+            "saturation, each from 0 to 1, and the hue, from 0 to 0.5; or one number for the first three."
+        )
+    return strengths if any(strengths) else ()
+
+
+def _normalisation(settings: Settings, load_dic: Checkpoint | None) -> Normalisation | str | None:
+    """A resumed run has its numbers, so that they are never measured on other data."""
+    text = settings.normalization
+    if load_dic:
+        recorded = _recorded(load_dic)
+        if not recorded and text not in ("", "none"):
+            raise OptionException("--normalize cannot be changed, and this run was trained without it. Leave it out.")
+        return recorded
+    if not text:
+        return _recorded(load_checkpoint(settings.init_from)) if settings.init_from else None
+    if text == "none":
+        return None
+    return text if text == MEASURED else Normalisation.parse(text)
+
+
+def _recorded(checkpoint: Checkpoint) -> Normalisation | None:
+    return Normalisation.from_record(checkpoint["model_state"].get("preprocessing"))
