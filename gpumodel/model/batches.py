@@ -1,6 +1,7 @@
 """A provider's matrices on their way to the engine."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,20 @@ from gpumodel.net import Net
 from providers import check_labels, conform
 from providers.checks import Matrix
 from providers.mixed_labels import MixedLabels
+
+SHUFFLE_STREAM = 0x5F  # sets the shuffle's random numbers apart from the providers'
+
+
+@dataclass(frozen=True)
+class CaseOrder:
+    """The order in which a training batch's cases are taken."""
+
+    seed: int | None  # None keeps the provider's
+
+    def __call__(self, epoch: int, batchnum: int, cases: int) -> NDArray[np.integer]:
+        if self.seed is None:
+            return np.arange(cases)
+        return np.random.default_rng([self.seed, epoch, batchnum, SHUFFLE_STREAM]).permutation(cases)
 
 
 class Checked(list[Matrix]):

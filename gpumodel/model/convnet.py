@@ -12,9 +12,9 @@ from gpumodel.checkpoint import Checkpoint, Output
 from gpumodel.driver import IGPUModel, ModelStateException, Observer
 from gpumodel.driver.events import Notice
 from gpumodel.driver.log_hooks import RULE_WIDTH
-from gpumodel.engine import TRAIN, Device, Engine, target_for
+from gpumodel.engine import TRAIN, Device
 from gpumodel.model import augmentation, hardware, options, origin, report
-from gpumodel.model.batches import BatchChecker
+from gpumodel.model.batches import BatchChecker, CaseOrder
 from gpumodel.model.diagnosis import first_non_finite_layer
 from gpumodel.model.layers import Layers
 from gpumodel.model.libmodel import LibModel
@@ -31,7 +31,6 @@ from providers import DataProvider
 
 PROVIDER_SETTINGS = ("multiview_test", "crop_border", "inner_size", "scalar_mean", "color_noise", "minibatch_size")
 HOOKS_THAT_SEE_MATRICES = ("get_next_batch", "parse_batch_data", "start_batch")
-SHUFFLE_STREAM = 0x5F  # sets the shuffle's random numbers apart from the providers'
 
 
 class ConvNet(IGPUModel):
@@ -108,25 +107,23 @@ class ConvNet(IGPUModel):
 
     def init_model_lib(self) -> None:
         settings = self.settings
-        device, note = hardware.choose_device(settings, self.device_ids)
+        self.hardware = hardware.for_model(self)
+        device, note = self.hardware.open_device()
         if note:
             self.notify(Notice(note))
         precision = hardware.choose_precision(settings, device.has_bf16, self.engine_precision, self._gets_8bit_images)
         self.engine_precision = precision.name
-        self._device_text = f"{device} in {precision.name}, {precision.reason}"
+        self._device_text = f"{self.hardware.describe(device)} in {precision.name}, {precision.reason}"
         self._start_engine(device)
 
     def _start_engine(self, device: Device) -> None:
         settings = self.settings
         self._tuning = joint_tuning(self.observers)
-        target, minibatch = target_for(device, self.engine_precision), settings.minibatch_size
         on_cpu = device.kind == "cpu"
         require_memory(self.net, on_cpu)
-        engine = Engine(
-            device, with_scaled_rates(self.net, self._tuning.rate_factor), self.layers, target, minibatch, self.run_seed
-        )
+        engine = self.hardware.start_engine(device, with_scaled_rates(self.net, self._tuning.rate_factor))
         engine.position = origin.engine_position(getattr(self, "engine_position", None))
-        self.session = Session(self.net, engine, self.layers, minibatch)
+        self.session = Session(self.net, engine, self.layers, settings.minibatch_size)
         if not (self.test_only or settings.check_grads):
             plan = engine.plan(TRAIN)  # so that a lack of memory shows before there is a run folder
             require_memory(self.net, on_cpu, plan.spaces.work_bytes if on_cpu else 0)
@@ -145,7 +142,7 @@ class ConvNet(IGPUModel):
         self.layers.update(arrange_state(revised, {name: dict(layer) for name, layer in self.layers.items()}))
         self.net, self.net_description = revised, revised.describe()
         del self.session.engine  # so that its memory is free before the next asks for as much
-        self._start_engine(hardware.choose_device(self.settings, self.device_ids)[0])
+        self._start_engine(self.hardware.open_device()[0])
 
     @property
     def _provider_in_use(self) -> DataProvider:
@@ -198,8 +195,9 @@ class ConvNet(IGPUModel):
             batch = self.get_next_batch(train=train)
         else:
             with self._run.serving(train) as provider:
-                batch = provider.get_next_device_batch()
-        augmentation.require_applied(self._image_settings, self.train_data_provider if train else self.test_data_provider, train)
+                batch = self.hardware.next_batch(provider, train)
+        provider = self.train_data_provider if train else self.test_data_provider
+        augmentation.require_applied(self._image_settings, provider, train)
         if self._replaces("start_batch"):
             return batch
         epoch, batchnum, matrices = batch
@@ -216,10 +214,10 @@ class ConvNet(IGPUModel):
         """The order in which the training batch under way is taken."""
         return self.case_order_at(self.epoch, self.batchnum, cases)
 
-    def case_order_at(self, epoch: int, batchnum: int, cases: int) -> NDArray[np.integer]:
-        if not self.settings.shuffle or getattr(self.train_data_provider, "keeps_order", False):
-            return np.arange(cases)
-        return np.random.default_rng([self.run_seed, epoch, batchnum, SHUFFLE_STREAM]).permutation(cases)
+    @property
+    def case_order_at(self) -> CaseOrder:
+        shuffles = self.settings.shuffle and not getattr(self.train_data_provider, "keeps_order", False)
+        return CaseOrder(self.run_seed if shuffles else None)
 
     def finish_batch(self) -> Output:
         output = self.libmodel.finishBatch()
@@ -279,7 +277,7 @@ class ConvNet(IGPUModel):
         return self._device_text
 
     def get_repeated_options(self) -> list[str]:
-        return [*super().get_repeated_options(), "device", "threads", "multiview_test", "visualizer_class"]
+        return [*super().get_repeated_options(), "device", "ranks", "threads", "multiview_test", "visualizer_class"]
 
     def print_costs(self, cost_outputs: Output) -> None:
         sums, cases = cost_outputs

@@ -38,7 +38,9 @@ def named_logreg(net: Net, name: str) -> LogReg:
 class ViewAverager:
     """A cost.logreg reports on the probabilities averaged over the views, and any other cost on one view."""
 
-    def __init__(self, session: Session, batch: Checked, views: int | Averaging, name: str, probs: Floats | None) -> None:
+    def __init__(
+        self, session: Session, batch: Checked, views: int | Averaging, name: str, probs: Floats | None
+    ) -> None:
         """A count of views stands for their plain mean."""
         averaging = views if isinstance(views, Averaging) else Averaging.of_crops(views)
         self._session, self._batch, self._averaging = session, batch, averaging
@@ -75,7 +77,11 @@ class ViewAverager:
         costs = dict(last.costs)
         for cost in self._costs:
             labels, probs = cost.inputs
-            *views, apart = (view for result in results for view in result.features[probs].reshape(-1, self._images, cost.sources[1].outputs))
+            *views, apart = (
+                view
+                for result in results
+                for view in result.features[probs].reshape(-1, self._images, cost.sources[1].outputs)
+            )
             views.insert(reported, apart)
             averaged = self._averaging.combine(views, isinstance(cost.sources[1], Softmax))
             costs[cost.name] = logreg_sums(averaged, last.features[labels].ravel().astype(int), cost.topk or 1)

@@ -84,6 +84,15 @@ def add_net_options(op: OptionsParser) -> None:
     add("device", "device", String, "Device to run on", default="auto", choices=["auto", "cpu", "cuda"])
     add("precision", "precision", String, "Number format", default="auto", choices=["auto", "fp32", "bf16"], save=True)
     add("threads", "threads", Integer, "CPU threads; 0 for all cores", default=0, minimum=0, maximum=MAX_THREADS)
+    add(
+        "ranks",
+        "ranks",
+        Integer,
+        "Processes to train on, on this machine",
+        optional=True,
+        minimum=1,
+        maximum=MAX_THREADS,
+    )
     add("share-norm", "share_norm", Flag, "Ranks share their batch norm statistics", default=0, save=True)
     add("profile", "profile", Flag, "Print each operation's time at the end", default=0)
     add("conserve-mem", "conserve_mem", Flag, "Conserve memory (always done)", default=0, yields=False)
@@ -169,6 +178,7 @@ class Settings(BuiltinValues):
     device: str
     precision: str
     threads: int
+    ranks: int | None
     share_norm: int
     profile: int
 

@@ -26,7 +26,7 @@ from tests.net.cases import busy_state
 
 MINI, CASES = 3, 5
 LENGTHS = {"op_count", "stage_count", "constant_bytes", "feed_count", "output_count", "step_count", "rate_rows"}
-LENGTHS |= {"rate_columns", "cases", "size", "dims", "images", "height", "width", "channels"}
+LENGTHS |= {"rate_columns", "cases", "size", "dims", "images", "height", "width", "channels", "crops"}
 EXTREMES = [-1, 0, 1, 2, 3, 5, 256, 2**15, 2**16 + 1, 2**28, -(2**28), 2**31 - 1, -(2**31), 2**44, 2**63 - 1]
 FLOATS = [0.0, -1.0, 1e38, -1e38, 1e-40, float("inf"), float("nan")]
 
