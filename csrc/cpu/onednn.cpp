@@ -180,7 +180,7 @@ private:
 // oneDNN's fast paths want every window to touch the image, and the windows to be all that fit.
 bool is_ordinary(const gm_windows &w) {
     const int overhang = window_origin(w, w.count - 1) + w.size - w.extent;
-    return w.start <= 0 && -w.start < w.size && overhang < w.size && overhang > -w.stride;
+    return w.dilation == 1 && w.start <= 0 && -w.start < w.size && overhang < w.size && overhang > -w.stride;
 }
 
 }  // namespace

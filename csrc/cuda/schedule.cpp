@@ -7,8 +7,8 @@
 namespace gm::cuda {
 namespace {
 
-Lane lane_of(int kind) {
-    switch (kind) {
+Lane lane_of(const gm_op &op) {
+    switch (op.kind) {
         case GM_OP_CONV_GRAD_WEIGHTS: return kWeightGradients;
         case GM_OP_SUM_ROWS:
         case GM_OP_COST:
@@ -16,7 +16,14 @@ Lane lane_of(int kind) {
         case GM_OP_TRACK_MOMENTS:
         case GM_OP_ACCUMULATE:
         case GM_OP_UPDATE:
+        case GM_OP_LOOK_AHEAD:
+        case GM_OP_AVERAGE:
+        case GM_OP_COUNT:
+        case GM_OP_FOLD:
+        case GM_OP_UNIT:
+        case GM_OP_MATMUL:
         case GM_OP_LIMIT: return kUpdates;
+        case GM_OP_COMBINE: return op.args.combine.y.per_case ? kMain : kUpdates;
         default: return kMain;
     }
 }
@@ -39,6 +46,10 @@ Operands batch_norm_operands(int kind, const gm_batch_norm &a) {
     if (kind == GM_OP_MOMENTS) return {{a.x}, {a.mean, a.variance}};
     if (kind == GM_OP_BATCH_NORM_SUMS) return {{a.x, a.dy, a.mean, a.variance, a.scale, a.shift}, {a.dscale, a.dshift}};
     return {{a.x, a.dy, a.mean, a.variance, a.scale, a.shift, a.dscale, a.dshift}, {a.y}};
+}
+
+Operands update_operands(const gm_update &a) {
+    return {{a.gradient, a.updates, a.norm}, {a.pending, a.w, a.inc, a.copy, a.mean, a.squares}};
 }
 
 }  // namespace
@@ -75,10 +86,18 @@ std::optional<Operands> operands_of(const gm_op &op) {
         case GM_OP_SOFTMAX:
         case GM_OP_SOFTMAX_GRAD: return Operands{{a.softmax.x, a.softmax.dy}, {a.softmax.y}};
         case GM_OP_COST:
-        case GM_OP_COST_GRAD: return Operands{{a.cost.x, a.cost.targets}, {a.cost.y}};
+        case GM_OP_COST_GRAD: return Operands{{a.cost.x, a.cost.targets, a.cost.class_weights}, {a.cost.y}};
         case GM_OP_ACCUMULATE:
         case GM_OP_UPDATE:
-            return Operands{{a.update.gradient}, {a.update.pending, a.update.w, a.update.inc, a.update.copy}};
+        case GM_OP_LOOK_AHEAD: return update_operands(a.update);
+        case GM_OP_AVERAGE: return Operands{{a.average.w, a.average.updates}, {a.average.average, a.average.copy}};
+        case GM_OP_COUNT: return Operands{{}, {a.count.updates}};
+        case GM_OP_FOLD: return Operands{{a.fold.x, a.fold.before}, {a.fold.y}};
+        case GM_OP_UNIT: return Operands{{a.unit.x, a.unit.squares}, {a.unit.y}};
+        case GM_OP_MATMUL: return Operands{{a.matmul.a, a.matmul.b}, {a.matmul.y}};
+        case GM_OP_STANDARDISE: return Operands{{a.standardise.x, a.standardise.dy}, {a.standardise.y}};
+        case GM_OP_RECALL: return Operands{{a.carry.memory}, {a.carry.x}};
+        case GM_OP_REMEMBER: return Operands{{a.carry.x}, {a.carry.memory}};
         case GM_OP_LIMIT: return Operands{{}, {a.limit.w, a.limit.copy}};
         default: return std::nullopt;
     }
@@ -91,7 +110,7 @@ std::vector<Turn> schedule(const std::vector<gm_op> &ops, int max_cases) {
     // A lane has already waited for all of another lane's ops before this one.
     std::array<std::array<int, kLanes>, kLanes> first_unawaited{};
     for (const gm_op &op : ops) {
-        Turn turn{lane_of(op.kind), {}};
+        Turn turn{lane_of(op), {}};
         operands.push_back(operands_of(op));
         for (int earlier = int(turns.size()) - 1; earlier >= 0; --earlier) {
             int &first = first_unawaited[turn.lane][turns[earlier].lane];

@@ -31,6 +31,7 @@ typedef struct {
 
 typedef struct {
     float take, gain, decay, momentum;
+    float stride; /* of AdamW, whose gain only averages the gradient */
     int32_t due; /* 0: no update in this step */
 } gm_rate;
 

@@ -22,9 +22,9 @@ typedef struct {
 
 /* ---- Ops. A gradient op shares its forward op's arguments, where x and y then hold gradients. ---- */
 
-/* Window j of `count` covers `size` places from start + j * stride, of an axis with `extent` places. */
+/* Window j of `count` covers `size` places, `dilation` apart, from start + j * stride, of an axis with `extent`. */
 typedef struct {
-    int32_t extent, size, stride, start, count;
+    int32_t extent, size, stride, start, count, dilation;
 } gm_windows;
 
 /* Feeds and outputs are planar, [channels][pixels]; `channels` says how the tensor interleaves them. */
@@ -41,7 +41,7 @@ typedef struct {
 
 enum gm_method {
     GM_PATCHES,  /* gathered patches times the weights */
-    GM_WINOGRAD, /* stride 1, 3x3 or 5x5, one group, not local */
+    GM_WINOGRAD, /* stride and dilation 1, 3x3 or 5x5, one group, not local */
     GM_LIBRARY   /* oneDNN; cuDNN or cuBLASLt */
 };
 
@@ -92,10 +92,18 @@ typedef struct {
     float keep;
 } gm_track_moments;
 
+/* A case is `images` images. In each, every group of channels gets mean 0 and variance 1.
+ * With dy, y is the gradient at x instead. */
+typedef struct {
+    gm_tensor x, y, dy;
+    int32_t images, channels, groups;
+    float epsilon;
+} gm_standardise;
+
 enum gm_neuron_kind {
     GM_NEURON_LOGISTIC, GM_NEURON_RELU, GM_NEURON_BRELU, GM_NEURON_SOFTRELU, GM_NEURON_ABS, GM_NEURON_SQUARE,
     GM_NEURON_SQRT, GM_NEURON_TANH, GM_NEURON_LINEAR, GM_NEURON_LOG, GM_NEURON_DRELU, GM_NEURON_POWER,
-    GM_NEURON_LAB, GM_NEURON_KINDS
+    GM_NEURON_LAB, GM_NEURON_GELU, GM_NEURON_SILU, GM_NEURON_LRELU, GM_NEURON_KINDS
 };
 
 /* The gradient op writes y = dy * slope(x), where x is the neuron's input or output: see ops/neuron.h. */
@@ -134,7 +142,8 @@ typedef struct {
 typedef struct {
     gm_tensor x, y;
     uint32_t stream;
-    float keep, scale; /* dropout only */
+    float keep, scale;   /* dropout only */
+    int32_t whole_cases; /* dropout only: one draw for each case */
 } gm_random;
 
 typedef struct {
@@ -144,6 +153,11 @@ typedef struct {
     int32_t sizes; /* how many intermediate sizes there are to draw from */
 } gm_random_scale;
 
+/* `memory` has x.size values for each place of a step. Recall copies them to x, and Remember from it. */
+typedef struct {
+    gm_tensor x, memory;
+} gm_carry;
+
 /* The gradient op reads the probabilities in x, and dy. */
 typedef struct {
     gm_tensor x, y, dy;
@@ -151,24 +165,66 @@ typedef struct {
 
 enum gm_cost_kind { GM_COST_LOGREG, GM_COST_CROSSENT, GM_COST_BCE, GM_COST_DCE, GM_COST_SUM2 };
 
-/* y is each case's values; in the gradient op, the gradient at x. */
+/* y is each case's values; in the gradient op, the gradient at x.
+ * logreg's targets are a label, or else a label, a second label and the second one's share. */
 typedef struct {
     gm_tensor targets, x, y;
+    gm_tensor class_weights; /* optional; like `smoothing`, for logreg and crossent */
     int32_t kind, topk;
     /* In the gradient op: it is wanted below the softmax or logistic that made x.
      * In logreg's values: x holds the scores below a softmax. */
     int32_t through;
-    float coeff, positive_weight;
+    float coeff, positive_weight, smoothing;
 } gm_cost;
 
+enum gm_update_kind { GM_UPDATE_MOMENTUM, GM_UPDATE_NESTEROV, GM_UPDATE_ADAMW };
+
 /* Accumulate: pending += take * gradient.
- * Update: inc = momentum * inc - gain * g - decay * w; w += inc.
- * g is `pending`, which is then zeroed; failing that, `gradient`; failing that, 0. */
+ * Update: changes w and inc, and for AdamW mean and squares: see ops/update.h.
+ * LookAhead: mean = momentum * mean + g; w = g + momentum * mean, where w is no weights but Muon's direction.
+ * g is gain times `pending`, which is then zeroed; failing that, times `gradient`; failing that, 0. */
 typedef struct {
     gm_tensor gradient, pending, w, inc;
     gm_tensor copy; /* optional: w in the type that the net computes in */
-    int32_t rate;
+    gm_tensor mean, squares, updates;
+    gm_tensor norm; /* optional: a squared norm. g is scaled by what would bring its root down to `clip` */
+    int32_t kind, rate;
+    float squares_momentum, epsilon, clip;
 } gm_update;
+
+/* average += share * (w - average), where the share starts high and falls to 1 - keep. */
+typedef struct {
+    gm_tensor w, average, updates;
+    gm_tensor copy; /* optional: the average in the type that the net computes in */
+    int32_t rate;
+    float keep;
+} gm_average;
+
+/* Adds 1 to `updates` in a step where the rate is due. */
+typedef struct {
+    gm_tensor updates;
+    int32_t rate;
+} gm_count;
+
+/* y[j] = before[j] + the sum of x[i] over all i with i mod y.size = j.
+ * With `squares` it sums (x[i] * take) ^ 2 instead, in a step where the rate is due. */
+typedef struct {
+    gm_tensor x, y;
+    gm_tensor before; /* optional */
+    int32_t squares, rate;
+} gm_fold;
+
+/* y = x / sqrt(squares), or 0 if x is. `squares` is one value. */
+typedef struct {
+    gm_tensor x, squares, y;
+} gm_unit;
+
+/* y = a * b, of `rows` x `depth` and `depth` x `columns`, each stored as it is or transposed.
+ * In a step where the rate is not due, y may be left as it is. */
+typedef struct {
+    gm_tensor a, b, y;
+    int32_t rows, columns, depth, a_transposed, b_transposed, rate;
+} gm_matmul;
 
 /* w is [parts][filters][length]; a filter's norm is taken over all parts. */
 typedef struct {
@@ -183,7 +239,8 @@ enum gm_op_kind {
     GM_OP_TRACK_MOMENTS, GM_OP_BATCH_NORM, GM_OP_BATCH_NORM_SUMS, GM_OP_BATCH_NORM_GRAD, GM_OP_NEURON,
     GM_OP_NEURON_GRAD, GM_OP_COMBINE, GM_OP_SPLICE, GM_OP_AXIS_MAP, GM_OP_DROPOUT, GM_OP_NOISE,
     GM_OP_RANDOM_SCALE, GM_OP_SOFTMAX, GM_OP_SOFTMAX_GRAD, GM_OP_COST, GM_OP_COST_GRAD, GM_OP_ACCUMULATE,
-    GM_OP_UPDATE, GM_OP_LIMIT
+    GM_OP_UPDATE, GM_OP_LIMIT, GM_OP_STANDARDISE, GM_OP_RECALL, GM_OP_REMEMBER, GM_OP_LOOK_AHEAD,
+    GM_OP_AVERAGE, GM_OP_COUNT, GM_OP_FOLD, GM_OP_UNIT, GM_OP_MATMUL
 };
 
 typedef union {
@@ -205,6 +262,13 @@ typedef union {
     gm_cost cost;
     gm_update update;
     gm_limit limit;
+    gm_standardise standardise;
+    gm_carry carry;
+    gm_average average;
+    gm_count count;
+    gm_fold fold;
+    gm_unit unit;
+    gm_matmul matmul;
 } gm_args;
 
 typedef struct {

@@ -6,14 +6,17 @@
 #pragma once
 
 #include "ops/batch_norm.h"
+#include "ops/carry.h"
 #include "ops/combine.h"
 #include "ops/conv.h"
 #include "ops/cost.h"
 #include "ops/cross_norm.h"
+#include "ops/matrices.h"
 #include "ops/neuron.h"
 #include "ops/pool.h"
 #include "ops/random.h"
 #include "ops/softmax.h"
+#include "ops/standardise.h"
 #include "ops/transfer.h"
 #include "ops/update.h"
 
@@ -53,6 +56,15 @@ template <class Visitor> auto visit_op(int kind, Visitor visitor) {
         case GM_OP_ACCUMULATE: return visitor(Accumulate{});
         case GM_OP_UPDATE: return visitor(Update{});
         case GM_OP_LIMIT: return visitor(Limit{});
+        case GM_OP_STANDARDISE: return visitor(Standardise{});
+        case GM_OP_RECALL: return visitor(Recall{});
+        case GM_OP_REMEMBER: return visitor(Remember{});
+        case GM_OP_LOOK_AHEAD: return visitor(LookAhead{});
+        case GM_OP_AVERAGE: return visitor(Average{});
+        case GM_OP_COUNT: return visitor(Count{});
+        case GM_OP_FOLD: return visitor(Fold{});
+        case GM_OP_UNIT: return visitor(Unit{});
+        case GM_OP_MATMUL: return visitor(MatrixProduct{});
         default: throw std::invalid_argument("no such op");
     }
 }

@@ -117,10 +117,12 @@ struct BatchNormSums : BatchNormBase {
     }
 };
 
-// All of the above -> the gradient at x, in y
+// All of the above, but for the sums if the moments are fixed -> the gradient at x, in y
 struct BatchNormGrad : BatchNormBase {
     static void check(const gm_batch_norm &a, Checker &check) {
-        check_sums(a, check);
+        check_map(a, check);
+        check.like(a.dy, a.x);
+        if (!a.fixed) check_sums(a, check);
         check.result(a.y, a.x.size, true);
     }
     static int64_t count(const gm_batch_norm &a, const Slice &s) { return s.count(a.y); }

@@ -34,6 +34,8 @@ public:
     Demands &demands;
     std::vector<gm_tensor> *seen = nullptr;  // if given, collects the tensors that pass
 
+    int step_cases() const { return program_.max_cases; }
+
     static int64_t product(std::initializer_list<int64_t> factors) {
         int64_t result = 1;
         for (int64_t factor : factors) {
@@ -44,8 +46,9 @@ public:
     }
 
     static void windows(const gm_windows &w) {
-        for (int value : {w.extent, w.size, w.stride, w.count})
+        for (int value : {w.extent, w.size, w.stride, w.count, w.dilation})
             require(value >= 1 && value <= kMaxExtent, "a window's measure is out of range");
+        require(int64_t(w.size) * w.dilation <= kMaxExtent, "a window reaches too far");
         require(w.start >= -kMaxExtent && w.start <= kMaxExtent && int64_t(w.count) * w.stride <= 2 * kMaxExtent,
                 "windows reach too far");
     }

@@ -18,8 +18,8 @@ struct ConvSizes {
 };
 
 inline bool suits_winograd(const gm_conv &a) {
-    return !a.local && a.groups == 1 && a.rows.stride == 1 && a.columns.stride == 1 &&
-           a.rows.size == a.columns.size && (a.rows.size == 3 || a.rows.size == 5) &&
+    return !a.local && a.groups == 1 && a.rows.stride == 1 && a.columns.stride == 1 && a.rows.dilation == 1 &&
+           a.columns.dilation == 1 && a.rows.size == a.columns.size && (a.rows.size == 3 || a.rows.size == 5) &&
            (!given(a.bias) || a.bias.size == a.filters);
 }
 
@@ -48,11 +48,10 @@ struct ConvBase {
         require(&result == &a.y || !(a.relu || given(a.bias)), "a gradient has no bias or neuron");
     }
 
-    // Index of the first weight of one filter's tap, at the output pixel (oy, ox) and the input pixel (y, x).
-    GM_HD static int64_t tap(const gm_conv &a, const ConvSizes &z, int f, int oy, int ox, int y, int x) {
+    // Index of the first weight of one filter's tap (ky, kx), at the output pixel (oy, ox).
+    GM_HD static int64_t tap(const gm_conv &a, const ConvSizes &z, int f, int oy, int ox, int ky, int kx) {
         const int64_t filter = (a.local ? int64_t(oy * a.columns.count + ox) * a.filters : 0) + f;
-        const int place = (y - window_origin(a.rows, oy)) * a.columns.size + x - window_origin(a.columns, ox);
-        return filter * z.depth + place * z.group_channels;
+        return filter * z.depth + (ky * a.columns.size + kx) * z.group_channels;
     }
 };
 
@@ -65,12 +64,13 @@ struct Conv : ConvBase {
         const int j = int(i % a.y.size), f = j % a.filters, module = j / a.filters;
         const int oy = module / a.columns.count, ox = module % a.columns.count;
         const View image = s(a.x) + (i / a.y.size * a.x.size + f / z.group_filters * z.group_channels), w = s(a.w);
-        const Span rows = window_span(a.rows, oy), columns = window_span(a.columns, ox);
+        const Span rows = window_taps(a.rows, oy), columns = window_taps(a.columns, ox);
         float sum = given(a.bias) ? s(a.bias)[j % a.bias.size] : 0;
-        for (int y = rows.begin; y < rows.end; ++y)
-            for (int x = columns.begin; x < columns.end; ++x) {
+        for (int ky = rows.begin; ky < rows.end; ++ky)
+            for (int kx = columns.begin; kx < columns.end; ++kx) {
+                const int y = tap_place(a.rows, oy, ky), x = tap_place(a.columns, ox, kx);
                 const View pixel = image + (y * a.columns.extent + x) * a.channels;
-                const View weights = w + tap(a, z, f, oy, ox, y, x);
+                const View weights = w + tap(a, z, f, oy, ox, ky, kx);
                 for (int c = 0; c < z.group_channels; ++c) sum += pixel[c] * weights[c];
             }
         s(a.y).set(i, a.relu ? rectify(sum) : sum);
@@ -90,9 +90,12 @@ struct ConvGradInput : ConvBase {
         const Span rows = windows_over(a.rows, y), columns = windows_over(a.columns, x);
         float sum = 0;
         for (int oy = rows.begin; oy < rows.end; ++oy)
-            for (int ox = columns.begin; ox < columns.end; ++ox)
+            for (int ox = columns.begin; ox < columns.end; ++ox) {
+                const int ky = tap_at(a.rows, oy, y), kx = tap_at(a.columns, ox, x);
+                if (ky < 0 || kx < 0) continue;
                 for (int f = first_filter; f < first_filter + z.group_filters; ++f)
-                    sum += dy[(oy * a.columns.count + ox) * a.filters + f] * w[tap(a, z, f, oy, ox, y, x)];
+                    sum += dy[(oy * a.columns.count + ox) * a.filters + f] * w[tap(a, z, f, oy, ox, ky, kx)];
+            }
         s(a.x).set(i, sum);
     }
 };
@@ -112,8 +115,8 @@ struct ConvGradWeights : ConvBase {
         const View images = s(a.x), dy = s(a.y);
         float sum = 0;
         for (int m = modules.begin; m < modules.end; ++m) {
-            const int y = window_origin(a.rows, m / a.columns.count) + place / a.columns.size;
-            const int x = window_origin(a.columns, m % a.columns.count) + place % a.columns.size;
+            const int y = tap_place(a.rows, m / a.columns.count, place / a.columns.size);
+            const int x = tap_place(a.columns, m % a.columns.count, place % a.columns.size);
             if (y < 0 || y >= a.rows.extent || x < 0 || x >= a.columns.extent) continue;
             float over_cases = 0;
             for (int n = 0; n < s.cases; ++n)

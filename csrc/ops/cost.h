@@ -5,21 +5,56 @@
 
 namespace gm {
 
+// What one case of logreg or crossent asks of each class: its targets, mixed, smoothed and weighted.
+struct ClassTargets {
+    // -1 for a case without a class: it counts as an error, and teaches nothing.
+    int label = -1;
+
+    GM_HD ClassTargets(const gm_cost &a, const Slice &s, int64_t n) : weights_(s(a.class_weights)) {
+        const View own = s(a.targets) + n * a.targets.size;
+        const auto checked = [&](float value) { return value >= 0 && value < float(a.x.size) ? int(value) : -1; };
+        float present = 1;
+        if (a.kind == GM_COST_LOGREG) {
+            label = checked(own[0]);
+            if (a.targets.size > 1) other_ = checked(own[1]), other_share_ = own[2];
+            present = (label < 0 ? 0 : 1 - other_share_) + (other_ < 0 ? 0 : other_share_);
+        } else {
+            listed_ = own;
+        }
+        kept_ = 1 - a.smoothing;
+        even_ = present * a.smoothing / float(a.x.size);
+    }
+
+    GM_HD float operator[](int k) const {
+        const float sharp =
+            listed_ ? listed_[k] : (k == label ? 1 - other_share_ : 0) + (k == other_ ? other_share_ : 0);
+        return (kept_ * sharp + even_) * (weights_ ? weights_[k] : 1);
+    }
+
+private:
+    View weights_, listed_{};
+    int other_ = -1;
+    float other_share_ = 0, kept_, even_;
+};
+
+// The largest of some scores, and the sum of their exponentials about it.
+struct Partition {
+    float largest, sum;
+
+    GM_HD float surprise(float score) const { return largest - score + logf(sum); }
+};
+
 struct CostBase {
     static constexpr auto args = &gm_args::cost;
 
     static void check_inputs(const gm_cost &a, Checker &check) {
         require(a.kind >= GM_COST_LOGREG && a.kind <= GM_COST_SUM2, "no such cost");
         check.cases(a.x, a.x.size);
-        if (a.kind != GM_COST_SUM2) check.cases(a.targets, a.kind == GM_COST_LOGREG ? 1 : a.x.size);
+        if (a.kind == GM_COST_LOGREG) check.cases(a.targets, a.targets.size == 1 ? 1 : 3);
+        else if (a.kind != GM_COST_SUM2) check.cases(a.targets, a.x.size);
+        if (given(a.class_weights)) check.exact(a.class_weights, a.x.size);
     }
     static int64_t count(const gm_cost &, const Slice &s) { return s.cases; }
-
-    // -1 for a case without a class: it counts as an error, and teaches nothing.
-    GM_HD static int label(const gm_cost &a, const Slice &s, int64_t n) {
-        const float value = s(a.targets)[n];
-        return value >= 0 && value < float(a.x.size) ? int(value) : -1;
-    }
 };
 
 struct Cost : CostBase {
@@ -31,22 +66,30 @@ struct Cost : CostBase {
 
     GM_HD static float safe_log(float p) { return p <= 0 ? -50 : logf(p); }
 
-    // -ln softmax(scores)[label]
-    GM_HD static float surprise(View scores, int size, int label) {
-        float largest = scores[0], sum = 0;
-        for (int k = 1; k < size; ++k) largest = greater(largest, scores[k]);
-        for (int k = 0; k < size; ++k) sum += expf(scores[k] - largest);
-        return largest - scores[label] + logf(sum);
+    GM_HD static Partition partition(View scores, int size) {
+        Partition z{scores[0], 0};
+        for (int k = 1; k < size; ++k) z.largest = greater(z.largest, scores[k]);
+        for (int k = 0; k < size; ++k) z.sum += expf(scores[k] - z.largest);
+        return z;
+    }
+
+    // One class's part of logreg's first value.
+    GM_HD static float logreg_term(const gm_cost &a, Partition z, float target, float x) {
+        return target == 0 ? 0 : target * (a.through ? z.surprise(x) : -logf(x));
     }
 
     // Scores rank the classes as their probabilities do.
-    GM_HD static void logreg(const gm_cost &a, View p, int size, int label, View values) {
+    GM_HD static void logreg(const gm_cost &a, View p, int size, const ClassTargets &targets, View values) {
+        const int label = targets.label;
         int above = 0, equal = 0;
         for (int k = 0; label >= 0 && k < size; ++k) {
             above += p[k] > p[label];
             equal += p[k] == p[label];
         }
-        values.set(0, label < 0 ? 0 : a.through ? surprise(p, size, label) : -logf(p[label]));
+        const Partition z = a.through ? partition(p, size) : Partition{};
+        float sum = 0;
+        for (int k = 0; k < size; ++k) sum += logreg_term(a, z, targets[k], p[k]);
+        values.set(0, sum);
         // Classes tied with the true one share the places that are left.
         for (int i = 1; i <= 2; ++i) {
             const float places = float(i == 1 ? 1 : a.topk) - float(above);
@@ -71,9 +114,9 @@ struct Cost : CostBase {
         }
     };
 
-    GM_HD static void crossent(View p, View t, int size, View values) {
+    GM_HD static void crossent(View p, View t, const ClassTargets &targets, int size, View values) {
         float sum = 0;
-        for (int k = 0; k < size; ++k) sum -= t[k] * safe_log(p[k]);
+        for (int k = 0; k < size; ++k) sum -= targets[k] * safe_log(p[k]);
         const Leaders leaders(p, t, size);
         values.set(0, sum);
         values.set(1, leaders.any_target ? 1 - 1 / leaders.count : 1);
@@ -100,8 +143,8 @@ struct Cost : CostBase {
     GM_HD static void run(const gm_cost &a, const Slice &s, int64_t n) {
         const int size = int(a.x.size);
         const View x = s(a.x) + n * size, values = s(a.y) + n * a.y.size;
-        if (a.kind == GM_COST_LOGREG) return logreg(a, x, size, label(a, s, n), values);
-        if (a.kind == GM_COST_CROSSENT) return crossent(x, s(a.targets) + n * size, size, values);
+        if (a.kind == GM_COST_LOGREG) return logreg(a, x, size, {a, s, n}, values);
+        if (a.kind == GM_COST_CROSSENT) return crossent(x, s(a.targets) + n * size, {a, s, n}, size, values);
         if (a.kind != GM_COST_SUM2) return binary(a, x, s(a.targets) + n * size, size, values);
         float sum = 0;
         for (int k = 0; k < size; ++k) sum += x[k] * x[k];
@@ -118,22 +161,20 @@ struct CostGrad : CostBase {
     // t / p, where a target of 0 asks nothing even of a probability of 0.
     GM_HD static float ratio(float t, float p) { return t == 0 ? 0 : t / p; }
 
+    GM_HD static float class_slope(const gm_cost &a, float p, float target, float all_targets) {
+        return a.coeff * (a.through ? p * all_targets - target : -ratio(target, p));
+    }
+
     GM_HD static void run(const gm_cost &a, const Slice &s, int64_t n) {
         const int size = int(a.x.size);
         const View x = s(a.x) + n * size, dx = s(a.y) + n * size;
         if (a.kind == GM_COST_SUM2) {
             for (int k = 0; k < size; ++k) dx.set(k, 2 * a.coeff * x[k]);
-        } else if (a.kind == GM_COST_LOGREG) {
-            const int truth = label(a, s, n);
-            for (int k = 0; k < size; ++k) {
-                const float t = k == truth;
-                dx.set(k, truth < 0 ? 0 : a.coeff * (a.through ? x[k] - t : -ratio(t, x[k])));
-            }
-        } else if (a.kind == GM_COST_CROSSENT) {
-            const View t = s(a.targets) + n * size;
+        } else if (a.kind == GM_COST_LOGREG || a.kind == GM_COST_CROSSENT) {
+            const ClassTargets t(a, s, n);
             float total = 0;
             for (int k = 0; k < size; ++k) total += t[k];
-            for (int k = 0; k < size; ++k) dx.set(k, a.coeff * (a.through ? x[k] * total - t[k] : -ratio(t[k], x[k])));
+            for (int k = 0; k < size; ++k) dx.set(k, class_slope(a, x[k], t[k], total));
         } else {
             const View t = s(a.targets) + n * size;
             for (int k = 0; k < size; ++k) {

@@ -6,6 +6,9 @@ namespace gm {
 
 GM_HD float logistic(float x) { return 1 / (1 + expf(-x)); }
 
+GM_HD float normal_share(float x) { return 0.5f * erfcf(-0.70710678f * x); }
+GM_HD float normal_density(float x) { return 0.39894228f * expf(-0.5f * x * x); }
+
 // CIELAB's curve is a line below kLabKnee. cuda-convnet's nets were trained with 0.3333 for a third.
 constexpr float kLabKnee = 0.0088564517f, kLabSlope = 7.787037f, kLabOffset = 0.13793103f, kLabPower = 0.3333f;
 constexpr float kSoftreluCut = 4;
@@ -36,6 +39,9 @@ struct Neuron : NeuronBase {
             case GM_NEURON_LOG: return logf(n.a + x);
             case GM_NEURON_DRELU: return x - n.a * tanhf(x / n.a);
             case GM_NEURON_POWER: return powf(n.a + n.b * x, n.c);
+            case GM_NEURON_GELU: return x * normal_share(x);
+            case GM_NEURON_SILU: return x * logistic(x);
+            case GM_NEURON_LRELU: return x > 0 ? x : n.a * x;
             default: return n.a + (x > kLabKnee ? powf(x, kLabPower) : kLabSlope * x + kLabOffset);
         }
     }
@@ -65,6 +71,9 @@ struct NeuronGrad : NeuronBase {
             case GM_NEURON_LOG: return 1 / (n.a + v);
             case GM_NEURON_DRELU: return tanhf(v / n.a) * tanhf(v / n.a);
             case GM_NEURON_POWER: return n.c * n.b * powf(n.a + n.b * v, n.c - 1);
+            case GM_NEURON_GELU: return normal_share(v) + v * normal_density(v);
+            case GM_NEURON_SILU: return logistic(v) * (1 + v * logistic(-v));
+            case GM_NEURON_LRELU: return v > 0 ? 1 : n.a;
             default: return v > kLabKnee ? kLabPower * powf(v, kLabPower - 1) : kLabSlope;
         }
     }

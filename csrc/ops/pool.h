@@ -24,6 +24,7 @@ struct PoolBase {
     static void check_sizes(const gm_pool &a, Checker &check) {
         for (const gm_windows &w : {a.rows, a.columns}) {
             check.windows(w);
+            require(w.dilation == 1, "a pool is not dilated");
             require(window_span(w, 0).size() > 0 && window_span(w, w.count - 1).size() > 0,
                     "a window lies outside the image");
         }

@@ -21,12 +21,15 @@ struct Dropout : RandomBase {
 
     static int64_t count(const gm_random &a, const Slice &s) { return s.cases * divide_up(a.x.size, kValuesPerDraw); }
 
+    GM_HD static float factor(const gm_random &a, uint32_t draw) { return float(draw) < a.keep * 65536 ? a.scale : 0; }
+
     GM_HD static void run(const gm_random &a, const Slice &s, int64_t i) {
         const int64_t draws = divide_up(a.x.size, kValuesPerDraw), n = i / draws, first = i % draws * kValuesPerDraw;
-        const RandomBits bits = philox(s.run->batch.seed, s.position(n), a.stream, uint32_t(i % draws));
+        const uint32_t draw = a.whole_cases ? 0 : uint32_t(i % draws);
+        const RandomBits bits = philox(s.run->batch.seed, s.position(n), a.stream, draw);
         const View x = s(a.x) + (n * a.x.size + first), y = s(a.y) + (n * a.x.size + first);
         for (int k = 0; k < kValuesPerDraw && first + k < a.x.size; ++k)
-            y.set(k, x[k] * (a.scale * float(float(bits.half_word(k)) < a.keep * 65536)));
+            y.set(k, x[k] * factor(a, bits.half_word(a.whole_cases ? 0 : k)));
     }
 };
 

@@ -76,8 +76,10 @@ struct Slice {
         return {spaces[t.space] + t.offset + skipped * type_bytes(t.type), t.type == GM_BF16};
     }
     GM_HD int64_t count(const gm_tensor &t) const { return t.per_case ? cases * t.size : t.size; }
-    GM_HD int place(int64_t n) const { return run->step.first + first + int(n); }
-    GM_HD int64_t position(int64_t n) const { return run->step.position + first + n; }
+    // Where case n stands in its step, in its batch, and in the run.
+    GM_HD int64_t lane(int64_t n) const { return first + n; }
+    GM_HD int place(int64_t n) const { return run->step.first + int(lane(n)); }
+    GM_HD int64_t position(int64_t n) const { return run->step.position + lane(n); }
 };
 
 // Places begin .. end - 1 of an axis.
@@ -89,17 +91,36 @@ struct Span {
 
 GM_HD int window_origin(const gm_windows &w, int j) { return w.start + j * w.stride; }
 
-// The part of window j that lies inside the axis.
+GM_HD int tap_place(const gm_windows &w, int j, int tap) { return window_origin(w, j) + tap * w.dilation; }
+
+// From a window's first place to its last.
+GM_HD int window_reach(const gm_windows &w) { return (w.size - 1) * w.dilation + 1; }
+
+// The taps of window j that lie inside the axis.
+GM_HD Span window_taps(const gm_windows &w, int j) {
+    const int origin = window_origin(w, j);
+    if (w.dilation == 1) return {greater(-origin, 0), lesser(w.size, w.extent - origin)};
+    const auto taps_before = [&](int place) { return (greater(place - origin, 0) + w.dilation - 1) / w.dilation; };
+    return {taps_before(0), lesser(w.size, taps_before(w.extent))};
+}
+
+// The tap of window j that is at place i, which it must reach over; -1 if that lies between two.
+GM_HD int tap_at(const gm_windows &w, int j, int i) {
+    const int past = i - window_origin(w, j);
+    return w.dilation == 1 ? past : past % w.dilation ? -1 : past / w.dilation;
+}
+
+// The part of window j, which is not dilated, that lies inside the axis.
 GM_HD Span window_span(const gm_windows &w, int j) {
     const int origin = window_origin(w, j);
     return {greater(origin, 0), lesser(origin + w.size, w.extent)};
 }
 
-// The windows that hold place i.
+// The windows that reach over place i.
 GM_HD Span windows_over(const gm_windows &w, int i) {
-    const int past = i - w.start;
+    const int past = i - w.start, reach = window_reach(w);
     if (past < 0) return {0, 0};
-    return {past < w.size ? 0 : (past - w.size) / w.stride + 1, lesser(past / w.stride + 1, w.count)};
+    return {past < reach ? 0 : (past - reach) / w.stride + 1, lesser(past / w.stride + 1, w.count)};
 }
 
 }  // namespace gm

@@ -17,6 +17,7 @@ Floats = NDArray[np.float32]
 
 # Reordering goes piece by piece, so that it stays in the cache and needs no second copy of a large matrix.
 PIECE_VALUES = 1 << 18
+COUNTER = Layout((1,), (0,))
 
 
 def get_array(layers: Layers, slot: Slot) -> Floats | None:
@@ -46,6 +47,12 @@ def _pieces(values: Floats, layout: Layout, tensor: Tensor) -> Iterator[tuple[in
         yield tensor.offset + first * row * values.itemsize, ordered[first : first + rows]
 
 
+def _of_size(values: Floats | None, slot: Slot, size: int) -> Floats:
+    if values is None or values.size != size:
+        raise ValueError(f"layer '{slot.layer}' needs {size} values in '{slot.key}'")
+    return values
+
+
 class DeviceArrays:
     def __init__(self, device: Device, state: State) -> None:
         self._device = device
@@ -59,17 +66,26 @@ class DeviceArrays:
             mask = get_mask(layers[array.slot.layer], array.slot.index or 0) if array.mask else None
             if array.mask:
                 self._write(np.ones(array.mask.size, bool) if mask is None else mask, array.layout, array.mask)
+            first = self._first_values(layers, array)
+            self._forms[array.slot] = first.shape, "F" if np.isfortran(first) else "C"
             for slot, tensor in array.stored().items():
-                values = get_array(layers, slot)
-                if values is None and tensor is array.pending:
-                    values = np.zeros(tensor.size, np.float32)
-                if values is None or values.size != tensor.size:
-                    raise ValueError(f"layer '{slot.layer}' needs {tensor.size} values in '{slot.key}'")
-                if slot == array.slot:
-                    self._forms[slot] = values.shape, "F" if np.isfortran(values) else "C"
+                values = first if tensor is array.values else get_array(layers, slot)
+                if values is None and tensor is not array.inc:
+                    values = first if tensor is array.average else np.zeros(tensor.size, np.float32)
+                values = _of_size(values, slot, tensor.size)
                 if mask is not None:  # the update only keeps at zero what starts there
                     values = np.where(mask, values.reshape(mask.shape), np.float32(0))
                 self._write(values, array.layout, tensor)
+            for slot, tensor in array.counters().items():
+                count = get_array(layers, slot)
+                self._write(np.zeros(1) if count is None else _of_size(count, slot, 1), COUNTER, tensor)
+
+    @staticmethod
+    def _first_values(layers: Layers, array: Array) -> Floats:
+        values = get_array(layers, array.slot)
+        if array.is_memory and (values is None or values.shape != array.layout.dims):
+            return np.zeros(array.layout.dims, np.float32)
+        return _of_size(values, array.slot, array.layout.size)
 
     def _write(self, values: NDArray[Any], layout: Layout, tensor: Tensor) -> None:
         for offset, piece in _pieces(np.asarray(values, np.float32), layout, tensor):
@@ -82,9 +98,10 @@ class DeviceArrays:
     def read(self, layers: Layers) -> None:
         """Puts new arrays in the layers. They are read-only, so a checkpoint can hold them without a copy."""
         for array in self._state.arrays.values():
-            for slot, tensor in array.stored().items():
-                values = self._empty_like(array)
-                for offset, piece in _pieces(values, array.layout, tensor):
+            counters = array.counters()
+            for slot, tensor in (array.stored() | counters).items():
+                values = np.empty(1, np.float32) if slot in counters else self._empty_like(array)
+                for offset, piece in _pieces(values, COUNTER if slot in counters else array.layout, tensor):
                     self._device.read_state(offset, buffer := np.empty(piece.shape, np.float32))
                     piece[...] = buffer
                 values.flags.writeable = False

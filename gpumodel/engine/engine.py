@@ -15,7 +15,8 @@ from gpumodel.engine.marshal import batch_struct
 from gpumodel.net.builder import Slot
 from gpumodel.net.masks import masked_slots
 from gpumodel.plan import Network, Plan, Planner, Position, Purpose, Target, list_profile, make_timetable
-from gpumodel.plan.steps import Timetable
+from gpumodel.plan.steps import Progress, Timetable
+from providers.mixed_labels import MixedLabels
 
 TRAIN = Purpose(training=True, backward="update")
 TEST = Purpose(training=False)
@@ -37,6 +38,7 @@ class _Program:
     identity: int
     ports: set[int]
     trains: bool
+    mixed: frozenset[int] = frozenset()  # the ports that it reads mixed labels from
     steps: int = 0
     cases: int = 0
 
@@ -84,8 +86,9 @@ class Engine:
 
     def write_state(self, layers: Layers) -> None:
         self._arrays.write(layers)
-        self._start(self._copies, {}, np.arange(1), progress=0, skip_steps=0)
-        self.finish_batch()
+        if self._copies.plan.ops:
+            self._start(self._copies, {}, np.arange(1), Progress(), skip_steps=0)
+            self.finish_batch()
 
     def read_state(self, layers: Layers) -> None:
         self._arrays.read(layers)
@@ -104,15 +107,19 @@ class Engine:
 
     def plan(self, purpose: Purpose) -> Plan:
         """Makes the purpose's program ready, if it is not yet."""
-        if purpose not in self._programs:
-            self._programs[purpose] = self._compile(self._planner.plan(purpose), trains=purpose.backward == "update")
-        return self._programs[purpose].plan
+        return self._program(purpose).plan
+
+    def _program(self, purpose: Purpose, mixed: frozenset[int] = frozenset()) -> _Program:
+        if purpose not in self._programs or not mixed <= self._programs[purpose].mixed:
+            program = self._compile(self._planner.plan(purpose, mixed), trains=purpose.backward == "update")
+            self._programs[purpose] = replace(program, mixed=mixed)
+        return self._programs[purpose]
 
     def start_batch(
         self,
         matrices: Sequence[Matrix],
         purpose: Purpose,
-        progress: float = 0.0,
+        progress: Progress | float = 0.0,
         order: NDArray[np.integer] | None = None,
         skip_steps: int = 0,
     ) -> None:
@@ -120,18 +127,26 @@ class Engine:
 
         `order` lists the cases as they are to be taken; `skip_steps` goes on with a batch that was interrupted.
         """
-        self.plan(purpose)
-        program = self._programs[purpose]
+        program = self._program(purpose, frozenset(i for i, x in enumerate(matrices) if isinstance(x, MixedLabels)))
         if max(program.ports, default=0) >= len(matrices):
             raise EngineError(f"the net reads matrix {max(program.ports)}, but the batch has only {len(matrices)}")
         feeds = {port: matrices[port] for port in program.ports}
+        for port in program.mixed & program.ports:
+            if isinstance(labels := feeds[port], np.ndarray):
+                feeds[port] = MixedLabels(np.pad(labels, ((0, 2), (0, 0))))
         counts = {matrix.shape[1] for matrix in feeds.values()} | ({len(order)} if order is not None else set())
         if len(counts) != 1:
             raise EngineError(f"the batch's matrices must have one case count, not {sorted(counts)}")
+        progress = progress if isinstance(progress, Progress) else Progress(progress, progress, progress)
         self._start(program, feeds, np.arange(counts.pop()) if order is None else order, progress, skip_steps)
 
     def _start(
-        self, program: _Program, feeds: dict[int, Matrix], order: NDArray[np.integer], progress: float, skip_steps: int
+        self,
+        program: _Program,
+        feeds: dict[int, Matrix],
+        order: NDArray[np.integer],
+        progress: Progress,
+        skip_steps: int,
     ) -> None:
         plan, minibatches = program.plan, self._planner.minibatches
         steps = list(minibatches.steps(len(order)))[skip_steps:]

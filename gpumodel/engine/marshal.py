@@ -22,6 +22,9 @@ ARGUMENTS_OF = {
     "dropout": "random",
     "noise": "random",
     "accumulate": "update",
+    "look_ahead": "update",
+    "recall": "carry",
+    "remember": "carry",
 }
 
 

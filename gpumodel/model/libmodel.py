@@ -34,7 +34,8 @@ class LibModel:
         if test:
             model.session.start(batch, TEST)
         else:
-            model.session.start_training(batch, progress, model.get_case_order(batch.cases), model.skip_steps)
+            span = 1 / (model.num_epochs * len(model.train_batch_range))
+            model.session.start_training(batch, progress, span, model.get_case_order(batch.cases), model.skip_steps)
 
     def finishBatch(self) -> Output:
         return self._model.session.finish()

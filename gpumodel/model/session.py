@@ -15,7 +15,7 @@ from gpumodel.model.layers import HostCopy
 from gpumodel.model.waiter import Waiter
 from gpumodel.net import Net, State
 from gpumodel.plan import Purpose
-from gpumodel.plan.steps import Minibatches
+from gpumodel.plan.steps import Minibatches, Progress
 
 Conclusion = Callable[[BatchResult], BatchResult]
 
@@ -47,15 +47,21 @@ class Session:
         self._started(batch, conclude, skipped=0)
         self._trains = False
 
-    def start_training(self, batch: Checked, progress: float, order: NDArray[np.integer], skip_cases: int) -> None:
+    def start_training(
+        self, batch: Checked, progress: float, span: float, order: NDArray[np.integer], skip_cases: int
+    ) -> None:
+        """`span` is the share of the run that the batch makes up."""
         self._require_idle()
         if skip_cases >= batch.cases:  # the data has changed since the batch was interrupted
             skip_cases = 0
         firsts = [step.first for step in self._minibatches.steps(batch.cases)] if skip_cases else [0]
         if skip_cases in firsts:
-            self.engine.start_batch(batch, TRAIN, progress, order, firsts.index(skip_cases))
+            self.engine.start_batch(
+                batch, TRAIN, Progress(progress, progress, progress + span), order, firsts.index(skip_cases)
+            )
         else:  # the batch was interrupted under another --mini
-            self.engine.start_batch(batch.select(order[skip_cases:]), TRAIN, progress)
+            rest = Progress(progress, progress + span * skip_cases / batch.cases, progress + span)
+            self.engine.start_batch(batch.select(order[skip_cases:]), TRAIN, rest)
         self._started(batch, lambda result: result, skip_cases)
         self._trains = True
         if self._may_be_starved:  # otherwise the thread is spared

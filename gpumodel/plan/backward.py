@@ -1,12 +1,15 @@
 """Derives the backward pass from the forward ops."""
 
 import math
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from gpumodel.net.builder import Learnt, Slot
+import numpy as np
+
+from gpumodel.net.builder import AxisMap, Learnt, Slot
 from gpumodel.plan.graph import Op, Tensor, copy_op, writers
-from gpumodel.plan.sparse import transposed_op
+from gpumodel.plan.sparse import axis_map_op, transposed_op
 
 # The others find their slope from their input. csrc/ops/neuron.h has the same division.
 SLOPE_FROM_OUTPUT = {"logistic", "relu", "sqrt", "tanh", "linear"}
@@ -19,6 +22,7 @@ class Backward:
         self.written_by = writers(forward)
         self._layer = ""
         self._gradients: dict[Tensor, Tensor] = {}
+        self._parts: dict[Tensor, list[tuple[int, Tensor]]] = defaultdict(list)
         self._wanted = {x for op in forward for x in op.reads.values() if x.learnt and is_wanted(x.learnt)}
         for op in forward:
             if op.differentiable and not self._wanted.isdisjoint(op.reads.values()):
@@ -28,8 +32,11 @@ class Backward:
             self._layer = op.layer
             if op.kind == "cost":
                 _cost(self, op)
-            elif op.differentiable and op.writes.get("y") in self._gradients:
-                RULES[op.kind](self, op, self._gradients[op.writes["y"]])
+            elif op.differentiable and (y := op.writes.get("x" if op.kind == "pool_grad" else "y")):
+                if y in self._parts:
+                    self._join_parts(y)
+                if y in self._gradients:
+                    RULES[op.kind](self, op, self._gradients[y])
 
     @property
     def gradients(self) -> dict[Slot, Tensor]:
@@ -49,6 +56,27 @@ class Backward:
             addends = {"a": self._gradients[x], "b": gradient}
             gradient = self.emit("combine", addends, x.gradient(), {"kind": "sum", "alpha": 1.0, "beta": 1.0})
         self._gradients[x] = gradient
+
+    def add_part(self, x: Tensor, start: int, gradient: Tensor) -> None:
+        """Parts wait for one another, so that those which make up the whole need no zeros round them."""
+        if x in self._wanted:
+            self._parts[x].append((start, gradient))
+
+    def _join_parts(self, x: Tensor) -> None:
+        starts, parts = zip(*sorted(self._parts.pop(x), key=lambda part: part[0]), strict=True)
+        joined = self._end_to_end(parts, x)
+        places = np.concatenate([start + np.arange(part.size) for start, part in zip(starts, parts, strict=True)])
+        if not np.array_equal(places, np.arange(x.size)):
+            spread = AxisMap(x.size, places, np.arange(joined.size), np.ones(joined.size))
+            self.ops.append(axis_map_op(self._layer, joined, x.gradient(), spread, outer=1, inner=1))
+            joined = self.ops[-1].writes["y"]
+        self.add(x, joined)
+
+    def _end_to_end(self, parts: Sequence[Tensor], x: Tensor) -> Tensor:
+        if len(parts) == 1:
+            return parts[0]
+        a, b = self._end_to_end(parts[: len(parts) // 2], x), self._end_to_end(parts[len(parts) // 2 :], x)
+        return self.emit("splice", {"a": a, "b": b}, Tensor(a.size + b.size, x.type), {"rows": 1, "start": 0})
 
     def send(self, x: Tensor, kind: str, reads: dict[str, Tensor], args: dict[str, Any], role: str = "y") -> None:
         """Adds to x's gradient what the op writes. If nothing needs it, the op is pruned later."""
@@ -99,7 +127,15 @@ def _batch_norm(backward: Backward, op: Op, dy: Tensor) -> None:
     backward.ops.append(Op("batch_norm_sums", op.layer, op.reads | {"dy": dy}, sums, dict(op.args)))
     backward.add(op.reads["scale"], sums["dscale"])
     backward.add(op.reads["shift"], sums["dshift"])
-    backward.send(op.reads["x"], "batch_norm_grad", op.reads | {"dy": dy} | sums, op.args)
+    backward.send(op.reads["x"], "batch_norm_grad", op.reads | {"dy": dy} | ({} if op.args["fixed"] else sums), op.args)
+
+
+def _standardise(backward: Backward, op: Op, dy: Tensor) -> None:
+    backward.send(op.reads["x"], "standardise", {"x": op.reads["x"], "dy": dy}, op.args)
+
+
+def _broadcast(backward: Backward, op: Op, dy: Tensor) -> None:
+    backward.send(op.reads["y"], "pool", {"x": dy}, op.args)
 
 
 def _neuron(backward: Backward, op: Op, dy: Tensor) -> None:
@@ -133,6 +169,9 @@ def _combine(backward: Backward, op: Op, dy: Tensor) -> None:
 
 def _splice(backward: Backward, op: Op, dy: Tensor) -> None:
     a, rows = op.reads["a"], op.args["rows"]
+    if "b" not in op.reads:
+        backward.add_part(a, op.args["start"], dy)
+        return
     backward.send(a, "splice", {"a": dy}, {"rows": rows, "start": 0})
     backward.send(op.reads["b"], "splice", {"a": dy}, {"rows": rows, "start": a.size // rows})
 
@@ -177,7 +216,9 @@ RULES: dict[str, Callable[[Backward, Op, Tensor], None]] = {
     "neuron": _neuron,
     "noise": _noise,
     "pool": _pool,
+    "pool_grad": _broadcast,
     "reorder": _reorder,
     "softmax": _softmax,
     "splice": _splice,
+    "standardise": _standardise,
 }

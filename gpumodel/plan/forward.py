@@ -5,16 +5,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from gpumodel.net.builder import Axis, AxisMap, CostKind, Dense, Filters, Learnt, PoolKind, Shape, Slot, Value, Windows
-from gpumodel.plan.graph import Op, Tensor, sliding
+from gpumodel.plan.graph import Op, Tensor, constant, sliding
 from gpumodel.plan.linear import ONE_PLACE, record_linear
 from gpumodel.plan.sparse import axis_map_op
-from gpumodel.plan.state import Layout, State, use_of
+from gpumodel.plan.state import Layout, State
 from gpumodel.plan.tape import PLANAR, Recorded, Rows, Tape, interleaving, recorded
 
 
 def _image(shape: Shape, tensor: Tensor) -> Recorded:
     return Recorded(shape, tensor, interleaving(shape))
+
+
+def _all_of(extent: int) -> dict[str, int]:
+    return sliding(Windows(size=extent, stride=1, start=0, count=1), extent)
 
 
 def _first_image(values: Sequence[Value]) -> Shape:
@@ -26,6 +32,7 @@ class Recorder:
     tape: Tape
     state: State
     training: bool
+    mixed: frozenset[int] = frozenset()  # the matrices that hold mixed labels
 
     def enter(self, layer: str) -> None:
         self.tape.enter(layer)
@@ -39,25 +46,34 @@ class Recorder:
     def linear(self, terms: Sequence[Dense | Filters], bias: Learnt | None, bias_per_filter: bool) -> Value:
         return record_linear(self.tape, self.state, terms, bias, bias_per_filter)
 
+    def _scale_and_shift(self, scale: Learnt, shift: Learnt, layout: Layout) -> dict[str, Tensor]:
+        uses = {"scale": scale, "shift": shift}
+        return {role: self.tape.use(self.state.learnt(use, layout), use) for role, use in uses.items()}
+
     def batch_norm(
         self, x: Value, scale: Learnt, shift: Learnt, mean: Slot, variance: Slot, keep: float, epsilon: float
     ) -> Value:
-        tape, channels = self.tape, x.shape.channels
+        tape, channels, fixed = self.tape, x.shape.channels, not self.training or keep == 1
         layout = Layout((channels,), (0,))
-        reads = {"x": tape.image(x)}
-        for role, use in ("scale", scale), ("shift", shift):
-            reads[role] = use_of(self.state.learnt(use, layout).values, use)
-        moments = {
-            role: self.state.array(slot, layout).values for role, slot in (("mean", mean), ("variance", variance))
-        }
-        if self.training:
+        reads = {"x": tape.image(x)} | self._scale_and_shift(scale, shift, layout)
+        slots = {"mean": mean, "variance": variance}
+        moments = {role: tape.values(self.state.statistic(slot, layout, scale)) for role, slot in slots.items()}
+        if not fixed:
             running = {f"running_{role}": tensor for role, tensor in moments.items()}
             moments = {role: Tensor(channels, per_case=False) for role in moments}
             tape.ops.append(Op("moments", tape.layer, {"x": reads["x"]}, moments, differentiable=False))
             args = {"pixels": x.shape.pixels, "keep": keep}
             tape.ops.append(Op("track_moments", tape.layer, dict(moments), running, args, differentiable=False))
-        y = tape.add("batch_norm", x.shape.size, reads | moments, epsilon=epsilon, fixed=not self.training)
-        return _image(x.shape, y)
+        return _image(x.shape, tape.add("batch_norm", x.shape.size, reads | moments, epsilon=epsilon, fixed=fixed))
+
+    def group_norm(self, x: Value, scale: Learnt, shift: Learnt, groups: int, per_pixel: bool, epsilon: float) -> Value:
+        """The scale and shift are a batch norm whose moments change nothing."""
+        tape, channels = self.tape, x.shape.channels
+        geometry = {"images": x.shape.pixels if per_pixel else 1, "channels": channels, "groups": groups}
+        reads = {"x": tape.add("standardise", x.shape.size, {"x": tape.image(x)}, **geometry, epsilon=epsilon)}
+        reads |= self._scale_and_shift(scale, shift, Layout((channels,), (0,)))
+        reads |= {"mean": constant(np.zeros(channels)), "variance": constant(np.ones(channels))}
+        return _image(x.shape, tape.add("batch_norm", x.shape.size, reads, epsilon=0.0, fixed=True))
 
     def _elementwise(self, op: str, inputs: dict[str, Value], /, **args: Any) -> Value:
         values = list(inputs.values())
@@ -75,6 +91,10 @@ class Recorder:
     def dropout(self, x: Value, keep: float, scale: float) -> Value:
         return self._elementwise("dropout", {"x": x}, stream=self.tape.new_stream(), keep=keep, scale=scale)
 
+    def drop_cases(self, x: Value, keep: float, scale: float) -> Value:
+        draws = {"stream": self.tape.new_stream(), "whole_cases": True}
+        return self._elementwise("dropout", {"x": x}, **draws, keep=keep, scale=scale)
+
     def weighted_sum(self, inputs: Sequence[Value], coefficients: Sequence[float]) -> Value:
         total, alpha = inputs[0], coefficients[0]
         for x, beta in zip(inputs[1:], coefficients[1:], strict=True):
@@ -89,6 +109,31 @@ class Recorder:
 
     def product(self, x: Value, y: Value) -> Value:
         return self._elementwise("combine", {"a": x, "b": y}, kind="product")
+
+    def broadcast(self, x: Value, shape: Shape) -> Value:
+        """To repeat a value over a window is the gradient of summing it."""
+        if x.shape.pixels == 1 and x.shape.channels == shape.channels:
+            geometry = {"rows": _all_of(shape.height), "columns": _all_of(shape.width), "channels": shape.channels}
+        else:
+            geometry = {"rows": ONE_PLACE, "columns": _all_of(shape.channels), "channels": 1, "images": shape.pixels}
+        y, args = Tensor(shape.size), {"kind": "sum", "images": 1} | geometry
+        self.tape.ops.append(Op("pool_grad", self.tape.layer, {"y": self.tape.image(x)}, {"x": y}, args))
+        return _image(shape, y)
+
+    def part(self, x: Value, start: int, size: int) -> Value:
+        if isinstance(rows := recorded(x).source, Rows):
+            return self.data(rows.matrix, rows.start + start, size)
+        reads = {"a": self.tape.laid_out(x, PLANAR)}
+        return Recorded(Shape(size), self.tape.add("splice", size, reads, rows=1, start=start))
+
+    def recall(self, slot: Slot, size: int) -> Value:
+        x, reads = Tensor(size), {"memory": self.state.memory(slot, size, self.training)}
+        self.tape.ops.append(Op("recall", self.tape.layer, reads, {"x": x}, differentiable=False))
+        return Recorded(Shape(size), x)
+
+    def remember(self, slot: Slot, x: Value) -> None:
+        reads, memory = {"x": self.tape.laid_out(x, PLANAR)}, self.state.memory(slot, x.shape.size, self.training)
+        self.tape.ops.append(Op("remember", self.tape.layer, reads, {"memory": memory}, differentiable=False))
 
     def constant(self, x: Value) -> Value:
         y = self._elementwise("combine", {"a": x}, kind="sum", alpha=1.0)
@@ -151,11 +196,25 @@ class Recorder:
         return Recorded(x.shape, self.tape.add("softmax", x.shape.size, {"x": self.tape.laid_out(x, PLANAR)}))
 
     def cost(
-        self, kind: CostKind, targets: Value | None, x: Value, coeff: float, topk: int = 1, positive_weight: float = 1.0
+        self,
+        kind: CostKind,
+        targets: Value | None,
+        x: Value,
+        coeff: float,
+        topk: int = 1,
+        positive_weight: float = 1.0,
+        smoothing: float = 0.0,
+        class_weights: Sequence[float] = (),
     ) -> None:
         if targets is None:
             reads = {"x": self.tape.aligned([x])[0][0]}
         else:
+            rows = recorded(targets).source
+            if kind == "logreg" and isinstance(rows, Rows) and rows.matrix in self.mixed:
+                targets = self.data(rows.matrix, 0, 3)
             reads = {"x": self.tape.laid_out(x, PLANAR), "targets": self.tape.laid_out(targets, PLANAR)}
+        if class_weights:
+            reads["class_weights"] = constant(np.array(class_weights, float))
         values = {"logreg": 3, "crossent": 2, "bce": 3, "dce": 2 + 3 * x.shape.size, "sum2": 1}[kind]
-        self.tape.add("cost", values, reads, kind=kind, coeff=coeff, topk=topk, positive_weight=positive_weight)
+        args = {"coeff": coeff, "topk": topk, "positive_weight": positive_weight, "smoothing": smoothing}
+        self.tape.add("cost", values, reads, kind=kind, **args)

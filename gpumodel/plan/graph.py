@@ -67,13 +67,7 @@ class Op:
 
 
 def sliding(windows: Windows, extent: int) -> dict[str, int]:
-    return {
-        "extent": extent,
-        "size": windows.size,
-        "stride": windows.stride,
-        "start": windows.start,
-        "count": windows.count,
-    }
+    return {"extent": extent, **vars(windows)}
 
 
 def copy_op(layer: str, source: Tensor, target: Tensor, factor: float = 1.0) -> Op:

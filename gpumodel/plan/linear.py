@@ -7,7 +7,7 @@ import numpy as np
 from gpumodel.net.builder import AxisMap, Dense, Filters, Learnt, Shape, Windows
 from gpumodel.plan.graph import Tensor, sliding
 from gpumodel.plan.sparse import axis_map_op
-from gpumodel.plan.state import Layout, State, use_of
+from gpumodel.plan.state import Layout, State
 from gpumodel.plan.tape import PLANAR, Recorded, Tape, interleaving
 
 ONE_PLACE = sliding(Windows(size=1, stride=1, start=0, count=1), extent=1)
@@ -24,7 +24,7 @@ def record_linear(
     extra = {}
     if bias:
         layout = Layout((shape.channels, 1 if bias_per_filter else shape.pixels), (1, 0))
-        extra["bias"] = use_of(state.learnt(bias, layout).values, bias)
+        extra["bias"] = tape.use(state.learnt(bias, layout), bias)
 
     total = _record_term(tape, state, first, extra)
     for term in terms[1:]:
@@ -75,7 +75,8 @@ def _weights(tape: Tape, state: State, use: Learnt, layout: Layout, parts: int, 
     array = state.learnt(use, layout)
     if use.owner is None:
         array.parts, array.filters = parts, filters
-    weights = use_of(state.factor(array), use)
+    state.add_copies(array)
+    weights = tape.use(array, use)
     if layout == array.layout:
         return weights
     # A borrower that cuts the matrix otherwise than its owner reads a permuted copy.

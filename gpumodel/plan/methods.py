@@ -35,7 +35,7 @@ def _suits_winograd(op: Op) -> bool:
     rows, columns, bias = op.args["rows"], op.args["columns"], op.reads.get("bias")
     return (
         not op.args["local"]
-        and op.args["groups"] == rows["stride"] == columns["stride"] == 1
+        and op.args["groups"] == rows["stride"] == columns["stride"] == rows["dilation"] == columns["dilation"] == 1
         and rows["size"] == columns["size"] in (3, 5)
         and (bias is None or bias.size == op.args["filters"])
     )

@@ -12,13 +12,14 @@ from gpumodel.plan.graph import Op, Tensor, copy_op, prune
 from gpumodel.plan.memory import Spaces, place_tensors
 from gpumodel.plan.methods import choose_method
 from gpumodel.plan.precision import lower_precision, match_factors
+from gpumodel.plan.rates import RateColumn
 from gpumodel.plan.slicing import slice_updates
 from gpumodel.plan.stages import Stage, make_stages
 from gpumodel.plan.state import State
 from gpumodel.plan.steps import Minibatches
 from gpumodel.plan.tape import PLANAR, Tape
 from gpumodel.plan.target import Target
-from gpumodel.plan.updates import RateColumn, add_updates, apply_masks, is_trained
+from gpumodel.plan.updates import add_updates, apply_masks, is_trained
 
 
 class Network(Protocol):
@@ -65,15 +66,16 @@ class Planner:
         self.net = net
         self.target = target
         self.minibatches = Minibatches(minibatch, net.pieces, net.passes, nominal=net.dialect != 1)
-        self.state = State(target.precision)
+        self.state = State(target.precision, self.minibatches.cases_per_pass(minibatch))
         net.emit(Recorder(Tape(), self.state, training=True))
         for slot in masked:
             self.state.add_mask(slot)
 
-    def plan(self, purpose: Purpose) -> Plan:
-        cases = self.minibatches.cases_per_pass(self.minibatches.size)
+    def plan(self, purpose: Purpose, mixed: frozenset[int] = frozenset()) -> Plan:
+        """`mixed` names the matrices that hold mixed labels."""
+        cases = self.state.step_cases
         outputs: list[Output] = []
-        ops = self._forward(purpose, outputs)
+        ops = self._forward(purpose, mixed, outputs)
         for op in ops:
             if op.kind == "conv":
                 op.args["method"] = choose_method(op, self.target, cases)
@@ -87,7 +89,7 @@ class Planner:
             else:
                 ops += [_store(Output("gradient", slot, x), outputs) for slot, x in backward.gradients.items()]
         cost_from_scores(ops)
-        ops = prune(ops)
+        ops = sorted(prune(ops), key=lambda op: op.kind == "remember")  # last, where it ends no stage
         if self.target.fuse and self.target.device == "cpu":
             ops = slice_updates(ops)
         ops = apply_masks(ops)
@@ -95,18 +97,24 @@ class Planner:
 
     def plan_copies(self) -> Plan:
         """Makes the bf16 copies from weights that were written from outside."""
-        arrays = self.state.arrays.values()
-        return self._finish([copy_op(x.slot.layer, x.values, x.copy) for x in arrays if x.copy], 1, [], [])
+        ops = [
+            copy_op(array.slot.layer, source, copy)
+            for array in self.state.arrays.values()
+            for source, copy in ((array.values, array.copy), (array.average, array.average_copy))
+            if source and copy
+        ]
+        return self._finish(ops, 1, [], [])
 
-    def _forward(self, purpose: Purpose, outputs: list[Output]) -> list[Op]:
-        tape = Tape()
-        values = self.net.emit(Recorder(tape, self.state, purpose.training))
+    def _forward(self, purpose: Purpose, mixed: frozenset[int], outputs: list[Output]) -> list[Op]:
+        tape = Tape(averaged=not purpose.training and purpose.backward == "none")
+        values = self.net.emit(Recorder(tape, self.state, purpose.training, mixed))
         stores = [_store(Output("cost", op.layer, op.writes["y"]), outputs) for op in tape.ops if op.kind == "cost"]
         for name in purpose.features:
             tape.enter(name)
             (tensor,), channels = tape.aligned([values[name]])
             stores.append(_store(Output("feature", name, tensor), outputs, channels))
-        ops = [op for op in tape.ops if op.kind != "track_moments" or purpose.backward == "update"]
+        only_looks = purpose.training and purpose.backward != "update"
+        ops = [op for op in tape.ops if not (only_looks and op.kind in ("track_moments", "remember"))]
         ops = prune(ops + stores)
         if self.target.fuse:
             ops = fuse(ops)

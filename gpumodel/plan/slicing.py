@@ -52,6 +52,6 @@ def _sliced(maker: Op, update: Op) -> list[Op]:
             replace(
                 maker, reads=maker.reads | {"y": columns}, writes={"w": gradient}, args=maker.args | {"filters": count}
             ),
-            replace(update, reads={"gradient": gradient} | mask, writes=parts),
+            replace(update, reads=update.reads | {"gradient": gradient} | mask, writes=parts),
         ]
     return ops

@@ -41,7 +41,7 @@ def _cases_wanted(op: Op) -> int:
 
 def _takes_whole_minibatch(op: Op) -> bool:
     if not is_product(op):
-        return False
+        return op.kind == "remember"
     return op.args["method"] == "library" or op.args["local"] or _weight_traffic(op)[0] > MAX_TILED_WEIGHT_BYTES
 
 

@@ -43,6 +43,14 @@ class Array:
     pending: Tensor | None = None  # gradients that wait for an update
     copy: Tensor | None = None  # the values in bf16
     mask: Tensor | None = None  # 0 for a pruned weight, else 1
+    mean: Tensor | None = None  # the moments of AdamW and Muon
+    squares: Tensor | None = None
+    updates: Tensor | None = None  # how many AdamW has made
+    average: Tensor | None = None
+    average_copy: Tensor | None = None
+    average_updates: Tensor | None = None
+    averaged_like: Learnt | None = None  # if it is not learnt
+    is_memory: bool = False  # of a recurrent layer; its size follows the minibatch's
     parts: int = 1  # see gm_limit
     filters: int = 1
 
@@ -50,9 +58,21 @@ class Array:
     def owner(self) -> Learnt:
         return self.uses[self.slot]
 
+    @property
+    def pacer(self) -> Learnt:
+        """The use that says when it changes."""
+        return self.averaged_like or self.owner
+
     def stored(self) -> dict[Slot, Tensor]:
-        """What a checkpoint keeps of it."""
-        tensors = {"": self.values, "Inc": self.inc, "Pending": self.pending}
+        """What a checkpoint keeps of it, in its layout."""
+        moments = {"Inc": self.inc, "Pending": self.pending, "Mean": self.mean, "Squares": self.squares}
+        return self._by_slot({"": self.values, **moments, "Average": self.average})
+
+    def counters(self) -> dict[Slot, Tensor]:
+        """What else a checkpoint keeps."""
+        return self._by_slot({"Updates": self.updates, "AverageUpdates": self.average_updates})
+
+    def _by_slot(self, tensors: dict[str, Tensor | None]) -> dict[Slot, Tensor]:
         return {suffixed(self.slot, suffix): tensor for suffix, tensor in tensors.items() if tensor}
 
 
@@ -63,9 +83,11 @@ def suffixed(slot: Slot, suffix: str) -> Slot:
 class State:
     """Filled while a net is first recorded; every program of the net then finds its arrays here."""
 
-    def __init__(self, precision: Precision) -> None:
+    def __init__(self, precision: Precision, step_cases: int) -> None:
         self.precision = precision
+        self.step_cases = step_cases
         self.arrays: dict[Slot, Array] = {}
+        self._test_memories: dict[Slot, Tensor] = {}
         self.bytes = 0
 
     def _allocate(self, size: int, element: Type = "f32") -> Tensor:
@@ -79,24 +101,40 @@ class State:
         return self.arrays[slot]
 
     def learnt(self, use: Learnt, layout: Layout) -> Array:
-        array = self.array((use.owner or use).slot, layout)
+        owner = use.owner or use
+        array = self.array(owner.slot, layout)
         array.uses[use.slot] = use
         array.inc = array.inc or self._allocate(layout.size)
         if len(array.uses) > 1 or use.period > 1:
             array.pending = array.pending or self._allocate(layout.size)
+        if owner.optimizer.kind in ("adamw", "muon"):
+            array.mean = array.mean or self._allocate(layout.size)
+        if owner.optimizer.kind == "adamw" and not array.squares:
+            array.squares, array.updates = self._allocate(layout.size), self._allocate(1)
+        return self._with_average(array)
+
+    def statistic(self, slot: Slot, layout: Layout, averaged_like: Learnt) -> Array:
+        array = self.array(slot, layout)
+        array.averaged_like = averaged_like
+        return self._with_average(array)
+
+    def _with_average(self, array: Array) -> Array:
+        if array.pacer.average and not array.average:
+            array.average, array.average_updates = self._allocate(array.layout.size), self._allocate(1)
         return array
+
+    def memory(self, slot: Slot, size: int, training: bool) -> Tensor:
+        array = self.array(slot, Layout((self.step_cases, size), (0, 1)))
+        if not array.is_memory:
+            array.is_memory, self._test_memories[slot] = True, self._allocate(array.layout.size)
+        return array.values if training else self._test_memories[slot]
 
     def add_mask(self, slot: Slot) -> None:
         array = self.arrays[slot]
         array.mask = self._allocate(array.layout.size)
 
-    def factor(self, array: Array) -> Tensor:
-        """The values in the type that products are computed in."""
-        if self.precision == "f32":
-            return array.values
-        array.copy = array.copy or self._allocate(array.layout.size, self.precision)
-        return array.copy
-
-
-def use_of(storage: Tensor, use: Learnt) -> Tensor:
-    return replace(storage, learnt=use, alias_of=storage)
+    def add_copies(self, array: Array) -> None:
+        """Of the values and their average, in the type that products are computed in."""
+        if self.precision != "f32" and not array.copy:
+            array.copy = self._allocate(array.layout.size, self.precision)
+            array.average_copy = array.average and self._allocate(array.layout.size, self.precision)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from gpumodel.plan.updates import Pace, RateColumn
+from gpumodel.plan.rates import Pace, RateColumn, Rates
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,18 @@ class Position:
 
     cases: int = 0
     passes: int = 0
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The share of the run that is done: at the start of a batch, and at the first and past the last of its cases."""
+
+    batch: float = 0.0
+    first: float = 0.0
+    last: float = 0.0
+
+    def within(self, share: float) -> float:
+        return min(1.0, self.first + share * (self.last - self.first))
 
 
 @dataclass(frozen=True)
@@ -46,21 +58,24 @@ class Minibatches:
 @dataclass(frozen=True)
 class Timetable:
     steps: list[tuple[int, int, int, int]]  # the fields of gm_step
-    rates: list[list[tuple[float, float, float, float, bool]]]  # rows of gm_rate
+    rates: list[list[Rates]]
     positions: list[Position]  # before each step, and after the last
 
 
 def make_timetable(
-    steps: Sequence[Step], minibatches: Minibatches, columns: Sequence[RateColumn], progress: float, start: Position
+    steps: Sequence[Step], minibatches: Minibatches, columns: Sequence[RateColumn], progress: Progress, start: Position
 ) -> Timetable:
-    periods = {column.use.period for column in columns}
+    periods = {(column.use.owner or column.use).period for column in columns}
+    smooth = any(column.use.rate.smooth for column in columns)  # if not, most steps share a row
     rows: dict[Pace, int] = {}
     table, positions = [], [start]
     for step in steps:
         before = positions[-1]
         after = Position(before.cases + step.cases, before.passes + step.passes)
         due = frozenset(period for period in periods if after.passes // period > before.passes // period)
-        pace = Pace(progress, minibatches.size / minibatches.passes if minibatches.nominal else step.cases, due)
+        now = progress.within(step.first / (steps[-1].first + steps[-1].cases)) if smooth else progress.batch
+        cases = minibatches.size / minibatches.passes if minibatches.nominal else step.cases
+        pace = Pace(progress.batch, now, cases, due)
         table.append((step.first, step.cases, rows.setdefault(pace, len(rows)), before.cases))
         positions.append(after)
     return Timetable(table, [[column.at(pace) for column in columns] for pace in rows], positions)

@@ -2,11 +2,12 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from gpumodel.net.builder import Shape, Value
+from gpumodel.net.builder import Learnt, Shape, Slot, Value
 from gpumodel.plan.graph import Op, Tensor
+from gpumodel.plan.state import Array
 
 PLANAR = 1
 
@@ -37,10 +38,12 @@ def recorded(value: Value) -> Recorded:
 
 
 class Tape:
-    def __init__(self) -> None:
+    def __init__(self, averaged: bool = False) -> None:
+        self.averaged = averaged  # arrays that have an average are replaced by it
         self.ops: list[Op] = []
         self.layer = ""
         self._layouts: dict[tuple[Tensor | Rows, int, int], Tensor] = {}
+        self._uses: dict[Slot, Tensor] = {}
         self._draws = 0
 
     def enter(self, layer: str) -> None:
@@ -50,6 +53,16 @@ class Tape:
     def new_stream(self) -> int:
         self._draws += 1
         return zlib.crc32(f"{self.layer}/{self._draws}".encode())
+
+    def values(self, array: Array) -> Tensor:
+        return array.average if self.averaged and array.average else array.values
+
+    def use(self, array: Array, use: Learnt) -> Tensor:
+        """The array as a product takes it, or else in fp32. A use that is repeated has one gradient."""
+        if use.slot not in self._uses:
+            storage = (array.average_copy if self.averaged else None) or array.copy or self.values(array)
+            self._uses[use.slot] = replace(storage, learnt=use, alias_of=storage)
+        return self._uses[use.slot]
 
     def add(self, kind: str, size: int, reads: dict[str, Tensor], /, **args: Any) -> Tensor:
         """Records an op that writes `size` values a case to its role y."""

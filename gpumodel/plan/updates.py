@@ -1,11 +1,12 @@
-"""The ops that change the weights, and the rates that they read at each step."""
+"""The ops that change the weights."""
 
-import math
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections import defaultdict
+from dataclasses import replace
 
 from gpumodel.net.builder import Learnt, Slot
 from gpumodel.plan.graph import Op, Tensor
+from gpumodel.plan.matrices import orthogonal_scale, orthogonalise, squared_norm
+from gpumodel.plan.rates import RateColumn
 from gpumodel.plan.state import Array, State
 
 
@@ -13,77 +14,122 @@ def is_trained(use: Learnt) -> bool:
     return use.rate.base != 0 and (use.owner or use).rate.base != 0
 
 
-@dataclass(frozen=True)
-class Pace:
-    """What the rates of one step depend on."""
-
-    progress: float
-    cases: float  # that a pass's gradient is divided by
-    due: frozenset[int]  # the periods that end with this step
+def _given(**tensors: Tensor | None) -> dict[str, Tensor]:
+    return {role: tensor for role, tensor in tensors.items() if tensor}
 
 
-@dataclass(frozen=True)
-class RateColumn:
-    use: Learnt
-    role: Literal["at once", "accumulate", "pending"]
+class _Change:
+    """One array's part of a step: `gathering` its gradients, and then the ops that change it."""
 
-    def at(self, pace: Pace) -> tuple[float, float, float, float, bool]:
-        """The fields of gm_rate."""
-        use, period = self.use, (self.use.owner or self.use).period
-        rate = use.rate.at(pace.progress)
-        cases = period * (math.ceil(pace.cases) if use.slot.key == "biases" else pace.cases)
-        if self.role == "accumulate":
-            return (rate if use.own_rate else 1) / cases, 0, 0, 0, False
-        gain = rate / cases if self.role == "at once" else 1 if use.own_rate else rate
-        return 0, gain, rate * max(use.decay, 0), use.momentum, period in pace.due
+    def __init__(self, array: Array, gradients: dict[Slot, Tensor], columns: list[RateColumn]) -> None:
+        self.array, self.layer, self._columns = array, array.slot.layer, columns
+        self.trained = bool(array.uses) and is_trained(array.owner)
+        self.gathering: list[Op] = []
+        # An array that no cost reaches has no gradient, but still decays and coasts.
+        self.gradient = None if array.pending else gradients.get(array.slot)
+        self.rate = self._column(RateColumn(array.pacer, "pending" if array.pending else "at once"))
+        for slot, gradient in gradients.items() if array.pending else ():
+            args = {"rate": self._column(RateColumn(array.uses[slot], "accumulate"))}
+            reads = _given(gradient=gradient, mask=array.mask)
+            self.gathering.append(Op("accumulate", slot.layer, reads, _given(pending=array.pending), args))
+        if self.gradient and array.mask and self.clip:
+            self.gathering.append(_masking(self.layer, self.gradient, array.mask))
+            self.gradient = self.gathering[-1].writes["y"]
+
+    @property
+    def clip(self) -> float:
+        return self.array.owner.clip if self.trained else 0
+
+    def _column(self, column: RateColumn) -> int:
+        self._columns.append(column)
+        return len(self._columns) - 1
+
+    def ops(self, norm: Tensor | None) -> list[Op]:
+        return (self._update(norm) + self._limits() if self.trained else []) + self._average()
+
+    def _count(self, counter: Tensor) -> Op:
+        return Op("count", self.layer, {}, {"updates": counter}, {"rate": self.rate})
+
+    def _update(self, norm: Tensor | None) -> list[Op]:
+        array, optimizer = self.array, self.array.owner.optimizer
+        reads = _given(gradient=self.gradient, mask=self.gradient and array.mask, norm=norm)
+        weights = _given(w=array.values, copy=array.copy, inc=array.inc)
+        moments = _given(pending=array.pending, mean=array.mean, squares=array.squares)
+        args = {"rate": self.rate, "clip": self.clip}
+        if optimizer.kind != "muon":
+            rule = {
+                "kind": optimizer.kind,
+                "squares_momentum": optimizer.squares_momentum,
+                "epsilon": optimizer.epsilon,
+            }
+            update = Op("update", self.layer, reads | _given(updates=array.updates), weights | moments, args | rule)
+            return [self._count(array.updates), update] if array.updates else [update]
+
+        rows, direction = array.parts * array.filters, array.values.gradient()
+        ops = [Op("look_ahead", self.layer, reads, moments | {"w": direction}, args)]
+        rate = self._column(RateColumn(array.owner, "orthogonal", orthogonal_scale(direction, rows)))
+        direction = orthogonalise(ops, self.layer, direction, rows, optimizer.iterations, rate)
+        return [*ops, Op("update", self.layer, _given(gradient=direction, mask=array.mask), weights, {"rate": rate})]
+
+    def _limits(self) -> list[Op]:
+        array = self.array
+        weights = _given(w=array.values, copy=array.copy)
+        shape = {"rate": self.rate, "parts": array.parts, "filters": array.filters}
+        return [Op("limit", self.layer, {}, weights, shape | vars(limits)) for limits in array.owner.limits]
+
+    def _average(self) -> list[Op]:
+        array = self.array
+        if not array.average_updates:
+            return []
+        reads = {"w": array.values, "updates": array.average_updates}
+        writes, args = _given(average=array.average, copy=array.average_copy), {"keep": array.pacer.average}
+        return [
+            self._count(array.average_updates),
+            Op("average", self.layer, reads, writes, args | {"rate": self.rate}),
+        ]
 
 
 def add_updates(ops: list[Op], state: State, gradients: dict[Slot, Tensor]) -> tuple[list[Op], list[RateColumn]]:
-    """Each array is updated as soon as the step is done with it, so that its gradient's memory comes free."""
+    """Each array is updated as soon as the step is done with it, so that its gradient's memory comes free.
+
+    Those that are clipped together wait for the last of them.
+    """
     last_touch = {tensor.storage: i for i, op in enumerate(ops) for tensor in op.tensors.values()}
     placed = list(enumerate(ops))
     columns: list[RateColumn] = []
+    clipped: dict[float, list[tuple[int, _Change]]] = defaultdict(list)
     for array in state.arrays.values():
-        if array.uses and is_trained(array.owner):
+        if array.average or (array.uses and is_trained(array.owner)):
             own = {slot: gradients[slot] for slot in array.uses if slot in gradients}
             after = max(last_touch.get(tensor, 0) for tensor in (array.values, array.copy, *own.values()) if tensor)
-            placed += [(after, op) for op in _update_ops(array, own, columns)]
+            change = _Change(array, own, columns)
+            placed += [(after, op) for op in change.gathering + ([] if change.clip else change.ops(None))]
+            if change.clip:
+                clipped[change.clip].append((after, change))
+    for group in clipped.values():
+        last = max(after for after, _ in group)
+        placed += [(last, op) for op in _clipped_updates([change for _, change in group])]
     return [op for _, op in sorted(placed, key=lambda pair: pair[0])], columns
+
+
+def _clipped_updates(changes: list[_Change]) -> list[Op]:
+    ops: list[Op] = []
+    terms = [(x.layer, sums, x.rate) for x in changes if (sums := x.array.pending or x.gradient)]
+    norm = squared_norm(ops, terms) if terms else None
+    return ops + [op for change in changes for op in change.ops(norm)]
+
+
+def _masking(layer: str, gradient: Tensor, mask: Tensor) -> Op:
+    return Op("combine", layer, {"a": gradient, "b": mask}, {"y": gradient.gradient()}, {"kind": "product"})
 
 
 def apply_masks(ops: list[Op]) -> list[Op]:
     """A pruned weight and its momentum start at zero, so without a gradient they stay there."""
     result = []
     for op in ops:
-        if mask := op.reads.get("mask"):
-            gradient = op.reads["gradient"]
-            masked = gradient.gradient()
-            result.append(Op("combine", op.layer, {"a": gradient, "b": mask}, {"y": masked}, {"kind": "product"}))
-            result.append(replace(op, reads={"gradient": masked}))
-        else:
-            result.append(op)
+        if "mask" in op.reads:
+            reads = dict(op.reads)
+            result.append(_masking(op.layer, reads["gradient"], reads.pop("mask")))
+            op = replace(op, reads=reads | {"gradient": result[-1].writes["y"]})
+        result.append(op)
     return result
-
-
-def _update_ops(array: Array, gradients: dict[Slot, Tensor], columns: list[RateColumn]) -> list[Op]:
-    def new_column(column: RateColumn) -> int:
-        columns.append(column)
-        return len(columns) - 1
-
-    assert array.inc
-    layer, ops = array.slot.layer, []
-    weights = {"w": array.values} | ({"copy": array.copy} if array.copy else {})
-    mask = {"mask": array.mask} if array.mask else {}  # see apply_masks
-    if array.pending:
-        for slot, gradient in gradients.items():
-            args = {"rate": new_column(RateColumn(array.uses[slot], "accumulate"))}
-            ops.append(Op("accumulate", slot.layer, {"gradient": gradient} | mask, {"pending": array.pending}, args))
-        rate = new_column(RateColumn(array.owner, "pending"))
-        ops.append(Op("update", layer, {}, weights | {"inc": array.inc, "pending": array.pending}, {"rate": rate}))
-    else:
-        rate = new_column(RateColumn(array.owner, "at once"))
-        # An array that no cost reaches has no gradient, but still decays and coasts.
-        reads = {"gradient": gradients[array.slot]} | mask if gradients else {}
-        ops.append(Op("update", layer, reads, weights | {"inc": array.inc}, {"rate": rate}))
-    shape = {"rate": rate, "parts": array.parts, "filters": array.filters}
-    return ops + [Op("limit", layer, {}, weights, shape | vars(limits)) for limits in array.owner.limits]

@@ -28,7 +28,7 @@ def choices(engine, net, matrices):
     """Masks, noise and patches, by layer. No random layer may read a 0."""
     masks, noise, patches = {}, {}, {}
     for name, layer in net.layers.items():
-        if layer.type.startswith("dropout") or layer.dropout:
+        if layer.type.startswith("drop") or layer.dropout:
             masks[name] = features(engine, matrices, name, training=True) != 0
         elif layer.type == "neuron" and layer.function.name == "nrelu":
             x, y = run(engine, matrices, Purpose(True, features=(layer.inputs[0], name))).features.values()

@@ -18,7 +18,7 @@ from tests.net.cases import CASES, busy_state
 MINI = 5
 CPU, GPU = Backend(), Backend("cuda")
 # Rounding to bf16 moves values across these layers' kinks, and breaks ties otherwise.
-KINKED = {"relu", "brelu", "nrelu", "abs", "max", "maxabs", "eltmax", "cmpool"}
+KINKED = {"relu", "lrelu", "brelu", "nrelu", "abs", "max", "maxabs", "eltmax", "cmpool"}
 
 
 def has_kinks(net):

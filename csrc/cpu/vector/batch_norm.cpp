@@ -22,12 +22,13 @@ public:
 
     // With `gradient`: dx = gain * dy - slope * (x - mean) - offset.
     void fill(const gm_batch_norm &a, const Work &work, bool gradient) {
+        const bool summed = gradient && !a.fixed;
         for (int64_t c = 0; c < a.mean.size; ++c) {
             const Normaliser map(a, work, c);
-            const float share = gradient && !a.fixed ? map.gain / values_per_channel(a, work) : 0;
+            const float share = summed ? map.gain / values_per_channel(a, work) : 0;
             const float fields[kFields] = {map.mean, map.gain, map.shift,
-                                           gradient ? share * map.inverse_deviation * work(a.dscale)[c] : 0,
-                                           gradient ? share * work(a.dshift)[c] : 0};
+                                           summed ? share * map.inverse_deviation * work(a.dscale)[c] : 0,
+                                           summed ? share * work(a.dshift)[c] : 0};
             for (int field = 0; field < kFields; ++field) values_[field * row_ + c] = fields[field];
         }
     }

@@ -3,8 +3,24 @@
 #include "ops/random.h"
 
 namespace gm::cpu::GM_VECTORS {
+namespace {
+
+KernelPtr make_case_dropout(const gm_random &a) {
+    return simple_kernel("vector", [a](const Work &work) {
+        parallel_for(work.cases, [&](int64_t n, int) {
+            const float factor =
+                Dropout::factor(a, philox(work.run->batch.seed, work.position(n), a.stream, 0).half_word(0));
+            const View x = work(a.x) + n * a.x.size, y = work(a.y) + n * a.x.size;
+            each_vector(a.x.size,
+                        [&](int64_t i, int64_t lanes) GM_LAMBDA { store(y + i, load(x + i, lanes) * factor, lanes); });
+        });
+    });
+}
+
+}  // namespace
 
 KernelPtr make_dropout(const gm_random &a) {
+    if (a.whole_cases) return make_case_dropout(a);
     constexpr int kDraws = 32, kStretch = kDraws * Dropout::kValuesPerDraw;
     return simple_kernel("vector", [a](const Work &work) {
         parallel_ranges(work.cases, divide_up(kLeastValues, a.x.size), [&](int64_t begin, int64_t end, int) {

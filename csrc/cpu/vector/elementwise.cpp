@@ -1,4 +1,4 @@
-// Neurons, sums, cuts and the update.
+// Neurons, sums and cuts.
 #include "cpu/vector/functions.h"
 #include "cpu/vector/kernels.h"
 
@@ -22,10 +22,13 @@ KernelPtr make_value(const gm_neuron &n) {
     const float a = n.a, b = n.b, c = n.c;
     switch (n.kind) {
         case GM_NEURON_RELU: return map([](Vec x) { return rectify(x); });
-        case GM_NEURON_LOGISTIC: return map([](Vec x) { return x < -87 ? Vec{} : 1 / (1 + exponential(-x)); });
+        case GM_NEURON_LOGISTIC: return map([](Vec x) { return logistic(x); });
         case GM_NEURON_TANH: return map([=](Vec x) { return a * hyperbolic_tangent(b * x); });
         case GM_NEURON_ABS: return map([](Vec x) { return x < 0 ? -x : x; });
         case GM_NEURON_SQUARE: return map([](Vec x) { return x * x; });
+        case GM_NEURON_GELU: return map([](Vec x) { return x * Normal(x).share; });
+        case GM_NEURON_SILU: return map([](Vec x) { return x * logistic(x); });
+        case GM_NEURON_LRELU: return map([=](Vec x) { return x > 0 ? x : a * x; });
         case GM_NEURON_POWER:
             return a > 0 && b >= 0 ? map([=](Vec x) { return inverse_power(a + b * x, -c); }) : nullptr;
         default: return nullptr;
@@ -42,6 +45,17 @@ KernelPtr make_gradient(const gm_neuron &n) {
         case GM_NEURON_TANH: return map([=](Vec v, Vec dy) { return dy * b * (a - v * v / a); });
         case GM_NEURON_ABS: return map([](Vec v, Vec dy) { return v > 0 ? dy : -dy; });
         case GM_NEURON_SQUARE: return map([](Vec v, Vec dy) { return 2 * dy * v; });
+        case GM_NEURON_GELU:
+            return map([](Vec v, Vec dy) {
+                const Normal normal(v);
+                return dy * (normal.share + v * normal.density);
+            });
+        case GM_NEURON_SILU:
+            return map([](Vec v, Vec dy) {
+                const Vec gate = logistic(v);
+                return dy * gate * (1 + v * (1 - gate));
+            });
+        case GM_NEURON_LRELU: return map([=](Vec v, Vec dy) { return v > 0 ? dy : a * dy; });
         case GM_NEURON_POWER:
             if (a <= 0 || b < 0) return nullptr;
             return map([=](Vec v, Vec dy) { return dy * (c * b) * inverse_power(a + b * v, -c) / (a + b * v); });
@@ -76,24 +90,6 @@ KernelPtr make_splice(const gm_splice &a) {
                              width - from_a);
                 }
             });
-    });
-}
-
-KernelPtr make_update(const gm_update &a) {
-    if (given(a.pending) || !given(a.gradient)) return nullptr;
-    return simple_kernel("vector", [a](const Work &work) {
-        const gm_rate rate = work.run->rate(a.rate);
-        float *w = work(a.w).as<float>(), *inc = work(a.inc).as<float>();
-        const float *gradient = work(a.gradient).as<float>();
-        const View lowered = work(a.copy);
-        parallel_vectors(rate.due ? a.w.size : 0, [=](int64_t i, int64_t lanes) GM_LAMBDA {
-            const Vec before = load(w + i, lanes);
-            const Vec step =
-                rate.momentum * load(inc + i, lanes) - rate.gain * load(gradient + i, lanes) - rate.decay * before;
-            store(inc + i, step, lanes);
-            store(w + i, before + step, lanes);
-            if (lowered) store(lowered + i, before + step, lanes);
-        });
     });
 }
 

@@ -40,6 +40,21 @@ GM_INLINE Vec hyperbolic_tangent(Vec x) {
     return xx < 0.0625f ? series : 1 - 2 / (exponential(2 * x) + 1);
 }
 
+GM_INLINE Vec logistic(Vec x) { return x < -87 ? Vec{} : 1 / (1 + exponential(-x)); }
+
+// The standard normal density at x, and the share below x, to 1e-7: Abramowitz and Stegun's formula 26.2.17.
+struct Normal {
+    Vec density, share;
+
+    GM_INLINE explicit Normal(Vec x) : density(0.39894228f * exponential(-0.5f * x * x)) {
+        const Vec t = 1 / (1 + 0.2316419f * (x < 0 ? -x : x));
+        const Vec tail =
+            density * t *
+            (0.31938153f + t * (-0.356563782f + t * (1.781477937f + t * (-1.821255978f + t * 1.330274429f))));
+        share = x < 0 ? tail : 1 - tail;
+    }
+};
+
 // x ^ -power. The usual powers need only square roots.
 GM_INLINE Vec inverse_power(Vec x, float power) {
     if (power == 0.75f) return 1 / square_root(x * square_root(x));

@@ -9,6 +9,7 @@ KernelPtr make_kernel(const gm_op &op, const Teams &teams) {
         case GM_OP_CONV:
         case GM_OP_CONV_GRAD_INPUT:
         case GM_OP_CONV_GRAD_WEIGHTS:
+            if (KernelPtr kernel = make_depthwise(op.kind, a.conv, teams)) return kernel;
             return (a.conv.method == GM_WINOGRAD ? make_winograd : make_patches)(op.kind, a.conv, teams);
         case GM_OP_SUM_ROWS: return make_sum_rows(a.sum_rows, teams);
         case GM_OP_POOL:
@@ -24,7 +25,14 @@ KernelPtr make_kernel(const gm_op &op, const Teams &teams) {
         case GM_OP_COMBINE: return make_combine(a.combine);
         case GM_OP_SPLICE: return make_splice(a.splice);
         case GM_OP_DROPOUT: return make_dropout(a.random);
-        case GM_OP_UPDATE: return make_update(a.update);
+        case GM_OP_STANDARDISE: return make_standardise(a.standardise, teams);
+        case GM_OP_MATMUL: return make_matmul(a.matmul, teams);
+        case GM_OP_ACCUMULATE:
+        case GM_OP_UPDATE:
+        case GM_OP_LOOK_AHEAD:
+        case GM_OP_AVERAGE:
+        case GM_OP_FOLD:
+        case GM_OP_UNIT: return make_update(op.kind, a);
         default: return nullptr;
     }
 }

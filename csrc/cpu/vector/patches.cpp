@@ -59,20 +59,19 @@ protected:
 
     template <class Body> GM_INLINE void each_strip(const Block &b, const Body &body) const {
         const gm_windows down = a.rows, across = a.columns;
-        const int last_whole = across.extent - across.size - across.start;  // in pixels from the first window
+        const int last_whole = across.extent - window_reach(across) - across.start;  // in pixels from the first window
         const int module = a.local ? int(b.product / a.groups) : int(b.first % rows_per_case);
         int64_t image = b.first / rows_per_case * a.x.size + b.product % a.groups * z.group_channels;
         int oy = module / across.count, ox = module % across.count;
         for (int done = 0; done < b.rows;) {
-            const Span ys = window_span(down, oy), xs = window_span(across, ox);
+            const Span ys = window_taps(down, oy), xs = window_taps(across, ox);
             const int alike =
                 a.local || xs.size() < across.size ? 1 : lesser(last_whole / across.stride + 1, across.count) - ox;
             Strip strip{b.patches + done * patch_row, lesser(alike, b.rows - done), 0, 0, 0, 0};
             if (ys.size() > 0 && xs.size() > 0) {
-                const int tap =
-                    (ys.begin - window_origin(down, oy)) * across.size + xs.begin - window_origin(across, ox);
-                strip.inside = tap * z.group_channels;
-                strip.source = image + (ys.begin * across.extent + xs.begin) * a.channels;
+                const int y = tap_place(down, oy, ys.begin), x = tap_place(across, ox, xs.begin);
+                strip.inside = (ys.begin * across.size + xs.begin) * z.group_channels;
+                strip.source = image + (y * across.extent + x) * a.channels;
                 strip.rows = ys.size();
                 strip.columns = xs.size();
             }
@@ -85,14 +84,15 @@ protected:
 
     // Calls body(place in a patch, index in x, lanes) for each vector of a strip, each patch's in rising order.
     template <class Body> GM_INLINE void each_piece(const Strip &strip, const Body &body) const {
-        // Without groups, the pixels of a window's row follow one another in x as they do in the patch.
-        const int runs = a.groups == 1 ? 1 : strip.columns,
+        // Without groups or dilation, the pixels of a window's row follow one another in x as they do in the patch.
+        const int runs = a.groups == 1 && a.columns.dilation == 1 ? 1 : strip.columns,
                   length = strip.columns / greater(runs, 1) * z.group_channels;
         const int64_t patch_step = patch_row, source_step = int64_t(a.columns.stride) * a.channels;
         for (int y = 0; y < strip.rows; ++y)
             for (int x = 0; x < runs; ++x) {
                 float *run = strip.patch + strip.inside + (y * a.columns.size + x) * z.group_channels;
-                const int64_t source = strip.source + (y * a.columns.extent + x) * a.channels;
+                const int64_t source =
+                    strip.source + (y * a.rows.dilation * a.columns.extent + x * a.columns.dilation) * a.channels;
                 if (length >= 4 * kLanes)
                     for (int k = 0; k < strip.patches; ++k)
                         each_vector(length, [&](int64_t i, int64_t lanes) GM_LAMBDA {

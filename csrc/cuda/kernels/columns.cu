@@ -150,7 +150,8 @@ template <int N> struct NormaliseGrad : Pass<gm_batch_norm> {
     GM_DEVICE void operator()(int pack) const {
         const int column = pack * N % shape.columns;
         const Normalisers<N> maps(a, s, column);
-        const auto dscale = load<N>(s(a.dscale), column), dshift = load<N>(s(a.dshift), column);
+        const auto sums = [&](const gm_tensor &t) { return a.fixed ? Pack<N>{} : load<N>(s(t), column); };
+        const auto dscale = sums(a.dscale), dshift = sums(a.dshift);
         const float share = 1 / float(shape.values / shape.columns);
         shape.each_row(pack * N, [&](int i) {
             const auto x = load<N>(s(a.x), i);

@@ -1,30 +1,26 @@
 // The elementwise ops that every net spends time in. An output may lie on top of an input.
 #include "cuda/kernels/pack.h"
+#include "ops/neuron.h"
 #include "ops/update.h"
 
 namespace gm::cuda {
 namespace {
 
-struct Relu {
+// The kind is a constant, so that each of these holds only its own formula.
+template <int kKind> struct WideNeuron {
     gm_neuron a;
     Slice s;
 
     GM_DEVICE void operator()(int pack) const {
+        const gm_neuron neuron{{}, {}, {}, kKind, a.a, a.b, a.c};
         auto x = load<kWide>(s(a.x), pack * kWide);
-        unrolled<kWide>([&](int k) { x[k] = rectify(x[k]); });
+        if (given(a.dy)) {
+            const auto dy = load<kWide>(s(a.dy), pack * kWide);
+            unrolled<kWide>([&](int k) { x[k] = dy[k] * NeuronGrad::slope(neuron, x[k]); });
+        } else {
+            unrolled<kWide>([&](int k) { x[k] = Neuron::value(neuron, x[k]); });
+        }
         store(s(a.y), pack * kWide, x);
-    }
-};
-
-struct ReluGrad {
-    gm_neuron a;
-    Slice s;
-
-    GM_DEVICE void operator()(int pack) const {
-        const auto output = load<kWide>(s(a.x), pack * kWide);
-        auto dy = load<kWide>(s(a.dy), pack * kWide);
-        unrolled<kWide>([&](int k) { dy[k] *= float(output[k] > 0); });
-        store(s(a.y), pack * kWide, dy);
     }
 };
 
@@ -45,16 +41,21 @@ struct WideUpdate {
     Slice s;
 
     GM_DEVICE void operator()(int pack) const {
-        const gm_rate rate = s.run->rate(a.rate);
-        if (!rate.due) return;
+        const Descent descent(a, s);
+        if (!descent.rate.due) return;
         const int i = pack * kWide;
         const View summed = s(Update::summed(a));
         const auto g = summed ? load<kWide>(summed, i) : Pack<kWide>{};
         auto w = load<kWide>(s(a.w), i), inc = load<kWide>(s(a.inc), i);
-        unrolled<kWide>([&](int k) {
-            inc[k] = rate.momentum * inc[k] - rate.gain * g[k] - rate.decay * w[k];
-            w[k] += inc[k];
-        });
+        if (a.kind == GM_UPDATE_ADAMW) {
+            auto mean = load<kWide>(s(a.mean), i), squares = load<kWide>(s(a.squares), i);
+            const auto root = [](float x) { return sqrtf(x); };
+            unrolled<kWide>([&](int k) { descent.adamw(g[k], w[k], inc[k], mean[k], squares[k], root); });
+            store(s(a.mean), i, mean);
+            store(s(a.squares), i, squares);
+        } else {
+            unrolled<kWide>([&](int k) { descent.with_momentum(g[k], w[k], inc[k]); });
+        }
         store(s(a.inc), i, inc);
         store(s(a.w), i, w);
         if (given(a.pending)) store(summed, i, Pack<kWide>{});
@@ -66,13 +67,23 @@ template <class Body, class Args> MaybeKernel over(const gm_tensor &result, int 
     return thread_per_pack<Body>(args, values_in(result, cases), values_in(result, cases));
 }
 
+MaybeKernel make_neuron_kernel(gm_neuron a, bool gradient, int cases) {
+    if (!gradient) a.dy = {};
+    switch (a.kind) {
+        case GM_NEURON_RELU: return over<WideNeuron<GM_NEURON_RELU>>(a.y, cases, a);
+        case GM_NEURON_LRELU: return over<WideNeuron<GM_NEURON_LRELU>>(a.y, cases, a);
+        case GM_NEURON_GELU: return over<WideNeuron<GM_NEURON_GELU>>(a.y, cases, a);
+        case GM_NEURON_SILU: return over<WideNeuron<GM_NEURON_SILU>>(a.y, cases, a);
+        default: return {};
+    }
+}
+
 }  // namespace
 
 MaybeKernel make_elementwise_kernel(const gm_op &op, int cases) {
     const gm_args &a = op.args;
-    if (op.kind == GM_OP_NEURON && a.neuron.kind == GM_NEURON_RELU) return over<Relu>(a.neuron.y, cases, a.neuron);
-    if (op.kind == GM_OP_NEURON_GRAD && a.neuron.kind == GM_NEURON_RELU)
-        return over<ReluGrad>(a.neuron.y, cases, a.neuron);
+    if (op.kind == GM_OP_NEURON || op.kind == GM_OP_NEURON_GRAD)
+        return make_neuron_kernel(a.neuron, op.kind == GM_OP_NEURON_GRAD, cases);
     if (op.kind == GM_OP_COMBINE && a.combine.kind == GM_COMBINE_SUM)
         return over<WeightedSum>(a.combine.y, cases, a.combine);
     if (op.kind == GM_OP_UPDATE) return over<WideUpdate>(a.update.w, cases, a.update);

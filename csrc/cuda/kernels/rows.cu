@@ -1,14 +1,10 @@
 // Ops whose single-source form gives one thread a whole case or filter. Here a team shares it.
 #include "cuda/kernels/pack.h"
 #include "ops/cost.h"
+#include "ops/standardise.h"
 
 namespace gm::cuda {
 namespace {
-
-// The largest of some scores, and the sum of their exponentials about it.
-struct Partition {
-    float largest, sum;
-};
 
 GM_DEVICE Partition partition(const Team &team, View x, int size) {
     const auto larger = [](float left, float right) { return greater(left, right); };
@@ -45,7 +41,8 @@ struct Logreg {
     Slice s;
 
     GM_DEVICE void operator()(const Team &team, int n) const {
-        const int size = int(a.x.size), label = Cost::label(a, s, n), rivals = label < 0 ? 0 : size;
+        const ClassTargets targets(a, s, n);
+        const int size = int(a.x.size), label = targets.label, rivals = label < 0 ? 0 : size;
         const View p = s(a.x) + n * size, values = s(a.y) + n * a.y.size;
         const float truth = label < 0 ? 1 : p[label];
         const int above = team_sum<int>(team, rivals, [&](int k) { return p[k] > truth; });
@@ -54,8 +51,10 @@ struct Logreg {
             return equal ? 1 - lesser(rectify(float(places - above) / float(equal)), 1.0f) : 1;
         };
         const Partition z = a.through ? partition(team, p, size) : Partition{};
+        const float cost =
+            team_sum<float>(team, size, [&](int k) { return Cost::logreg_term(a, z, targets[k], p[k]); });
         team.once([&] {
-            values.set(0, label < 0 ? 0 : a.through ? z.largest - truth + logf(z.sum) : -logf(truth));
+            values.set(0, cost);
             values.set(1, error(1));
             values.set(2, error(a.topk));
         });
@@ -73,22 +72,17 @@ struct SumOfSquares {
     }
 };
 
-// Of logreg and crossent: the first is the second with a target of 1 at the label.
+// Of logreg and crossent.
 struct ClassGrad {
     gm_cost a;
     Slice s;
 
     GM_DEVICE void operator()(const Team &team, int n) const {
         const int size = int(a.x.size);
-        const bool labelled = a.kind == GM_COST_LOGREG;
-        const int label = labelled ? Cost::label(a, s, n) : 0;
         const View p = s(a.x) + n * size, dx = s(a.y) + n * size;
-        const auto target = [&](int k) { return labelled ? float(k == label) : s(a.targets)[n * size + k]; };
-        const float total = labelled ? 1 : team_sum<float>(team, size, target);
-        team.each(size, [&](int k) {
-            const float slope = a.through ? p[k] * total - target(k) : -CostGrad::ratio(target(k), p[k]);
-            dx.set(k, label < 0 ? 0 : a.coeff * slope);
-        });
+        const ClassTargets targets(a, s, n);
+        const float total = team_sum<float>(team, size, [&](int k) { return targets[k]; });
+        team.each(size, [&](int k) { dx.set(k, CostGrad::class_slope(a, p[k], targets[k], total)); });
     }
 };
 
@@ -132,6 +126,21 @@ struct TeamLimit {
     }
 };
 
+struct TeamStandardise {
+    gm_standardise a;
+    Slice s;
+
+    GM_DEVICE void operator()(const Team &team, int i) const {
+        const Group group(a, i);
+        const auto mean = [&](const auto &term) {
+            return team_sum<float>(team, group.size(), [&](int k) { return term(group.place(k)); }) /
+                   float(group.size());
+        };
+        standardise(a, s, mean,
+                    [&](const auto &call) { team.each(group.size(), [&](int k) { call(group.place(k)); }); });
+    }
+};
+
 template <class Body, class Args> Kernel team_per_row(const Args &a, int rows, int64_t length) {
     return {"teams", [=](const Work &work) { launch_teams(work.stream, rows, length, Body{a, work}); }};
 }
@@ -142,6 +151,7 @@ MaybeKernel make_row_kernel(const gm_op &op, int cases) {
     const gm_softmax &softmax = op.args.softmax;
     const gm_cost &cost = op.args.cost;
     const gm_limit &limit = op.args.limit;
+    const gm_standardise &norm = op.args.standardise;
     switch (op.kind) {
         case GM_OP_SOFTMAX: return team_per_row<TeamSoftmax>(softmax, cases, softmax.x.size);
         case GM_OP_SOFTMAX_GRAD: return team_per_row<TeamSoftmaxGrad>(softmax, cases, softmax.x.size);
@@ -153,6 +163,8 @@ MaybeKernel make_row_kernel(const gm_op &op, int cases) {
             if (cost.kind != GM_COST_LOGREG && cost.kind != GM_COST_CROSSENT) return value_grad_kernel(cost, cases);
             return team_per_row<ClassGrad>(cost, cases, cost.x.size);
         case GM_OP_LIMIT: return team_per_row<TeamLimit>(limit, limit.filters, limit.w.size / limit.filters);
+        case GM_OP_STANDARDISE:
+            return team_per_row<TeamStandardise>(norm, cases * norm.images * norm.groups, Group(norm, 0).size());
         default: return {};
     }
 }

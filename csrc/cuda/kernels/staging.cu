@@ -14,7 +14,7 @@ template <int N> struct GatherPatches {
         const gm_conv &a = job.conv;
         const Position window(pack * N, a.rows.count, a.columns.count, a.groups * z.depth);
         const Position tap(window.channel, a.rows.size, a.columns.size, z.group_channels);
-        const int y = window_origin(a.rows, window.y) + tap.y, x = window_origin(a.columns, window.x) + tap.x;
+        const int y = tap_place(a.rows, window.y, tap.y), x = tap_place(a.columns, window.x, tap.x);
         const int group = tap.image;
         Pack<N> values{};
         if (y >= 0 && y < a.rows.extent && x >= 0 && x < a.columns.extent) {
@@ -38,7 +38,8 @@ template <int N> struct SumPatches {
         for (int oy = rows.begin; oy < rows.end; ++oy)
             for (int ox = columns.begin; ox < columns.end; ++ox) {
                 const int patch = ((at.image * a.rows.count + oy) * a.columns.count + ox) * a.groups + group;
-                const int y = at.y - window_origin(a.rows, oy), x = at.x - window_origin(a.columns, ox);
+                const int y = tap_at(a.rows, oy, at.y), x = tap_at(a.columns, ox, at.x);
+                if (y < 0 || x < 0) continue;
                 const int tap = y * a.columns.size + x;
                 const auto values = load<N>(job.patches, patch * z.depth + tap * z.group_channels + channel);
                 unrolled<N>([&](int k) { sum[k] += values[k]; });

@@ -5,16 +5,18 @@
 namespace gm::cuda {
 namespace {
 
-PaddedAxis padded(const gm_windows &w) { return {w.extent, w.size, w.stride, -w.start}; }
+PaddedAxis padded(const gm_windows &w) { return {w.extent, w.size, w.stride, -w.start, w.dilation}; }
 
 bool is_symmetric(const gm_windows &w) {
     const PaddedAxis axis = padded(w);
-    return axis.padding >= 0 && axis.padding < w.size && w.extent + 2 * axis.padding >= w.size &&
+    return axis.padding >= 0 && axis.padding < axis.reach() && w.extent + 2 * axis.padding >= axis.reach() &&
            axis.outputs() == w.count;
 }
 
 // Just the places that the windows cover, with the padding written out.
-PaddedAxis framed(const gm_windows &w) { return {(w.count - 1) * w.stride + w.size, w.size, w.stride, 0}; }
+PaddedAxis framed(const gm_windows &w) {
+    return {(w.count - 1) * w.stride + window_reach(w), w.size, w.stride, 0, w.dilation};
+}
 
 // The most that cuDNN will do in one call. `c` is left as what was planned.
 std::optional<ConvolutionPlan> plan_most(Convolution &c, Cudnn &cudnn) {
@@ -34,9 +36,20 @@ MaybeKernel make_cudnn_kernel(int kind, const gm_conv &a, int cases, Cudnn &cudn
     const bool in_frame = !is_symmetric(a.rows) || !is_symmetric(a.columns);
     const auto axis = in_frame ? framed : padded;
     const bool fusible = !given(a.bias) || a.bias.size == a.filters;
-    Convolution c{kind, cases, a.channels, a.filters, a.groups, axis(a.rows), axis(a.columns),
-                  for_input ? a.y.type : a.x.type, (forward ? a.y : for_input ? a.x : a.w).type,
-                  fusible && given(a.bias), fusible && a.relu};
+    Convolution c{kind,
+                  cases,
+                  a.channels,
+                  a.filters,
+                  a.groups,
+                  axis(a.rows),
+                  axis(a.columns),
+                  for_input ? a.y.type : a.x.type,
+                  (forward     ? a.y
+                   : for_input ? a.x
+                               : a.w)
+                      .type,
+                  fusible && given(a.bias),
+                  fusible && a.relu};
     const double frame_values = double(cases) * c.rows.extent * c.columns.extent * a.channels;
     const auto plan = frame_values <= INT32_MAX ? plan_most(c, cudnn) : std::nullopt;
     if (!plan) return {};

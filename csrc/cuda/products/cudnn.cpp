@@ -44,7 +44,7 @@ template <class Attributes> Attributes geometry(const Convolution &c) {
     return Attributes()
         .set_padding({c.rows.padding, c.columns.padding})
         .set_stride({c.rows.stride, c.columns.stride})
-        .set_dilation({1, 1});
+        .set_dilation({c.rows.dilation, c.columns.dilation});
 }
 
 Tensor add_bias_and_relu(Graph &graph, Tensor y, const Convolution &c) {

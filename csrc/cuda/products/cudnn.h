@@ -13,9 +13,10 @@ namespace gm::cuda {
 
 // Padded alike at both ends. There are as many outputs as fit.
 struct PaddedAxis {
-    int extent, size, stride, padding;
+    int extent, size, stride, padding, dilation;
 
-    int outputs() const { return (extent + 2 * padding - size) / stride + 1; }
+    int reach() const { return (size - 1) * dilation + 1; }
+    int outputs() const { return (extent + 2 * padding - reach()) / stride + 1; }
 };
 
 // Laid out as gm_conv's tensors are.

@@ -1,4 +1,4 @@
-// The three conv ops, which are also fc and local.
+// The three conv ops, which are also fc and local, and the product of two arrays.
 #pragma once
 
 #include "cuda/kernel.h"
@@ -9,6 +9,7 @@ namespace gm::cuda {
 
 MaybeKernel make_cudnn_kernel(int kind, const gm_conv &a, int cases, Cudnn &cudnn);
 MaybeKernel make_patches_kernel(int kind, const gm_conv &a, int cases, Cublas &cublas);
+MaybeKernel make_matmul_kernel(const gm_matmul &a, Cublas &cublas);
 
 // Each output pixel reads its own input pixel and no other, so the input is its own matrix of patches.
 inline bool is_pointwise(const gm_conv &a) {
@@ -19,6 +20,7 @@ inline bool is_pointwise(const gm_conv &a) {
 }
 
 inline MaybeKernel make_product_kernel(const gm_op &op, int cases, Cudnn &cudnn, Cublas &cublas) {
+    if (op.kind == GM_OP_MATMUL) return make_matmul_kernel(op.args.matmul, cublas);
     if (op.kind != GM_OP_CONV && op.kind != GM_OP_CONV_GRAD_INPUT && op.kind != GM_OP_CONV_GRAD_WEIGHTS) return {};
     const gm_conv &a = op.args.conv;
     const bool fully_connected = is_pointwise(a) && a.x.size == a.channels;

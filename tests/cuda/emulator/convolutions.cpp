@@ -9,8 +9,8 @@ namespace {
 constexpr int64_t kWorkspaceBytes = 512;
 
 gm_windows windows(const PaddedAxis &axis) {
-    require(axis.padding >= 0 && axis.extent + 2 * axis.padding >= axis.size, "cuDNN takes no such axis");
-    return {axis.extent, axis.size, axis.stride, -axis.padding, axis.outputs()};
+    require(axis.padding >= 0 && axis.extent + 2 * axis.padding >= axis.reach(), "cuDNN takes no such axis");
+    return {axis.extent, axis.size, axis.stride, -axis.padding, axis.outputs(), axis.dilation};
 }
 
 // Each tensor has a space to itself.

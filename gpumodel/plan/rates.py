@@ -1,0 +1,53 @@
+"""The rates that the updates read at each step."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from gpumodel.net.builder import Learnt
+
+
+class Rates(NamedTuple):
+    """The fields of gm_rate."""
+
+    take: float = 0
+    gain: float = 0
+    decay: float = 0
+    momentum: float = 0
+    stride: float = 0
+    due: bool = False
+
+
+@dataclass(frozen=True)
+class Pace:
+    """What the rates of one step depend on."""
+
+    progress: float  # at the start of the batch
+    step_progress: float
+    cases: float  # that a pass's gradient is divided by
+    due: frozenset[int]  # the periods that end with this step
+
+
+@dataclass(frozen=True)
+class RateColumn:
+    use: Learnt
+    role: Literal["at once", "accumulate", "pending", "orthogonal"]
+    scale: float = 1.0  # of an orthogonal direction
+
+    def at(self, pace: Pace) -> Rates:
+        use, owner = self.use, self.use.owner or self.use
+        rate = use.rate.at(pace.step_progress if use.rate.smooth else pace.progress)
+        cases = owner.period * (math.ceil(pace.cases) if use.slot.key == "biases" else pace.cases)
+        adaptive = owner.optimizer.kind in ("adamw", "muon")
+        # cuda-convnet sums gradients that are already multiplied by their rates. A norm or a moment needs them bare.
+        rated_sums = use.own_rate and not adaptive and not owner.clip
+        if self.role == "accumulate":
+            weight = rate if rated_sums else use.rate.base / owner.rate.base if use.own_rate else 1
+            return Rates(take=weight / cases)
+
+        decay, due = rate * max(use.decay, 0), owner.period in pace.due
+        if self.role == "orthogonal":
+            return Rates(take=1, gain=rate * self.scale, decay=decay, due=due)
+        take = 1 / cases if self.role == "at once" else 1
+        gain = take if adaptive or (rated_sums and self.role == "pending") else take * rate
+        return Rates(take, gain, decay, use.momentum, rate, due)
