@@ -10,7 +10,7 @@ from gpumodel.net.initialisers import initial_state
 from gpumodel.net.layer import Layer
 from gpumodel.net.overrides import Override, overrides_from
 from gpumodel.net.reading import dialect_of, read_net, restore_net
-from gpumodel.net.state import State, arrange_state, check_state
+from gpumodel.net.state import State, arrange_state, check_state, for_testing
 from gpumodel.net.surgery import conv_to_local, unshare_weights
 
 __all__ = [
@@ -27,6 +27,7 @@ __all__ = [
     "check_state",
     "conv_to_local",
     "dialect_of",
+    "for_testing",
     "import_layers",
     "initial_state",
     "overrides_from",

@@ -136,6 +136,8 @@ def _layer_type(sections: Sections) -> type[Layer]:
         problem = f"is not one of cuda-convnet's own; {forks.TYPES[name]}"
     elif name in NEURONS:
         problem = f"is a neuron; use type=neuron with neuron={name}"
+    elif name.startswith(("'", '"')):
+        problem = "is unknown; write it without quotes"
     elif "\n" in name:
         problem = "is unknown; an indented line continues the value above it"
     elif block := nearest(name, sections.definition.file.blocks, 0.75):

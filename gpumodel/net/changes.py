@@ -30,7 +30,7 @@ def parameter_changes(old: Net, new: Net, old_progress: float = 0.0, new_progres
         if isinstance(earlier, Trainable) and isinstance(layer, Trainable):
             rates_before, rates_after = _rates(earlier, old_progress), _rates(layer, new_progress)
             for key, rate in rates_after.items():
-                if before[key] == after[key] and rates_before[key] != rate:
+                if before.get(key) == after.get(key) and earlier.frozen == layer.frozen and rates_before[key] != rate:
                     changes.append(Change(name, f"{key} at this point of its schedule", rates_before[key], rate))
     return changes
 

@@ -141,7 +141,7 @@ class Layer:
     def _check_input_count(self) -> None:
         count, most = len(self.sources), self.most_inputs
         if count < self.fewest_inputs or (most is not None and count > most):
-            wanted = f"{self.fewest_inputs}" + (" or more" if most is None else "")
+            wanted = f"{self.fewest_inputs}" + f" or {most or 'more'}" * (most != self.fewest_inputs)
             raise self.input_error(f"has {count} input{'s' * (count != 1)}; type {self.type} takes {wanted}")
 
     def _count_replicas(self) -> int:

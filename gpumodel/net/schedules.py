@@ -2,27 +2,47 @@
 
 import math
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from gpumodel.net.errors import suggestion
 from gpumodel.net.forms import Form, Misfit, number, positive
 
+Settings = Mapping[str, float]
+
 
 @dataclass(frozen=True)
 class ScheduleKind:
-    arguments: tuple[str, ...]  # after `base`
+    required: tuple[str, ...]  # after `base`
     formula: str
-    share: Callable[..., float]  # of the base rate, from the progress and the arguments
-    smooth: bool = False  # it changes at each step; cuda-convnet's change at each batch
+    share: Callable[[float, Settings], float]  # of the base rate, from the progress of the decay
+    optional: tuple[str, ...] = ()  # beside those of every schedule
+    defaults: Settings = field(default_factory=dict)
+    rise: Callable[[float], float] = lambda progress: progress
 
 
-def _stepped(progress: float, factor: float, steps: float) -> float:
+def _linear(progress: float, settings: Settings) -> float:
+    if "tgtFactor" in settings:
+        return 1 - progress + progress / settings["tgtFactor"]
+    return 1 - progress + progress * settings["floor"]
+
+
+def _stepped(progress: float, settings: Settings) -> float:
+    factor, steps = settings["tgtFactor"], settings["numSteps"]
     if steps == 1:
         return 1 / factor
     # The slack keeps a progress that lies on a boundary, up to rounding, in the earlier step.
     step = max(0, math.ceil(progress * steps - 1e-9) - 1)
     return math.pow(factor, -step / (steps - 1))
+
+
+def _half_wave(progress: float) -> float:
+    return (1 - math.cos(math.pi * progress)) / 2
+
+
+def _cosine(progress: float, settings: Settings) -> float:
+    return _linear(_half_wave(progress), settings)
 
 
 def _steps(text: str) -> int:
@@ -32,15 +52,40 @@ def _steps(text: str) -> int:
     return int(value)
 
 
-ARGUMENTS = {"base": number(0), "tgtFactor": positive(), "numSteps": Form("a whole number, at least 1", _steps)}
+SHARE_OF_BASE = Form("a share of base, from 0 to 1", number(0, 1).parse)
+ARGUMENTS = {
+    "base": number(0),
+    "tgtFactor": positive(),
+    "numSteps": Form("a whole number, at least 1", _steps),
+    "floor": SHARE_OF_BASE,
+    "warmup": Form("a share of the run, from 0 to 1", number(0, 1).parse),
+    "start": SHARE_OF_BASE,
+    "until": Form("a share of the run, above 0 and at most 1", positive(1).parse),
+}
+OF_EVERY_SCHEDULE = ("warmup", "start", "until")
+DEFAULTS = {"floor": 0.0, "warmup": 0.0, "start": 0.0, "until": 1.0}
 SCHEDULES = {
-    "const": ScheduleKind((), "base", lambda progress: 1.0),
-    "linear": ScheduleKind(("tgtFactor",), "base * (1 - p + p / tgtFactor)", lambda p, factor: 1 - p + p / factor),
-    "exp": ScheduleKind(("tgtFactor",), "base * tgtFactor^-p", lambda p, factor: factor**-p),
+    "const": ScheduleKind((), "base", lambda progress, settings: 1.0),
+    "linear": ScheduleKind(
+        (),
+        "base * (1 - p + p / tgtFactor); or, with `floor` or neither, base * (1 - p + p * floor)",
+        _linear,
+        optional=("tgtFactor", "floor"),
+    ),
+    "exp": ScheduleKind(("tgtFactor",), "base * tgtFactor^-p", lambda p, settings: settings["tgtFactor"] ** -p),
     "dexp": ScheduleKind(
         ("tgtFactor", "numSteps"),
         "numSteps stages of equal length, falling by equal ratios from base to base / tgtFactor",
         _stepped,
+    ),
+    "cosine": ScheduleKind((), "base * (floor + (1 - floor) * (1 + cos(pi * p)) / 2)", _cosine, optional=("floor",)),
+    "onecycle": ScheduleKind(
+        (),
+        "`cosine`, after a warm-up along half a cosine; by default warmup=0.3, start=0.04 and floor=4e-6",
+        _cosine,
+        optional=("floor",),
+        defaults={"warmup": 0.3, "start": 0.04, "floor": 4e-6},
+        rise=_half_wave,
     ),
 }
 
@@ -49,24 +94,41 @@ SCHEDULES = {
 class Schedule:
     base: float
     kind: str = "const"
-    arguments: tuple[float, ...] = ()
+    arguments: tuple[tuple[str, float], ...] = ()  # those that were given, in the order of ARGUMENTS
 
-    @property
+    @cached_property
+    def settings(self) -> Settings:
+        return {**DEFAULTS, **SCHEDULES[self.kind].defaults, **dict(self.arguments)}
+
+    @cached_property
     def smooth(self) -> bool:
-        return SCHEDULES[self.kind].smooth
+        """Whether it changes at each step. Those that cuda-convnet has change at each batch, as they did there."""
+        given = dict(self.arguments)
+        is_old = self.kind == "const" or "tgtFactor" in given
+        return not is_old or any(name in given for name in OF_EVERY_SCHEDULE)
 
     def at(self, progress: float) -> float:
-        return self.base * SCHEDULES[self.kind].share(progress, *self.arguments)
+        kind, settings = SCHEDULES[self.kind], self.settings
+        warmup, start, until = settings["warmup"], settings["start"], settings["until"]
+        if progress < warmup:
+            return self.base * (start + (1 - start) * kind.rise(progress / warmup))
+        if until < 1 and progress >= until:
+            return 0.0
+        return self.base * kind.share((progress - warmup) / (until - warmup), settings)
+
+    def warmed_up(self, progress: float) -> float:
+        """The rate, if the warm-up were over by now."""
+        return self.at(max(progress, self.settings["warmup"]))
 
     def __str__(self) -> str:
-        if self.kind == "const":
+        if self.kind == "const" and not self.arguments:
             return str(self.base)
-        named = zip(SCHEDULES[self.kind].arguments, self.arguments, strict=True)
-        return f"{self.kind}[base={self.base};{';'.join(f'{name}={value}' for name, value in named)}]"
+        return f"{self.kind}[{';'.join(f'{name}={value}' for name, value in [('base', self.base), *self.arguments])}]"
 
 
 def schedule_syntax(kind: str) -> str:
-    return f"{kind}[{';'.join(f'{name}=..' for name in ('base', *SCHEDULES[kind].arguments))}]"
+    names = ("base", *SCHEDULES[kind].required, *SCHEDULES[kind].optional[:1])
+    return f"{kind}[{';'.join(f'{name}=..' for name in names)}]"
 
 
 def parse_schedule(text: str) -> Schedule:
@@ -76,13 +138,15 @@ def parse_schedule(text: str) -> Schedule:
     kind = match[1].lower()
     if kind not in SCHEDULES:
         raise Misfit(f"no schedule has that name; {suggestion(kind, SCHEDULES)}")
-    names = ("base", *SCHEDULES[kind].arguments)
+    required, optional = ("base", *SCHEDULES[kind].required), (*SCHEDULES[kind].optional, *OF_EVERY_SCHEDULE)
     pairs = [part.partition("=") for part in match[2].split(";")]
-    given = {name.strip().lower(): value for name, _, value in pairs}
-    if not match[3] or len(pairs) != len(names) or set(given) != {name.lower() for name in names}:
-        raise Misfit(f"write {schedule_syntax(kind)}, with no space before a ';'")
-    base, *arguments = (_argument(name, given[name.lower()]) for name in names)
-    return Schedule(base, kind, tuple(arguments))
+    texts = {name.strip().lower(): value for name, _, value in pairs}
+    names = [name for name in ARGUMENTS if name in required + optional and name.lower() in texts]
+    if not match[3] or len(names) != len(pairs) or not set(required) <= set(names):
+        more = ", ".join(name for name in optional if name not in schedule_syntax(kind))
+        raise Misfit(f"write {schedule_syntax(kind)}, with no space before a ';' (it also takes {more})")
+    values = {name: _argument(name, texts[name.lower()]) for name in names}
+    return _checked(Schedule(values.pop("base"), kind, tuple(values.items())))
 
 
 def _argument(name: str, text: str) -> float:
@@ -91,6 +155,17 @@ def _argument(name: str, text: str) -> float:
     except ValueError:
         raise Misfit(f"{name} must be {ARGUMENTS[name].wanted}") from None
     return value
+
+
+def _checked(schedule: Schedule) -> Schedule:
+    given, settings = dict(schedule.arguments), schedule.settings
+    if "tgtFactor" in given and "floor" in given:
+        raise Misfit("tgtFactor and floor both give the last rate; remove one")
+    if "start" in given and not settings["warmup"]:
+        raise Misfit("start is where the warm-up begins; add warmup, or remove it")
+    if settings["warmup"] >= settings["until"]:
+        raise Misfit(f"the warm-up must end before the schedule does; keep warmup below {settings['until']:g}")
+    return schedule
 
 
 RATE = Form("a number, at least 0, or a schedule", parse_schedule)

@@ -1,12 +1,13 @@
 """`model_state['layers']`: one dict per layer, with its arrays in cuda-convnet's layouts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel.net.errors import LayerParsingError, Place
+from gpumodel.net.extra_arrays import AVERAGE, COUNTS, SUFFIXES, drop_stale, extra_keys, item_of, set_item
 from gpumodel.net.graph import Net
 from gpumodel.net.layers.trainable import MatrixShape, Trainable
 from gpumodel.net.masks import MASKS, masks_fit
@@ -39,7 +40,33 @@ def arrange_state(net: Net, arrays: Arrays) -> State:
                     entry[key].append(state[owner.name][key][position])
         for key in single_arrays(layer):
             entry[key] = np.require(entry[key], requirements=["C", "W", "A"])
+        drop_stale(layer, entry)
+        _borrow_extras(layer, state)
     return state
+
+
+def _borrow_extras(layer: Trainable, state: State) -> None:
+    for index, (owner, position) in enumerate(layer.owners):
+        for key in () if layer.owns(index) else ("weights" + suffix for suffix in SUFFIXES):
+            set_item(state[layer.name], key, index, item_of(state[owner.name], key, position))
+
+
+def for_testing(net: Net, state: Arrays) -> State:
+    """The arrays that tests use: averages stand in place of what they average. The argument stays as it was."""
+    tested = {name: dict(entry) for name, entry in state.items()}
+    for name, layer in net.trainable.items():
+        entry = tested[name]
+        entry["weights"] = [_tested_matrix(owner, position, state[owner.name]) for owner, position in layer.owners]
+        for key in ("biases", *layer.statistics) if layer.average else ():
+            entry[key] = entry.get(key + AVERAGE, entry[key])
+        for key, suffix in extra_keys(layer):
+            entry.pop(key + suffix, None)
+    return tested
+
+
+def _tested_matrix(owner: Trainable, index: int, entry: Mapping[str, Any]) -> Any:
+    average = item_of(entry, "weights" + AVERAGE, index) if owner.average else None
+    return entry["weights"][index] if average is None else average
 
 
 def check_state(net: Net, state: Arrays, source: str = "the checkpoint") -> None:
@@ -60,8 +87,34 @@ def check_state(net: Net, state: Arrays, source: str = "the checkpoint") -> None
                 raise _damaged(source, name, f"the array {label} is missing")
             if array.shape != shape or array.dtype != np.float32:
                 raise _damaged(source, name, f"{label} is {array.dtype} {array.shape}, not float32 {shape}")
+        for problem in _damaged_extras(layer, entry):
+            raise _damaged(source, name, problem)
         if not masks_fit(entry, [shape if layer.owns(i) else None for i, shape in enumerate(layer.weight_shapes)]):
             raise _damaged(source, name, f"{MASKS} does not have one bit for each weight")
+
+
+def _damaged_extras(layer: Trainable, entry: Mapping[str, Any]) -> Iterator[str]:
+    for key, suffix in extra_keys(layer):
+        label = key + suffix
+        if label not in entry:
+            continue
+        if key != "weights":
+            yield from _misfits(label, entry[label], layer.bias_shape, suffix)
+        elif not isinstance(entry[label], list):
+            yield f"{label} is no list of matrices"
+        else:
+            for index, shape in enumerate(layer.weight_shapes):
+                if layer.owns(index) and (array := item_of(entry, label, index)) is not None:
+                    yield from _misfits(f"{label}[{index}]", array, shape, suffix)
+
+
+def _misfits(label: str, array: object, shape: MatrixShape, suffix: str) -> Iterator[str]:
+    if not isinstance(array, np.ndarray) or array.dtype != np.float32:
+        yield f"{label} is no array of float32"
+    elif suffix not in COUNTS and array.shape != shape:
+        yield f"{label} has the shape {array.shape}, not {shape}"
+    elif suffix in COUNTS and not (array.size == 1 and 0 <= array.item() < np.inf):
+        yield f"{label} is not one count of updates"
 
 
 def _damaged(source: str, layer: str, problem: str) -> LayerParsingError:

@@ -1,12 +1,14 @@
 """Changes to the structure of a trained net that keep what it computes. The arguments stay as they were."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
 from gpumodel.net.description import Description, parse_description
 from gpumodel.net.errors import LayerParsingError, quoted, suggestion
+from gpumodel.net.extra_arrays import AVERAGE, AVERAGES, MOMENTS, PENDING, item_of, set_item
 from gpumodel.net.forms import MatrixName, matrix_name
 from gpumodel.net.graph import Net
 from gpumodel.net.keys import value_text
@@ -14,9 +16,11 @@ from gpumodel.net.layers.convolution import Convolution, Local
 from gpumodel.net.layers.trainable import Trainable
 from gpumodel.net.masks import Mask, get_mask, set_mask
 from gpumodel.net.reading import build_net
-from gpumodel.net.state import PER_INPUT, Array, Arrays, State, arrange_state
+from gpumodel.net.state import Arrays, State, arrange_state
 
 Use = tuple[str, int]  # a layer and one of its inputs
+Matrices = dict[str, Any]  # a matrix and what accompanies it, by the suffix of their keys
+CARRIED = ("", "Inc", *MOMENTS, *AVERAGES)
 
 
 def conv_to_local(net: Net, state: Arrays, names: Iterable[str]) -> tuple[Net, State]:
@@ -37,19 +41,19 @@ def conv_to_local(net: Net, state: Arrays, names: Iterable[str]) -> tuple[Net, S
             texts[name] = {key: text for key, text in texts[name].items() if key not in conv_only}
         stored.definition[name]["type"] = Local.type
         entry.pop("sharedBiases", None)
-        entry.pop("weightsPending", None)
         if layer.bias_shape != (layer.outputs, 1):
-            entry["biases"] = np.repeat(entry["biases"], layer.shape.pixels, axis=0)
+            for key in entry.keys() & {"biases", "biases" + AVERAGE}:
+                entry[key] = np.repeat(entry[key], layer.shape.pixels, axis=0)
             entry["biasesInc"] = np.zeros_like(entry["biases"])
-            entry.pop("biasesPending", None)
+            for suffix in PENDING, *MOMENTS:
+                entry.pop("biases" + suffix, None)
     converted = _rebuilt(stored, option, net.notes + notes)  # before the weights grow: it checks the limits
     for name, layer in converted.trainable.items():
         if layer.type != net.layers[name].type:
             for index in filter(layer.owns, range(len(layer.owners))):
                 copies, mask = (layer.shape.pixels, 1), get_mask(state[name], index)
-                weights = np.tile(state[name]["weights"][index], copies)
                 mask = None if mask is None else np.tile(mask, copies)
-                _replace(arrays, (name, index), weights, np.zeros_like(weights), mask)
+                _replace(arrays, (name, index), _at_rest(_matrices(state[name], index), copies), mask)
     return converted, arrange_state(converted, arrays)
 
 
@@ -65,13 +69,14 @@ def unshare_weights(net: Net, state: Arrays, specs: Iterable[str]) -> tuple[Net,
     heirs: dict[Use, Use] = {}  # from each owner to the first use that goes on sharing its matrix
     sources: dict[str, list[MatrixName | None]] = defaultdict(list)
     for use, owner in owners.items():
-        weights, momentum = (state[owner[0]][key][owner[1]] for key in PER_INPUT)
-        mask = get_mask(state[owner[0]], owner[1])
+        matrices, mask = _matrices(state[owner[0]], owner[1]), get_mask(state[owner[0]], owner[1])
         heir = use if use in leaving else heirs.setdefault(owner, use)
         if use in leaving:
-            _replace(arrays, use, weights.copy(order="K"), np.zeros_like(momentum), mask)
+            _replace(arrays, use, _at_rest(matrices), mask)
         elif use == heir != owner:
-            _replace(arrays, use, weights, momentum, mask)
+            if net.trainable[use[0]].optimizer != net.trainable[owner[0]].optimizer:
+                matrices = {suffix: array for suffix, array in matrices.items() if suffix not in MOMENTS}
+            _replace(arrays, use, matrices, mask)
         sources[use[0]].append(None if heir == use else MatrixName(*heir))
     for name, items in sources.items():
         if "weightSource" in stored.definition[name]:
@@ -94,11 +99,24 @@ def _rebuilt(stored: Description, option: str, notes: list[str]) -> Net:
     return net
 
 
-def _replace(arrays: State, use: Use, weights: Array, momentum: Array, mask: Mask | None) -> None:
+def _matrices(entry: Mapping[str, Any], index: int) -> Matrices:
+    found = {suffix: item_of(entry, "weights" + suffix, index) for suffix in CARRIED}
+    return {suffix: array for suffix, array in found.items() if array is not None}
+
+
+def _at_rest(matrices: Matrices, copies: tuple[int, int] = (1, 1)) -> Matrices:
+    """Copies of the weights and their average, without momentum or moments."""
+    kept = {suffix: matrices[suffix] for suffix in ("", *AVERAGES) if suffix in matrices}
+    kept |= {suffix: np.tile(kept[suffix], copies) for suffix in ("", AVERAGE) if suffix in kept}
+    return kept | {"Inc": np.zeros_like(kept[""])}
+
+
+def _replace(arrays: State, use: Use, matrices: Matrices, mask: Mask | None) -> None:
     name, index = use
-    arrays[name]["weights"][index], arrays[name]["weightsInc"][index] = weights, momentum
+    for suffix in CARRIED:
+        set_item(arrays[name], "weights" + suffix, index, matrices.get(suffix))
     set_mask(arrays[name], index, mask)
-    arrays[name].pop("weightsPending", None)  # the engine's gradients for the old matrices
+    arrays[name].pop("weights" + PENDING, None)  # the engine's gradients for the old matrices
 
 
 def _owners(net: Net) -> dict[Use, Use]:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gpumodel.net import Net, State
 from gpumodel.net.builder import Slot
 from gpumodel.net.errors import quoted, suggestion
+from gpumodel.net.extra_arrays import COUNTS, SUFFIXES, item_of, set_item
 from gpumodel.net.layers.trainable import WeightLayer
 from gpumodel.net.masks import Mask, get_mask, set_mask
 from gpumodel.study.errors import StudyError
@@ -70,12 +71,15 @@ def _without_smallest(sizes: NDArray[np.float32], count: int) -> Mask:
 
 
 def impose(layers: State, masks: Masks) -> None:
-    """The arrays change in place, so that the layers which borrow them follow."""
+    """Weights and momenta change in place, so that the layers which borrow them follow."""
     for slot, mask in masks.items():
         entry, index = layers[slot.layer], slot.index or 0
         set_mask(entry, index, None if mask.all() else mask)
         for key in "weights", "weightsInc":
             entry[key][index][~mask] = 0
+        for key in ("weights" + suffix for suffix in SUFFIXES if suffix not in COUNTS):
+            if (array := item_of(entry, key, index)) is not None:
+                set_item(entry, key, index, np.where(mask, array, np.float32(0)))
 
 
 def tally(*masks: Mask) -> Tally:

@@ -71,19 +71,21 @@ class _Scaled(Schedule):
 
 
 class RateSweeper(QuietNet):
-    """Is never run, so it makes no folder. A schedule counts at the point where the run stands."""
+    """Is never run, so it makes no folder. A schedule counts where the run stands, or after its warm-up."""
 
     def init_model_lib(self) -> None:
-        if not any(layer.learns for layer in self.net.trainable.values()):
-            raise StudyError("Every rate of the net is 0, so a factor changes nothing. Give epsW a value above 0.")
         self.rates: Rates = {"epsW": {}, "epsB": {}}  # as given
         progress = self.get_progress()
         for name, layer in self.net.trainable.items():
+            if layer.frozen:
+                continue
             self.rates["epsW"][name] = layer.weight_rates
-            layer.weight_rates = tuple(_Scaled(rate.at(progress)) for rate in layer.weight_rates)
+            layer.weight_rates = tuple(_Scaled(rate.warmed_up(progress)) for rate in layer.weight_rates)
             if layer.use_bias:
                 self.rates["epsB"][name] = (layer.bias_rate,)
-                layer.bias_rate = _Scaled(layer.bias_rate.at(progress))
+                layer.bias_rate = _Scaled(layer.bias_rate.warmed_up(progress))
+        if not any(layer.learns for layer in self.net.trainable.values()):
+            raise StudyError("Every rate of the net is 0, so a factor changes nothing. Give epsW a value above 0.")
         super().init_model_lib()
 
     def sweep(self, factors: Sequence[float]) -> Sweep:

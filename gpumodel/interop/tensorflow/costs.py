@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from gpumodel.interop.tensorflow.trace import Tensor, Trace, like, lowers, with_gradient_of
-from gpumodel.net.layers.costs import BinaryCost, Cost, LogReg
+from gpumodel.net.layers.costs import BinaryCost, ClassCost, Cost, LogReg
 from gpumodel.net.layers.elementwise import NeuronLayer
 
 
@@ -23,6 +23,13 @@ def _log_probabilities(layer: Cost, trace: Trace, y: Tensor) -> Tensor:
     return _safe_log(y) if logits is None else with_gradient_of(_safe_log(y), tf.nn.log_softmax(logits))
 
 
+def _entropy(layer: ClassCost, trace: Trace, targets: Tensor, y: Tensor) -> Tensor:
+    share = layer.smoothing if trace.training else 0
+    smoothed = (1 - share) * tf.stop_gradient(targets) + share / y.shape[1]
+    weights = tf.constant(layer.class_weights or 1.0, y.dtype)
+    return -tf.reduce_sum(weights * smoothed * _log_probabilities(layer, trace, y), axis=1)
+
+
 def _count(condition: Tensor, y: Tensor) -> Tensor:
     return tf.reduce_sum(tf.cast(condition, y.dtype), axis=1)
 
@@ -38,12 +45,15 @@ def logreg(layer: LogReg, trace: Trace, labels: Tensor, y: Tensor) -> Tensor:
     log_own = with_gradient_of(tf.math.log(own), tf.gather(_log_probabilities(layer, trace, y), classes, batch_dims=1))
     above, equal = _count(y > own, y), _count(y == own, y)
     errors = [1 - tf.clip_by_value((k - above) / equal, 0, 1) for k in (1, layer.topk or 1)]
+    if layer.class_weights or (layer.smoothing and trace.training):
+        targets = tf.one_hot(classes[:, 0], y.shape[1], dtype=y.dtype)
+        return tf.stack([_entropy(layer, trace, targets, y), *errors], axis=1)
     return tf.stack([-log_own[:, 0], *errors], axis=1)
 
 
 @lowers("cost.crossent")
-def cross_entropy(layer: Cost, trace: Trace, targets: Tensor, y: Tensor) -> Tensor:
-    entropy = -tf.reduce_sum(tf.stop_gradient(targets) * _log_probabilities(layer, trace, y), axis=1)
+def cross_entropy(layer: ClassCost, trace: Trace, targets: Tensor, y: Tensor) -> Tensor:
+    entropy = _entropy(layer, trace, targets, y)
     hit = tf.cast(tf.reduce_any(_largest(y) & (targets > 0), axis=1), y.dtype)
     return tf.stack([entropy, 1 - hit / _count(_largest(y), y)], axis=1)
 

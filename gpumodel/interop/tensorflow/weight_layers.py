@@ -82,7 +82,7 @@ def batch_norm(layer: BatchNorm, trace: Trace, x: Tensor) -> Tensor:
     image = as_image(x, layer.image)
     slots = Slot(layer.name, "mean"), Slot(layer.name, "variance")
     mean, variance = (trace.arrays[slot] for slot in slots)
-    if trace.training and not layer.frozen_statistics:
+    if trace.training and not (layer.frozen or layer.frozen_statistics):
         mean = tf.reduce_mean(image, [0, 2, 3])[:, None]
         variance = tf.reduce_mean(tf.square(image - mean[..., None]), [0, 2, 3])[:, None]
         count = x.shape[0] * layer.image.pixels

@@ -42,7 +42,7 @@ class BatchNorm(Standardising, name="batchnorm", kind="batch normalization"):
     def transform(self, builder: Builder, x: Value) -> Value:
         mean, variance = Slot(self.name, "mean"), Slot(self.name, "variance")
         # To the builder exactly 1 means frozen, while a file's keep=1 still normalises by the minibatch.
-        keep = 1.0 if self.frozen_statistics else min(self.keep, math.nextafter(1, 0))
+        keep = 1.0 if self.frozen or self.frozen_statistics else min(self.keep, math.nextafter(1, 0))
         return builder.batch_norm(x, self.weights(0), self.biases(), mean, variance, keep, self.epsilon)
 
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from gpumodel.net.builder import Builder, CostKind, Shape, Value
 from gpumodel.net.errors import quoted, suggestion
-from gpumodel.net.forms import NAMES, integer, number
+from gpumodel.net.forms import NAMES, integer, number, several
 from gpumodel.net.keys import key, parameter
 from gpumodel.net.layer import Context, Layer
 from gpumodel.net.layers.elementwise import NeuronLayer
@@ -42,9 +42,6 @@ class Cost(Layer):
             sizes = f"{quoted(targets.name)} has {targets.outputs} values and {quoted(guesses.name)} {guesses.outputs}"
             raise self.input_error(f"{sizes}; give one target for each output (class numbers go to cost.logreg)")
 
-    def emit(self, builder: Builder, inputs: Sequence[Value]) -> None:
-        builder.cost(self.function, inputs[0], inputs[1], self.coeff)
-
     def reported(self, sums: Sequence[float]) -> list[float]:
         """Those of the builder's values that are stored and shown."""
         return list(sums)
@@ -60,7 +57,43 @@ class Cost(Layer):
         return f"Initialized {self.kind} cost '{self.name}'"
 
 
-class LogReg(Cost, name="cost.logreg", kind="logistic regression"):
+class ClassCost(Cost):
+    """Reads one probability for each class."""
+
+    smoothing: float = parameter(
+        "smoothing", number(0, 1), "In training, the share of the target that is spread evenly over the classes", 0.0
+    )
+    class_weights: tuple[float, ...] | None = parameter(
+        "classWeights",
+        several(number(0), "numbers, at least 0, with commas between them"),
+        "A factor for each class",
+        None,
+    )
+
+    def resolve(self, context: Context) -> Shape:
+        shape, classes = super().resolve(context), self.sources[1].outputs
+        if self.class_weights and len(self.class_weights) != classes:
+            problem = f"classWeights has {len(self.class_weights)} numbers; give one for each of the {classes} classes"
+            raise self.error(problem, "class_weights")
+        return shape
+
+    @property
+    def reported_k(self) -> int:
+        return 1
+
+    def emit(self, builder: Builder, inputs: Sequence[Value]) -> None:
+        builder.cost(
+            self.function,
+            inputs[0],
+            inputs[1],
+            self.coeff,
+            topk=self.reported_k,
+            smoothing=self.smoothing if builder.training else 0.0,
+            class_weights=self.class_weights or (),
+        )
+
+
+class LogReg(ClassCost, name="cost.logreg", kind="logistic regression"):
     """Inputs: class numbers, counted from 0, and probabilities.
 
     Reports `-ln p[label]` and the error rate; in a version 2 net, or with `topk`, also the top-k error rate.
@@ -80,14 +113,15 @@ class LogReg(Cost, name="cost.logreg", kind="logistic regression"):
         if isinstance(guesses, Trainable):
             context.notes.append(self.about(f"{quoted(guesses.name)} gives no probabilities; put a softmax after it"))
 
-    def emit(self, builder: Builder, inputs: Sequence[Value]) -> None:
-        builder.cost(self.function, inputs[0], inputs[1], self.coeff, topk=self.topk or 1)
+    @property
+    def reported_k(self) -> int:
+        return self.topk or 1
 
     def reported(self, sums: Sequence[float]) -> list[float]:
         return list(sums if self.dialect == 2 or self.topk is not None else sums[:2])
 
 
-class CrossEntropy(Cost, name="cost.crossent", kind="cross-entropy"):
+class CrossEntropy(ClassCost, name="cost.crossent", kind="cross-entropy"):
     """Inputs: targets t and probabilities p.
 
     Reports `-sum(t * ln p)`, and how often the likeliest class has no positive target.

@@ -1,17 +1,24 @@
 """What layers with weights have in common: the update rule's keys, initialisation and sharing."""
 
 import math
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 from gpumodel.net import limits
-from gpumodel.net.builder import Learnt, NormLimits, Shape, Slot
+from gpumodel.net.builder import Learnt, NormLimits, Optimizer, Shape, Slot
 from gpumodel.net.errors import quoted, suggestion
-from gpumodel.net.forms import BOOLEAN, CALL, MATRIX, Call, MatrixName, integer, number
-from gpumodel.net.keys import key, parameter
-from gpumodel.net.layer import Context, HiddenLayer
+from gpumodel.net.forms import BOOLEAN, CALL, MATRIX, Call, Form, MatrixName, choice, integer, number, positive
+from gpumodel.net.keys import Sections, key, parameter
+from gpumodel.net.layer import Context, HiddenLayer, Layer
 from gpumodel.net.schedules import RATE, Schedule
 
 MatrixShape = tuple[int, int]
+OptimizerKind = Literal["momentum", "nesterov", "adamw", "muon"]
+USUAL_MOMENTA = {"momentum": 0.0, "nesterov": 0.9, "adamw": 0.9, "muon": 0.95}  # the first serves only frozen arrays
+MOST_MUON_STEPS = 20
+LARGEST_SHARE = 0.9999999  # float32 rounds what lies nearer to 1
+SHARE = Form("a number from 0 to below 1", number(0, LARGEST_SHARE).parse)
 
 
 class Trainable(HiddenLayer):
@@ -20,12 +27,33 @@ class Trainable(HiddenLayer):
     order: ClassVar[Literal["C", "F"]] = "C"  # of the weights in memory
     statistics: ClassVar[dict[str, float]] = {}  # further arrays, shaped like the biases, with their first value
 
-    weight_rates: tuple[Schedule, ...] = parameter("epsW", RATE, "The weights' rate; 0 freezes them", per_input=True)
-    weight_momenta: tuple[float, ...] = parameter("momW", number(0), "The weights' momentum", per_input=True)
+    frozen: bool = key("frozen", BOOLEAN, "Nothing of the layer changes, and it needs no rates", False, file="either")
+    optimizer: OptimizerKind = parameter("optimizer", choice(*USUAL_MOMENTA), "The update rule", "momentum")
+    given_weight_rates: tuple[Schedule, ...] | None = parameter(
+        "epsW", RATE, "The weights' rate; 0 freezes them", per_input=True, needs="needs_weight_rates"
+    )
+    weight_momenta: tuple[float, ...] | None = parameter(
+        "momW",
+        number(0),
+        "The weights' momentum; optional at a rate of 0, and under another `optimizer`",
+        per_input=True,
+        needs="needs_weight_momenta",
+    )
     decays: tuple[float, ...] = parameter("wc", number(), "Weight decay, if above 0", 0.0, per_input=True)
-    bias_rate: Schedule = parameter("epsB", RATE, "The biases' rate; 0 freezes them", needs="use_bias")
-    bias_momentum: float = parameter("momB", number(0), "The biases' momentum", needs="use_bias")
+    given_bias_rate: Schedule | None = parameter(
+        "epsB", RATE, "The biases' rate; 0 freezes them", needs="needs_bias_rate"
+    )
+    bias_momentum: float | None = parameter(
+        "momB", number(0), "The biases' momentum; optional as `momW` is", needs="needs_bias_momentum"
+    )
     update_period: int = parameter("updatePeriod", integer(0), "Passes between updates; 0 is the fewest possible", 0)
+    squares_momentum: float = parameter("beta2", SHARE, "`adamw`: the momentum of the squared gradients", 0.999)
+    adam_epsilon: float = parameter("adamEps", positive(), "`adamw`: added to their root", 1e-8)
+    muon_steps: int = parameter("muonSteps", integer(1, MOST_MUON_STEPS), "`muon`: Newton-Schulz iterations", 5)
+    clip: float = parameter(
+        "clipNorm", number(0), "If above 0, limits the joint gradient of layers with this value", 0.0
+    )
+    average: float = parameter("average", SHARE, "If above 0, tests use a moving average that keeps this share", 0.0)
 
     use_bias = True
     period = 1  # set once all replica counts are known
@@ -33,24 +61,75 @@ class Trainable(HiddenLayer):
     bias_shape: MatrixShape
     owners: list[tuple["Trainable", int]]  # per input, the first layer and input to use its matrix
 
+    def __init__(self, sections: Sections, sources: Sequence[Layer], context: Context) -> None:
+        super().__init__(sections, sources, context)
+        momenta = {"weight_momenta": max(self.weight_momenta or [0]), "bias_momentum": self.bias_momentum or 0}
+        for attribute, momentum in momenta.items():
+            if self.optimizer == "adamw" and momentum > LARGEST_SHARE:
+                raise self.error(f"under adamw, {self.keys[attribute].name} must be below 1; use 0.9", attribute)
+
+    @cached_property
+    def weight_rates(self) -> tuple[Schedule, ...]:
+        """Those in force. A frozen layer keeps the given ones, for when it thaws."""
+        if self.frozen or self.given_weight_rates is None:
+            return (Schedule(0.0),) * len(self.weight_shapes)
+        return self.given_weight_rates
+
+    @cached_property
+    def bias_rate(self) -> Schedule:
+        return self.given_bias_rate if self.given_bias_rate and self.needs_bias_rate else Schedule(0.0)
+
+    @property
+    def needs_weight_rates(self) -> bool:
+        return not self.frozen
+
+    @property
+    def needs_bias_rate(self) -> bool:
+        return self.use_bias and not self.frozen
+
+    @property
+    def needs_weight_momenta(self) -> bool:
+        return self.optimizer == "momentum" and not self.frozen and any(rate.base for rate in self.weight_rates)
+
+    @property
+    def needs_bias_momentum(self) -> bool:
+        return self.optimizer == "momentum" and self.bias_rate.base > 0
+
     def owns(self, index: int) -> bool:
         return self.owners[index] == (self, index)
 
     def weights(self, index: int) -> Learnt:
         owner, owner_index = self.owners[index]
+        rule = self._rule(is_matrix=isinstance(self, WeightLayer))
         return Learnt(
             Slot(self.name, "weights", index),
             self.weight_rates[index],
-            self.weight_momenta[index],
+            self.weight_momenta[index] if self.weight_momenta else USUAL_MOMENTA[rule.kind],
             decay=max(0.0, self.decays[index]),
             period=self.period,
-            own_rate=self.own_rate,
+            own_rate=self.own_rate and owner.optimizer == "momentum" and not owner.clip,
             limits=self.norm_limits(index),
             owner=None if self.owns(index) else owner.weights(owner_index),
+            optimizer=rule,
+            clip=self.clip,
+            average=self.average,
         )
 
     def biases(self) -> Learnt:
-        return Learnt(Slot(self.name, "biases"), self.bias_rate, self.bias_momentum, period=self.period)
+        rule = self._rule(is_matrix=False)
+        return Learnt(
+            Slot(self.name, "biases"),
+            self.bias_rate,
+            USUAL_MOMENTA[rule.kind] if self.bias_momentum is None else self.bias_momentum,
+            period=self.period,
+            optimizer=rule,
+            clip=self.clip,
+            average=self.average,
+        )
+
+    def _rule(self, is_matrix: bool) -> Optimizer:
+        kind = "nesterov" if self.optimizer == "muon" and not is_matrix else self.optimizer
+        return Optimizer(kind, self.squares_momentum, self.adam_epsilon, self.muon_steps)
 
     def norm_limits(self, index: int) -> tuple[NormLimits, ...]:
         return ()
@@ -61,7 +140,7 @@ class Trainable(HiddenLayer):
 
     @property
     def learns(self) -> bool:
-        return any(rate.base > 0 for rate in self.weight_rates) or (self.use_bias and self.bias_rate.base > 0)
+        return any(rate.base > 0 for rate in self.weight_rates) or self.bias_rate.base > 0
 
     @property
     def features_follow_neuron(self) -> bool:
