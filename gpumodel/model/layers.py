@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from typing import Any
 
 from gpumodel.net import Net, State
-from gpumodel.net.extra_arrays import extra_keys
+from gpumodel.net.extra_arrays import extra_keys, memory_keys
 from gpumodel.net.layers.trainable import Trainable
 
 
@@ -53,7 +53,12 @@ def _freeze(values: Iterable[Any]) -> None:
 def _device_keys(layer: Trainable) -> list[str]:
     learnt = ("weights", "biases") if layer.use_bias else ("weights",)
     extras = (key + suffix for key, suffix in extra_keys(layer))
-    return [*(key + suffix for key in learnt for suffix in ("", "Inc")), *layer.statistics, *extras]
+    return [
+        *(key + suffix for key in learnt for suffix in ("", "Inc")),
+        *layer.statistics,
+        *extras,
+        *memory_keys(layer),
+    ]
 
 
 class LazyLayer(MutableMapping[str, Any]):

@@ -6,6 +6,7 @@ Each is named after the array that it accompanies: `weightsMean`, `biasesAverage
 from collections.abc import Mapping, MutableMapping
 from typing import Any
 
+from gpumodel.net.layers.recurrent import Lstm
 from gpumodel.net.layers.trainable import Trainable
 
 PENDING, AVERAGE = "Pending", "Average"
@@ -19,6 +20,11 @@ def extra_keys(layer: Trainable) -> list[tuple[str, str]]:
     """Each array's key with each suffix that it can have."""
     learnt = [(key, suffix) for key in ("weights", "biases") for suffix in SUFFIXES]
     return learnt + [(key, suffix) for key in layer.statistics for suffix in AVERAGES]
+
+
+def memory_keys(layer: Trainable) -> list[str]:
+    """Of what the layer carries from one minibatch to the next."""
+    return [layer.memory.key] if isinstance(layer, Lstm) and layer.carries else []
 
 
 def item_of(entry: Mapping[str, Any], key: str, index: int) -> Any:

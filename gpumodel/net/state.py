@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel.net.errors import LayerParsingError, Place
-from gpumodel.net.extra_arrays import AVERAGE, COUNTS, SUFFIXES, drop_stale, extra_keys, item_of, set_item
+from gpumodel.net.extra_arrays import AVERAGE, COUNTS, SUFFIXES, drop_stale, extra_keys, item_of, memory_keys, set_item
 from gpumodel.net.graph import Net
 from gpumodel.net.layers.trainable import MatrixShape, Trainable
 from gpumodel.net.masks import MASKS, masks_fit
@@ -94,6 +94,9 @@ def check_state(net: Net, state: Arrays, source: str = "the checkpoint") -> None
 
 
 def _damaged_extras(layer: Trainable, entry: Mapping[str, Any]) -> Iterator[str]:
+    for key in memory_keys(layer):
+        if key in entry and not _is_floats(entry[key]):
+            yield f"{key} is no array of float32"
     for key, suffix in extra_keys(layer):
         label = key + suffix
         if label not in entry:
@@ -108,8 +111,12 @@ def _damaged_extras(layer: Trainable, entry: Mapping[str, Any]) -> Iterator[str]
                     yield from _misfits(f"{label}[{index}]", array, shape, suffix)
 
 
-def _misfits(label: str, array: object, shape: MatrixShape, suffix: str) -> Iterator[str]:
-    if not isinstance(array, np.ndarray) or array.dtype != np.float32:
+def _is_floats(array: object) -> bool:
+    return isinstance(array, np.ndarray) and array.dtype == np.float32
+
+
+def _misfits(label: str, array: Any, shape: MatrixShape, suffix: str) -> Iterator[str]:
+    if not _is_floats(array):
         yield f"{label} is no array of float32"
     elif suffix not in COUNTS and array.shape != shape:
         yield f"{label} has the shape {array.shape}, not {shape}"

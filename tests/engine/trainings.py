@@ -68,6 +68,40 @@ TRAININGS = {
     "batchnorm-frozen": (stack(CONV, "type=batchnorm"), "[b] epsW=0 epsB=0"),
 }
 
+# A large epsilon, since AdamW takes a whole step along a gradient that is only rounding noise.
+ADAMW = "[DEFAULT] optimizer=adamw epsW=0.02 epsB=0.03 wc=0.3 beta2=0.95 adamEps=0.01"
+MUON = "[DEFAULT] optimizer=muon epsW=0.05 wc=0.2 muonSteps=3"
+NESTEROV = "[DEFAULT] optimizer=nesterov wc=0.1"
+SMOOTH_RATES = "[a] epsW=cosine[base=0.2;warmup=0.25] epsB=linear[base=0.2;until=0.6] [b] epsW=onecycle[base=0.1]"
+SMOOTH_RATES += " epsB=exp[base=0.2;tgtFactor=9]"
+NORMED = stack(CONV, "type=batchnorm")
+TIED = stack(FC, f"{FC} weightSource=a")
+
+# The same for today's rules. Those named `pruned` get masks.
+RULES = {
+    "nesterov": (stack(CONV, FC), f"{NESTEROV} [b] wball=1"),
+    "nesterov-shared": (TIED, f"{NESTEROV} [b] epsW=0.03"),
+    "adamw": (stack(f"{CONV} {V2}", LOCAL), f"{ADAMW} [b] momW=0 wball=1"),
+    "adamw-shared": (TIED, f"{ADAMW} [b] epsW=0.01 optimizer=momentum"),
+    "adamw-periods": (NORMED, f"{ADAMW} updatePeriod=2 average=0.9 [out] updatePeriod=4"),
+    "adamw-hybrid": (stack(f"{CONV} gpu=0,1,2,3", f"{FC} gpu=0"), f"{ADAMW} average=0.9"),
+    "adamw-pruned": (stack(CONV, FC), f"{ADAMW} average=0.9 clipNorm=0.5"),
+    "muon": (NORMED, f"{MUON} [a] muonSteps=5"),
+    "muon-tall": (stack(f"{CONV} filterSize=1 padding=0 filters=8", f"{FC} outputs=7"), f"{MUON} [a] wball=1"),
+    "muon-parts": (stack(LOCAL, SFC), MUON),
+    "muon-shared-periods": (stack(f"{CONV} {V2}", f"{CONV} weightSource=a"), f"{MUON} updatePeriod=2 clipNorm=0.4"),
+    "muon-pruned": (stack(CONV, FC), f"{MUON} average=0.9"),
+    "clip": (stack(CONV, FC), "[DEFAULT] wc=0.1 clipNorm=0.5 [out] clipNorm=0.2"),
+    "clip-idle": (stack(CONV, FC), "[DEFAULT] clipNorm=1000 [a] frozen=true"),
+    "clip-shared-pruned": (TIED, "[DEFAULT] clipNorm=0.5 updatePeriod=2 [b] epsW=0.03"),
+    "clip-periods": (stack(f"{CONV} gpu=0,1", f"{FC} gpu=0"), "[DEFAULT] clipNorm=0.5"),
+    "accumulation": (stack(CONV, FC), f"[DEFAULT] updatePeriod=4 wc=0.1 {SMOOTH_RATES}"),
+    "average": (NORMED, "[DEFAULT] average=0.3 [out] average=0"),
+    "average-frozen-owner": (TIED, "[DEFAULT] average=0.9 [a] epsW=0"),
+    "frozen-norm": (NORMED, "[b] frozen=true"),
+    "smooth": (stack(CONV, FC), f"{SMOOTH_RATES} [cost] smoothing=0.2 classWeights=1,2,0.5,0,1"),
+}
+
 
 def classifier(layers, parameters=""):
     head = f"[out] type=fc inputs=b outputs={CLASSES} initW=0.2 [p] type=softmax inputs=out"

@@ -1,4 +1,4 @@
-"""cuda-convnet's update rule in float64 NumPy, on gradients from TensorFlow.
+"""The update rules in float64 NumPy, on gradients from TensorFlow.
 
 It reads the layers' keys, not `Learnt`, so it also judges what `emit` says about the update.
 """
@@ -9,7 +9,13 @@ from collections import defaultdict
 import numpy as np
 
 from gpumodel.interop.tensorflow import evaluate
+from gpumodel.net import for_testing
 from gpumodel.net.builder import Slot
+from gpumodel.net.layers.trainable import WeightLayer
+from gpumodel.net.masks import get_mask, masked_slots
+from tests.interop import update_rules
+
+SUFFIXES = ("Inc", "Mean", "Squares", "Updates", "Average", "AverageUpdates")
 
 
 class ReferenceTrainer:
@@ -18,33 +24,41 @@ class ReferenceTrainer:
     def __init__(self, net, state, mini):
         self.net, self.mini = net, mini
         self.state = _float64_copy(net, state)
+        self.masks = {slot: get_mask(state[slot.layer], slot.index) for slot in masked_slots(state)}
         replicas = [layer.replicas for layer in net.layers.values() if layer.replicas]
         self.fewest, self.most = min(replicas), max(replicas)
         self.passes = self.most // self.fewest
         self.passes_done = 0
-        self.cases = defaultdict(int)  # by layer, since its last update
-        self.unscaled = defaultdict(float)  # by the owner's slot: gradients that wait for the owner's rate
-        self.scaled = defaultdict(float)  # gradients that are already multiplied by their own rate
+        self.waiting = set()  # the layers that have seen cases since their last update
+        self.unscaled = defaultdict(float)  # by the owner's slot: mean gradients that wait for the owner's rate
+        self.scaled = defaultdict(float)  # those that are already multiplied by their own rate
+        self.first = {slot: self._get(slot).copy() for layer in net.trainable.values() for slot in _owned(layer)}
+        self.progress = self.step_progress = 0.0
 
-    def train(self, matrices, progress=0.0, draws=None):
-        """Trains on one batch and gives each cost's summed values. `draws(first, end)` gives those cases' Draws."""
-        totals = defaultdict(float)
-        for first, end in self._parts(matrices[next(iter(self.net.matrices))].shape[1]):
+    def train(self, matrices, progress=0.0, draws=None, span=0.0):
+        """Trains on one batch and gives each cost's summed values.
+
+        `draws(first, end)` gives those cases' Draws. `span` is the share of the run that the batch makes up.
+        """
+        totals, cases = defaultdict(float), matrices[next(iter(self.net.matrices))].shape[1]
+        self.progress = progress
+        for first, end in self._parts(cases):
             if end > first:
+                self.step_progress = progress + span * first / cases
                 part = {index: matrices[index][:, first:end] for index in self.net.matrices}
                 result = evaluate(self.net, self.state, part, training=True, draws=draws and draws(first, end))
-                self._collect(result, end - first, progress)
+                self._collect(result, end - first)
                 for name, values in result.costs.items():
                     totals[name] += np.array(values)
             self.passes_done += 1
-            for layer in self.net.trainable.values():
-                period = max(layer.update_period, layer.replicas // self.fewest)
-                if self.passes_done % period == 0 and self.cases[layer.name]:  # empty passes alone make no update
-                    self._update(layer, period, progress)
+            # Empty passes alone make no update.
+            due = [x for x in self.waiting if self.passes_done % self._period(x) == 0]
+            self._update(due)
+            self.waiting -= set(due)
         return {name: values.tolist() for name, values in totals.items()}
 
     def test(self, matrices):
-        return evaluate(self.net, self.state, matrices)
+        return evaluate(self.net, for_testing(self.net, self.state), matrices)
 
     def _parts(self, cases):
         for first in range(0, cases, self.mini):
@@ -53,41 +67,101 @@ class ReferenceTrainer:
             for part in range(self.passes):
                 yield min(end, first + part * length), min(end, first + (part + 1) * length)
 
-    def _collect(self, result, cases, progress):
+    def _period(self, layer):
+        return max(layer.update_period, layer.replicas // self.fewest)
+
+    def _now(self, rate):
+        return rate.at(self.step_progress if rate.smooth else self.progress)
+
+    def _collect(self, result, cases):
         for slot, array in result.statistics.items():
             self.state[slot.layer][slot.key] = array
+        if self.net.dialect == 2:
+            cases = self.mini / self.passes
         for name, layer in self.net.trainable.items():
-            self.cases[name] += cases
+            self.waiting.add(layer)
             if layer.use_bias:
-                self.unscaled[Slot(name, "biases")] += result.gradients[Slot(name, "biases")]
+                slot = Slot(name, "biases")
+                self.unscaled[slot] += result.gradients[slot] / (self._period(layer) * math.ceil(cases))
             at_owners_rate = self.net.dialect == 2 and (layer.type == "conv" or layer.replicas > 1)
             for index, (owner, position) in enumerate(layer.owners):
-                rate, gradient = layer.weight_rates[index], result.gradients[Slot(name, "weights", index)]
-                if rate.base > 0 and at_owners_rate:
-                    self.unscaled[Slot(owner.name, "weights", position)] += gradient
-                elif rate.base > 0:
-                    self.scaled[Slot(owner.name, "weights", position)] += rate.at(progress) * gradient
+                slot, rate = Slot(owner.name, "weights", position), layer.weight_rates[index]
+                if rate.base == 0 or owner.weight_rates[position].base == 0:
+                    continue
+                gradient = result.gradients[Slot(name, "weights", index)] / (self._period(owner) * cases)
+                gradient *= self.masks.get(slot, 1)
+                if at_owners_rate:
+                    self.unscaled[slot] += gradient
+                elif owner.clip or _rule(owner, slot) in ("adamw", "muon"):
+                    self.unscaled[slot] += rate.base / owner.weight_rates[position].base * gradient
+                else:
+                    self.scaled[slot] += self._now(rate) * gradient
 
-    def _update(self, layer, period, progress):
-        entry = self.state[layer.name]
-        weight_cases = bias_cases = self.cases.pop(layer.name, 0)
-        if self.net.dialect == 2:
-            weight_cases, bias_cases = period * self.mini / self.passes, period * math.ceil(self.mini / self.passes)
-        for index, rate in enumerate(layer.weight_rates):
-            if layer.owns(index) and rate.base > 0:
-                weights, inc = entry["weights"][index], entry["weightsInc"][index]
-                step = self._step(Slot(layer.name, "weights", index), rate.at(progress)) / weight_cases
-                decay = rate.at(progress) * max(0, layer.decays[index]) * weights
-                inc[...] = layer.weight_momenta[index] * inc - step - decay
-                weights += inc
-                _constrain(layer, index, weights)
-        if layer.use_bias and layer.bias_rate.base > 0:
-            step = self._step(Slot(layer.name, "biases"), layer.bias_rate.at(progress)) / bias_cases
-            entry["biasesInc"][...] = layer.bias_momentum * entry["biasesInc"] - step
-            entry["biases"] += entry["biasesInc"]
+    def _update(self, layers):
+        trained = [(layer, slot) for layer in layers for slot in _owned(layer) if _is_trained(layer, slot)]
+        for limit in {layer.clip for layer in layers} - {0}:
+            slots = [slot for layer, slot in trained if layer.clip == limit]
+            factor = update_rules.clipping_factor([self.unscaled[slot] for slot in slots], limit)
+            for slot in slots:
+                self.unscaled[slot] *= factor
+        for layer in layers:
+            for slot in _owned(layer):
+                array = self._get(slot)
+                kept = {suffix: found for suffix in SUFFIXES if (found := self._get(slot, suffix)) is not None}
+                if _is_trained(layer, slot):
+                    array += self._change(layer, slot, kept)
+                    if slot.key == "weights":
+                        _constrain(layer, slot.index, array)
+                if layer.average:
+                    update_rules.average(kept, self.first[slot], array, layer.average)
+                self._store(slot, kept)
 
-    def _step(self, slot, rate):
-        return rate * self.unscaled.pop(slot, 0.0) + self.scaled.pop(slot, 0.0)
+    def _change(self, layer, slot, kept):
+        w, rule = self._get(slot), _rule(layer, slot)
+        if slot.key == "weights":
+            rate, decay = self._now(layer.weight_rates[slot.index]), max(0, layer.decays[slot.index])
+            mu = layer.weight_momenta and layer.weight_momenta[slot.index]
+        else:
+            rate, decay, mu = self._now(layer.bias_rate), 0, layer.bias_momentum
+        if mu is None:
+            mu = 0.95 if rule == "muon" else 0.9
+        gradient = self.unscaled.pop(slot, 0.0) + np.zeros_like(w)
+        if rule == "adamw":
+            return update_rules.adamw(kept, gradient, w, rate, decay, mu, layer.squares_momentum, layer.adam_epsilon)
+        if rule == "muon":
+            parts = layer.shape.pixels if layer.type == "local" else getattr(layer, "parts", 1)
+            mask = self.masks.get(slot, 1)
+            return update_rules.muon(kept, gradient, w, rate, decay, mu, layer.muon_steps, parts, mask)
+        return getattr(update_rules, rule)(kept, rate * (gradient + decay * w) + self.scaled.pop(slot, 0.0), mu)
+
+    def _get(self, slot, suffix=""):
+        found = self.state[slot.layer].get(slot.key + suffix)
+        return found if found is None or slot.index is None else found[slot.index]
+
+    def _store(self, slot, kept):
+        for suffix, array in kept.items():
+            if slot.index is None:
+                self.state[slot.layer][slot.key + suffix] = array
+            for name, layer in self.net.trainable.items():
+                for index, (owner, position) in enumerate(layer.owners):
+                    if Slot(owner.name, "weights", position) == slot:
+                        self.state[name].setdefault("weights" + suffix, [None] * len(layer.owners))[index] = array
+
+
+def _owned(layer):
+    weights = [Slot(layer.name, "weights", index) for index in range(len(layer.owners)) if layer.owns(index)]
+    return weights + [Slot(layer.name, key) for key in ["biases"] * layer.use_bias + list(layer.statistics)]
+
+
+def _is_trained(layer, slot):
+    if slot.key == "weights":
+        return layer.weight_rates[slot.index].base > 0
+    return slot.key == "biases" and layer.bias_rate.base > 0
+
+
+def _rule(layer, slot):
+    is_matrix = slot.key == "weights" and isinstance(layer, WeightLayer)
+    return "nesterov" if layer.optimizer == "muon" and not is_matrix else layer.optimizer
 
 
 def _float64_copy(net, state):
@@ -108,7 +182,7 @@ def _constrain(layer, index, weights):
     if layer.type == "conv" and layer.most_contrasts[index] > 0:
         contrast = np.linalg.norm(weights - weights.mean(axis=0), axis=0) / len(weights)
         _rescale(weights, contrast, layer.least_contrasts[index], layer.most_contrasts[index])
-    ball = 0 if layer.type == "batchnorm" else layer.norms[index]
+    ball = layer.norms[index] if isinstance(layer, WeightLayer) else 0
     if ball > 0 and layer.type == "local":
         filters = weights.reshape(layer.shape.pixels, -1, weights.shape[1])
         _rescale(filters, np.linalg.norm(filters, axis=1, keepdims=True), 0, ball)

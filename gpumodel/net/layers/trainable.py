@@ -107,7 +107,7 @@ class Trainable(HiddenLayer):
             self.weight_momenta[index] if self.weight_momenta else USUAL_MOMENTA[rule.kind],
             decay=max(0.0, self.decays[index]),
             period=self.period,
-            own_rate=self.own_rate and owner.optimizer == "momentum" and not owner.clip,
+            own_rate=self.own_rate,
             limits=self.norm_limits(index),
             owner=None if self.owns(index) else owner.weights(owner_index),
             optimizer=rule,
