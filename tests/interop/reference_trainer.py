@@ -99,8 +99,8 @@ class ReferenceTrainer:
 
     def _update(self, layers):
         trained = [(layer, slot) for layer in layers for slot in _owned(layer) if _is_trained(layer, slot)]
-        for limit in {layer.clip for layer in layers} - {0}:
-            slots = [slot for layer, slot in trained if layer.clip == limit]
+        for limit, period in {(layer.clip, self._period(layer)) for layer in layers if layer.clip}:
+            slots = [slot for layer, slot in trained if (layer.clip, self._period(layer)) == (limit, period)]
             factor = update_rules.clipping_factor([self.unscaled[slot] for slot in slots], limit)
             for slot in slots:
                 self.unscaled[slot] *= factor
