@@ -8,8 +8,15 @@ from gpumodel.model.options import Settings
 from gpumodel.options import OptionException
 from providers.augmentation import Augmentation, Averaging
 from providers.normalisation import MEASURED, Normalisation
+from providers.pictures import PictureProvider
 
 MOST_JITTER = 1, 1, 1, 0.5
+
+_IF_NOT_APPLIED = {
+    "normalisation": ("--normalize", "start a run with --normalize none, so that none is taken from --init-from"),
+    "augmentation": ("The augmentation", "leave out its options"),
+    "test_views": ("--tta", "give --tta off"),
+}
 
 
 def provider_settings(settings: Settings, load_dic: Checkpoint | None) -> dict[str, Any]:
@@ -25,16 +32,15 @@ def provider_settings(settings: Settings, load_dic: Checkpoint | None) -> dict[s
 
 def require_applied(asked: dict[str, Any], provider: object, train: bool) -> None:
     """After a batch has been loaded. A provider of one's own would otherwise pass over the options in silence."""
-    options = {"normalisation": "--normalize"} | (
-        {"augmentation": "The augmentation"} if train else {"test_views": "--tta"}
-    )
-    for key, title in options.items():
+    due = ["normalisation", "augmentation" if train else "test_views"]
+    if not isinstance(provider, PictureProvider):  # no need to wait for the first test
+        due.append("test_views")
+    for key in due:
         if key in asked and not getattr(provider, "has_applied_options", False):
-            cure = "--normalize none, which also keeps it from being taken from --init-from"
+            title, cure = _IF_NOT_APPLIED[key]
             raise OptionException(
                 f"{title} is applied by the built-in image providers, but this batch of {type(provider).__name__} did "
-                "not come from their get_next_batch. Have yours call it, or "
-                + (f"start a run with {cure}." if key == "normalisation" else "leave the option out.")
+                f"not come from their get_next_batch. Have yours call it, or {cure}."
             )
 
 

@@ -1,0 +1,20 @@
+"""An export divides by the standard deviations that its run used."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.interop.runtimes import FILES, each_format, engine_features, export, load, require
+from tests.interop.test_export_command import assert_matches, stored_images
+from tests.model.running import CONV, NEW_RUN, PLAIN_NET, run, write_net
+
+pytestmark = pytest.mark.usefixtures("project")
+
+
+@each_format
+def test_stored_images_give_the_engines_predictions(kind, capsys):
+    require(kind)
+    write_net(PLAIN_NET.replace(CONV, CONV.replace("0.005", "0.2")))
+    run(f"{NEW_RUN} --inner-size 5 --normalize 0.4,0.5,0.6/0.2,0.3,0.4 --tta six")
+    export(f"run --out {FILES[kind]}", capsys)
+    assert_matches(load(Path(FILES[kind])).run(images=stored_images())["probs"], engine_features("--load-file run"))
