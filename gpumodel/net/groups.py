@@ -61,7 +61,8 @@ def group_notes(file: IniFile, other_file: str, layers: Mapping[str, Layer]) -> 
 
 
 def _unknown_keys(group: Section, other_file: str, members: list[Layer]) -> Iterator[str]:
-    keys = [key for kind in dict.fromkeys(map(type, members)) for key in kind.keys.values() if not key.hidden]
+    one_of_each_type = {layer.type: layer for layer in members}.values()
+    keys = [key for layer in one_of_each_type for key in layer.keys.values() if not key.hidden]
     known = {spelling.lower(): key.name for key in keys if key.file != other_file for spelling in key.spellings}
     unknown = [entry for spelling, entry in group.entries.items() if not entry.used and spelling not in known]
     for entry in unknown:

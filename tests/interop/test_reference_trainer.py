@@ -5,6 +5,7 @@ import pytest
 
 pytest.importorskip("tensorflow")
 
+from gpumodel.interop.tensorflow import evaluate
 from gpumodel.net import DataSpec, initial_state
 from tests.interop.reference_trainer import ReferenceTrainer
 from tests.net.files import around, net_from
@@ -49,3 +50,26 @@ def test_each_use_of_a_shared_matrix_has_its_own_rate():
 def test_a_hybrid_net_updates_its_top_after_each_part():
     layers = f"[a] {FC} inputs=data gpu=0,1 [x] {FC} inputs=a gpu=0"
     assert trained(layers, "", cases=2, mini=2) == pytest.approx([1 - 0.1 * (2 + 2 * 0.64) / 2, 0.64])
+
+
+@pytest.mark.parametrize(
+    ("parameters", "cases", "weight"),
+    [
+        ("optimizer=nesterov momW=0.5", 1, 1 - 1.5 * 0.2),
+        ("optimizer=adamw momW=0.9 wc=2", 1, 1 - 0.1 - 0.2),
+        ("optimizer=muon muonSteps=1", 1, 1 - 0.1 * (3.4445 - 4.7750 + 2.0315)),
+        ("clipNorm=0.5", 2, 1 - 2 * 0.05),
+        ("updatePeriod=2", 3, 0.8),
+    ],
+)
+def test_todays_rules(parameters, cases, weight):
+    assert trained(f"[x] {FC} inputs=data", parameters, cases, mini=1) == pytest.approx([weight])
+
+
+@pytest.mark.parametrize(("training", "cost"), [(True, 2.755877403954071), (False, 2.43933573019353)])
+def test_smoothing_and_class_weights_give_pytorchs_summed_cross_entropy(training, cost):
+    layers = "[labels] type=data dataIdx=1 [z] type=data dataIdx=0 [p] type=softmax inputs=z"
+    parameters = "[cost] coeff=1 smoothing=0.2 classWeights=1,2,0.5"
+    net = net_from(f"{layers} [cost] type=cost.logreg inputs=labels,p", parameters, DataSpec({0: 3, 1: 1}))
+    result = evaluate(net, {}, [[[0.5, 0], [-1, 1], [2, -2]], [[0, 1]]], training=training)
+    assert result.costs["cost"][0] == pytest.approx(cost)

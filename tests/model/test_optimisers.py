@@ -1,14 +1,16 @@
 """Today's update rules in whole runs."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from gpumodel import ConvNet
-from gpumodel.driver import events
-from tests.model.running import CONV, COST, HEAD, INPUTS, NEW_RUN, assert_same_run, run, saved, write_net
+from tests.model.running import CONV, COST, DEVICE, HEAD, INPUTS, NEW_RUN, assert_same_run, run, saved, write_net
+from tests.model.test_resume import stopped_after
 
+SCRIPT = Path(__file__).parents[2] / "convnet.py"
 NET = f"{INPUTS} [conv] {CONV} inputs=data [norm] type=batchnorm neuron=relu {HEAD.format('norm')} {COST}"
 RATES = "[DEFAULT] epsW=cosine[base=0.01;warmup=0.3] epsB=onecycle[base=0.01] momW=0.9 momB=0.9 wc=0.01 coeff=1"
 RULES = [
@@ -19,25 +21,12 @@ RULES = [
 ]
 
 
-class Stop(Exception):
-    pass
-
-
-class StopsInEpochTwo(ConvNet):
-    def notify(self, event):
-        if isinstance(event, events.BatchStarted) and self.epoch == 2:
-            raise Stop
-        super().notify(event)
-
-
 @pytest.mark.parametrize("keys", RULES)
-def test_a_resumed_run_has_the_same_bits(keys):
+def test_a_run_that_is_resumed_in_the_middle_of_a_batch_has_the_same_bits(keys, monkeypatch):
     write_net(NET, f"{RATES} {keys}")
-    run(f"{NEW_RUN} --epochs 3 --test-freq 1 --save-file straight")
-    with pytest.raises(Stop):
-        run(f"{NEW_RUN} --epochs 3 --test-freq 1", StopsInEpochTwo)
-    assert saved()["epoch"] == 1
-    run("-f run")
+    run(f"{NEW_RUN} --epochs 3 --save-file straight")
+    stopped_after(24, f"{NEW_RUN} --epochs 3", monkeypatch)
+    subprocess.run([sys.executable, SCRIPT, "-f", "run", *DEVICE.split()], check=True, capture_output=True)
     assert_same_run("run", "straight")
 
 
