@@ -150,7 +150,7 @@ class Trainable(HiddenLayer):
 class WeightLayer(Trainable):
     """A sum of linear maps, one of each input."""
 
-    most_inputs = None
+    most_inputs: ClassVar[int | None] = None
 
     use_bias: bool = key("useBias", BOOLEAN, "With false there are no biases, and no `epsB` or `momB`", True)
     weight_spreads: tuple[float, ...] = key(
