@@ -16,11 +16,12 @@ from gpumodel.driver.process import hide_tracebacks_of_user_errors, report_error
 from gpumodel.driver.record_hooks import RecordHooks
 from gpumodel.driver.run import Run
 from gpumodel.driver.seeding import Purpose, choose_seed, seed_globals
-from gpumodel.driver.startup import load_and_warn, parse_and_load
+from gpumodel.driver.startup import load_and_warn, load_for
 from gpumodel.driver.watch_options import WatchSettings
 from gpumodel.errors import UserError
 from gpumodel.launch import survive_sigusr1
 from gpumodel.options import OptionMissingException, OptionsParser
+from gpumodel.ranks import join_ranks, launch_ranks
 from gpumodel.runs import Histogram, Measurement, Status
 from providers import DataProvider
 
@@ -47,10 +48,16 @@ class IGPUModel(LogHooks, RecordHooks):
 
     @staticmethod
     def parse_options(op: OptionsParser, argv: Sequence[str] | None = None) -> tuple[OptionsParser, Checkpoint | None]:
-        """The options of this run, merged with those of the checkpoint that it resumes, and that checkpoint."""
+        """The options of this run, merged with those of the checkpoint that it resumes, and that checkpoint.
+
+        Of several ranks only the first returns. In the others, and in their launcher, it raises SystemExit at the end.
+        """
         hide_tracebacks_of_user_errors()
         survive_sigusr1()
-        return parse_and_load(op, argv)
+        join_ranks(op)
+        op.parse(argv=argv)
+        launch_ranks(op)
+        return load_for(op)
 
     @staticmethod
     def load_checkpoint(load_dir: str | os.PathLike[str]) -> Checkpoint:

@@ -17,7 +17,13 @@ def load_and_warn(path: str | os.PathLike[str]) -> Checkpoint:
 
 
 def parse_and_load(op: OptionsParser, argv: Sequence[str] | None) -> tuple[OptionsParser, Checkpoint | None]:
-    options = op.parse(argv=argv)
+    op.parse(argv=argv)
+    return load_for(op)
+
+
+def load_for(op: OptionsParser) -> tuple[OptionsParser, Checkpoint | None]:
+    """The checkpoint that parsed options name, and their merge with its own."""
+    options = op.options
     load_file, save_file = (
         options[name].value if name in options else "" for name in ("load_file", "save_file_override")
     )

@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING
 from gpumodel.engine import Device, DeviceSettings, Engine, open_device, target_for
 from gpumodel.model.options import Settings
 from gpumodel.net import Net
+from gpumodel.ranks import RankError, current_team
 from providers import DataProvider
 from providers.base import Batch
 
 if TYPE_CHECKING:
     from gpumodel.model.convnet import ConvNet
+
+NO_GPU_NOTE = "No GPU was found, so --gpu has no effect."
 
 
 class Hardware:
@@ -37,6 +40,12 @@ class Hardware:
 
 
 def for_model(model: "ConvNet") -> Hardware:
+    if model.owns_process and (team := current_team()):
+        from gpumodel.ranks.hardware import RankHardware  # it imports MPI
+
+        return RankHardware(model, team)
+    if (model.settings.ranks or 1) > 1:
+        raise RankError("Several ranks are started only by a command, such as convnet.py. Leave out --ranks here.")
     return Hardware(model)
 
 
@@ -50,10 +59,10 @@ def choose_device(settings: Settings, gpus: Sequence[int]) -> tuple[Device, str]
     wanted = DeviceSettings(gpu=gpus[0] if gpus else -1, threads=settings.threads, profile=bool(settings.profile))
     device, note = open_device(settings.device, wanted)
     if not note and gpus and device.kind == "cpu" and settings.device == "auto":
-        note = "No GPU was found, so --gpu has no effect."
+        note = NO_GPU_NOTE
     if not note and len(gpus) > 1:
         note = (
-            f"--gpu names {len(gpus)} GPUs, but a run uses one device. The arithmetic is that of the net's gpu= keys."
+            f"--gpu names {len(gpus)} GPUs, but this run uses one device. The arithmetic is that of the net's gpu= keys."
         )
     return device, note
 

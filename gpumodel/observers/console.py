@@ -12,6 +12,7 @@ from gpumodel.driver.log_hooks import RULE_WIDTH
 from gpumodel.driver.process import warn, write_through
 from gpumodel.observers.log_stream import LogStream
 from gpumodel.observers.next_commands import next_commands
+from gpumodel.ranks import current_team
 
 BANNER_RULE = "=" * 25
 BAR_FORMAT = "{percentage:3.0f}%|{bar:30}| {remaining} left{postfix}"  # short, so that an echoed ^C does not wrap
@@ -95,7 +96,8 @@ class Console(events.Observer):
         print(f"Saving checkpoints to {folder}\n{BANNER_RULE}")
 
     def _open_bar(self) -> None:
-        if not (self._stream.target and self._stream.target.isatty()):
+        team = current_team()
+        if not (self._stream.target and self._stream.target.isatty()) or (team and not team.has_real_output):
             return
         from tqdm import tqdm
 

@@ -1,10 +1,9 @@
 """The devices of a sweep, each as the options that send a run there."""
 
-import ctypes
 from collections.abc import Sequence
 
-from gpumodel.engine.device import has_nvidia_driver
 from gpumodel.options import OptionsParser
+from gpumodel.ranks.gpus import count_gpus
 from gpumodel.sweep.errors import SweepError
 from providers.cores import usable_cores
 
@@ -26,12 +25,3 @@ def device_words(names: Sequence[str], op: OptionsParser) -> list[list[str]]:
     share = threads or max(usable_cores() // max(names.count(CPU), 1), 1)
     on_cpu = ["--device=cpu", f"--threads={share}"]
     return [on_cpu if name == CPU else ["--device=cuda", f"--gpu={name}"] for name in names]
-
-
-def count_gpus() -> int:
-    """Asks the driver, since opening a device would keep some of its memory from the runs."""
-    if not has_nvidia_driver():
-        return 0
-    driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
-    failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
-    return 0 if failed else count.value

@@ -1,0 +1,10 @@
+"""One run in many processes, one for each device.
+
+Only rank 0 has a model. The others make the calls that it sends them, so no script can put the ranks out of step.
+Nothing here imports MPI until there are several ranks.
+"""
+
+from gpumodel.ranks.errors import RankError
+from gpumodel.ranks.start import current_team, join_ranks, launch_ranks
+
+__all__ = ["RankError", "current_team", "join_ranks", "launch_ranks"]

@@ -1,0 +1,89 @@
+"""Decides, while the options are read, whether this process works alone, launches ranks or is one."""
+
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+from gpumodel.options import OptionsParser
+from gpumodel.ranks.errors import MPI_CURE, RankError
+
+if TYPE_CHECKING:
+    from gpumodel.ranks.team import Team
+
+ALONE_VARIABLE = "GPUMODEL_ALONE"
+SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+
+_team: "Team | None" = None
+
+
+def current_team() -> "Team | None":
+    """The other ranks, if this process is rank 0 of several."""
+    return _team
+
+
+def join_ranks(op: OptionsParser) -> None:
+    """Under mpirun or srun only rank 0 returns. The others serve it, and then raise SystemExit."""
+    global _team
+    size = next((int(os.environ[name]) for name in SIZE_VARIABLES if name in os.environ), 1)
+    if size > 1 and not os.environ.get(ALONE_VARIABLE) and op.builtin("ranks"):
+        os.environ[ALONE_VARIABLE] = "1"  # the processes that a rank starts inherit MPI's variables, but are no ranks
+        _team = _join(size)
+
+
+def _join(size: int) -> "Team":
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        problem = str(error).splitlines()[0]
+        raise RankError(f"This is one of {size} ranks, but MPI is missing ({problem}). {MPI_CURE}") from None
+    if MPI.COMM_WORLD.size != size:
+        raise RankError(
+            f"{size} processes were started, but MPI does not connect them. Use srun --mpi=pmix, or the mpirun of "
+            f"the MPI that mpi4py loads ({MPI.get_vendor()[0]}). For separate runs, set {ALONE_VARIABLE}=1."
+        )
+    if MPI.Query_thread() < MPI.THREAD_MULTIPLE:
+        raise RankError(f"This MPI was built without support for threads. {MPI_CURE}")
+
+    from gpumodel.ranks.follower import Follower
+    from gpumodel.ranks.team import Team
+    from gpumodel.ranks.world import world
+
+    if world().rank == 0:
+        return Team()
+    Follower().serve()
+    raise SystemExit(0)
+
+
+def launch_ranks(op: OptionsParser) -> None:
+    """If the options ask for several ranks, runs this command again in each, and raises SystemExit when they end."""
+    if not (option := op.builtin("ranks")):
+        return
+    ranks, device, gpus = option.value, _value(op, "device"), _value(op, "gpu") or []
+    if _team:
+        if ranks and ranks != _team.world.size:
+            raise RankError(f"--ranks is {ranks}, but {_team.world.size} ranks were started. Leave out --ranks.")
+        op.program = _team.command(op.program)
+        return
+    if not ranks and len(gpus) > 1 and device != "cpu" and _is_own_command(op):
+        from gpumodel.ranks.gpus import has_usable_gpu
+
+        ranks = len(gpus) if has_usable_gpu() else 1
+    if (ranks or 1) == 1:
+        return
+    if not _is_own_command(op):
+        raise RankError(f"--ranks works only on a command line. Start this program with: mpirun -n {ranks} python ...")
+
+    from gpumodel.ranks.launcher import launch
+
+    raise SystemExit(launch(ranks, op.program))
+
+
+def _value(op: OptionsParser, name: str) -> Any:
+    option = op.builtin(name)
+    return option and option.value
+
+
+def _is_own_command(op: OptionsParser) -> bool:
+    """Options that a notebook or a test makes up would not be there if its process were started again."""
+    typed = sys.argv[1:]
+    return op.arguments == typed or any(word.startswith("--") and word in typed for word in op.arguments)
