@@ -47,14 +47,21 @@ class RankHardware(Hardware):
         model, settings = self.model, self.model.settings
         target = {"precision": model.engine_precision, "share_norm": bool(settings.share_norm)}
         return LeadingEngine(
-            self._team, device, self._devices.pop(), net, model.layers, settings.minibatch_size, model.run_seed, **target
+            self._team,
+            device,
+            self._devices.pop(),
+            net,
+            model.layers,
+            settings.minibatch_size,
+            model.run_seed,
+            **target,
         )
 
     def next_batch(self, provider: DataProvider, train: bool) -> Batch:
         """Any batch that the followers cannot load for themselves is sent to them when it is started."""
         model, engine = self.model, self.model.session.engine
         assert isinstance(engine, LeadingEngine)
-        if not shares.can_be_shared(provider):
+        if model._replaces("load_batch") or not shares.can_be_shared(provider):
             return super().next_batch(provider, train)
         if provider not in self._memories:
             self._memories[provider] = self._team.call(shares.new_memory, provider.dp_params.get("cache_mb"))

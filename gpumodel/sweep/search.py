@@ -22,7 +22,7 @@ from gpumodel.sweep.space import Axis, choose_points, point_words
 
 LOG_FOLDER = "logs"
 REFUSED = (*MODES, "save_file_override", "save_path")
-NEVER_VARIED = ("run_name", "device", "gpu", "threads")
+NEVER_VARIED = ("run_name", "device", "gpu", "ranks", "threads")
 # A checkout need not be installed, and a trial must run the same gpumodel as its sweep.
 TRAIN = f"import sys; sys.path[0] = {str(Path(__file__).parents[2])!r}; import gpumodel.__main__"
 

@@ -76,8 +76,8 @@ def test_tasks_that_mpi_does_not_connect_are_refused_unless_they_are_meant_to_be
 
 
 def test_ranks_divide_the_cores_and_any_word_reaches_them():
-    log = succeed(f"{RUN} --ranks 2 --threads 0 --save-file \"it's $HOME\" --save-path :")
-    assert f"the first on the CPU ({max(usable_cores() // 2, 1)} thread" in log and "/it's $HOME\n" in log
+    log = succeed(f'{RUN} --ranks 2 --threads 0 --save-file "it\'s $HOME" --save-path :')
+    assert f"the first on the CPU ({max(usable_cores() // 2, 1)} thread" in log and " to it's $HOME\n" in log
 
 
 def test_one_process_never_imports_mpi():

@@ -68,6 +68,8 @@ def test_refusals(lines, message):
         ("", {"gpu": "1,3"}, 4, ["--gpu=1", "--gpu=3"]),
         ("", {"device": "cpu"}, 2, [""]),
         ("cpu cpu 1", {}, 2, ["--device=cpu --threads=4", "--device=cpu --threads=4", "--device=cuda --gpu=1"]),
+        ("", {"ranks": "2"}, 2, [""]),
+        ("cpu cpu", {"ranks": "2"}, 0, ["--device=cpu --threads=2", "--device=cpu --threads=2"]),
         ("cpu", {"threads": "3"}, 0, ["--device=cpu --threads=3"]),
     ],
 )
