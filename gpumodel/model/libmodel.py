@@ -34,8 +34,12 @@ class LibModel:
         if test:
             model.session.start(batch, TEST)
         else:
-            span = 1 / (model.num_epochs * len(model.train_batch_range))
+            span = self.batch_share()
             model.session.start_training(batch, progress, span, model.get_case_order(batch.cases), model.skip_steps)
+
+    def batch_share(self) -> float:
+        """How much of the run's progress one training batch makes."""
+        return 1 / (self._model.num_epochs * len(self._model.train_batch_range))
 
     def finishBatch(self) -> Output:
         return self._model.session.finish()

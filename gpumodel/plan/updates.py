@@ -92,12 +92,12 @@ class _Change:
 def add_updates(ops: list[Op], state: State, gradients: dict[Slot, Tensor]) -> tuple[list[Op], list[RateColumn]]:
     """Each array is updated as soon as the step is done with it, so that its gradient's memory comes free.
 
-    Those that are clipped together wait for the last of them.
+    Those that are clipped together, which have one limit and one period, wait for the last of them.
     """
     last_touch = {tensor.storage: i for i, op in enumerate(ops) for tensor in op.tensors.values()}
     placed = list(enumerate(ops))
     columns: list[RateColumn] = []
-    clipped: dict[float, list[tuple[int, _Change]]] = defaultdict(list)
+    clipped: dict[tuple[float, int], list[tuple[int, _Change]]] = defaultdict(list)
     for array in state.arrays.values():
         if array.average or (array.uses and is_trained(array.owner)):
             own = {slot: gradients[slot] for slot in array.uses if slot in gradients}
@@ -105,7 +105,7 @@ def add_updates(ops: list[Op], state: State, gradients: dict[Slot, Tensor]) -> t
             change = _Change(array, own, columns)
             placed += [(after, op) for op in change.gathering + ([] if change.clip else change.ops(None))]
             if change.clip:
-                clipped[change.clip].append((after, change))
+                clipped[change.clip, array.owner.period].append((after, change))
     for group in clipped.values():
         last = max(after for after, _ in group)
         placed += [(last, op) for op in _clipped_updates([change for _, change in group])]
