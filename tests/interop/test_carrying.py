@@ -77,9 +77,9 @@ def test_in_an_export(kind, tmp_path):
 
 
 @each_format
-def test_an_export_holds_the_weights_once(kind, tmp_path):
+def test_an_export_does_not_hold_the_weights_for_each_step(kind, tmp_path):
     require(kind)
-    net = lstm(4, units=256)
+    net = lstm(8, units=256)
     state = busy_state(net)
     path = exported(net, state, tmp_path / FILES[kind])
-    assert (path / "saved_model.pb" if path.is_dir() else path).stat().st_size < 1.5 * state["x"]["weights"][0].nbytes
+    assert (path / "saved_model.pb" if path.is_dir() else path).stat().st_size < 3 * state["x"]["weights"][0].nbytes

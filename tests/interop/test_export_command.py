@@ -12,7 +12,7 @@ from gpumodel.commands import main
 from providers import load_pickle, save_pickle
 from tests.checkpoint.old_pickles import old_checkpoint
 from tests.interop.runtimes import FILES, each_format, engine_features, export, load, require
-from tests.model.running import INPUTS, NEW_RUN, edit_batch, run, write_net
+from tests.model.running import CONV, COST, HEAD, INPUTS, NEW_RUN, RATES, edit_batch, run, write_net
 from tests.providers.folders import decoded, encode
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -276,3 +276,21 @@ def test_training_needs_no_extra_and_the_rest_says_what_to_install():
     assert done.returncode == 0, done.stderr
     extras = [line.partition("pip install ")[2] for line in done.stderr.splitlines() if line.startswith("Error: ")]
     assert extras == [f"'.[{name}]'" for name in ("tensorflow", "tensorflow", "onnx", "tensorflow", "tensorflow")]
+
+
+def test_a_net_that_averages_its_weights_exports_the_averages(capsys):
+    layers = f"{INPUTS} [conv] {CONV} inputs=data [norm] type=batchnorm inputs=conv {HEAD.format('norm')} {COST}"
+    write_net(layers, f"{RATES} epsW=0.01 average=0.9")
+    run(NEW_RUN)
+    export("run --out m.onnx", capsys)
+    assert_matches(load(Path("m.onnx")).run(images=stored_images())["probs"], engine_features("--load-file run"))
+
+
+def test_a_carried_state_is_an_input_and_an_output(capsys):
+    recurrent = "[flag] type=neuron inputs=labels neuron=brelu[1] [rnn] type=lstm inputs=data,flag steps=4 outputs=5"
+    write_net(f"{INPUTS} {recurrent} {HEAD.format('rnn')} {COST}")
+    run(f"{NEW_RUN} --shuffle 0")
+    printed = export("run --out m.onnx", capsys)
+    assert "input   rnn_state: float32 (cases, 10)" in printed
+    assert "output  rnn_state_next: float32 (cases, 10)" in printed
+    assert list(load(Path("m.onnx")).description["inputs"]) == ["images", "matrix1", "rnn_state"]

@@ -146,3 +146,15 @@ def test_the_options_reach_the_plot_of_a_real_run(trained, line, settings):
     expected = filter_sheet(shower.net, ConvNet.load_checkpoint(trained)["model_state"]["layers"], "conv", **settings)
     for _ in range(2):
         np.testing.assert_array_equal(shower.plot_filters().axes[0].images[0].get_array(), expected.pixels)
+
+
+def test_each_gate_of_an_lstm_is_a_strip():
+    net, state = layer("type=lstm steps=8 outputs=2")
+    pixels = filter_sheet(net, state, "x").pixels
+    np.testing.assert_allclose(tile(pixels, 0, 7, 1, 8)[0], state["x"]["weights"][0][:, 7])
+
+
+def test_dilated_depthwise_filters_show_their_taps():
+    net, state = layer("type=conv depthwise=true filterSize=2 dilation=3")
+    pixels = filter_sheet(net, state, "x").pixels
+    np.testing.assert_allclose(tile(pixels, 0, 2, 2, 2).ravel(), state["x"]["weights"][0][:, 2])
