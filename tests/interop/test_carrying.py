@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 
+from gpumodel.engine import TEST, TRAIN
 from gpumodel.interop.export import Destination, Exportable, Input
 from gpumodel.interop.export.model import needed_for, state_inputs
 from gpumodel.net import DataSpec, Shape
 from gpumodel.net.builder import Slot
-from gpumodel.plan import Purpose
-from tests.engine.backends import GRADIENTS, PLAIN, Backend, each, run
+from tests.engine.backends import GRADIENTS, PLAIN, Backend, each, features, run
 from tests.interop.runtimes import FILES, each_format, load, require
 from tests.net.cases import busy_state
-from tests.net.files import around, net_from
+from tests.net.files import RATES, around, net_from
 from tests.net.numpy_builder import forward
 
 STEPS, WIDTH, UNITS = 3, 2, 5
@@ -24,7 +24,8 @@ PIECES = [SEQUENCES[:PIECE], np.ones_like(CONTINUES)], [SEQUENCES[PIECE:], CONTI
 def lstm(steps, carrying=False, units=UNITS):
     layers = "[flag] type=data dataIdx=1 [x] inputs=data,flag" if carrying else "[x] inputs=data"
     keys = f"type=lstm steps={steps} outputs={units} initW=0.5"
-    return net_from(around(f"{layers} {keys}"), data=DataSpec({0: steps * WIDTH, 1: 1}))
+    unmoving = f"{RATES} [x] epsW=1e-20 epsB=1e-20"
+    return net_from(around(f"{layers} {keys}"), unmoving, DataSpec({0: steps * WIDTH, 1: 1}))
 
 
 NET = lstm(STEPS, carrying=True)
@@ -42,10 +43,9 @@ def test_the_first_piece_matters():
 @pytest.mark.parametrize("training", [True, False])
 def test_in_the_engine(backend, training):
     engine = backend.engine(NET, STATE, 4)
-    for piece, expected in zip(PIECES, (FIRST, SECOND), strict=True):
-        np.testing.assert_allclose(
-            run(engine, piece, Purpose(training, features=("x",))).features["x"], expected, atol=1e-5
-        )
+    run(engine, PIECES[0], TRAIN if training else TEST)
+    run(engine, PIECES[1], TEST if training else TRAIN)  # into the other memory
+    np.testing.assert_allclose(features(engine, PIECES[1], "x", training), SECOND, atol=1e-5)
 
 
 @each(PLAIN, Backend(), Backend("cuda"))
@@ -54,7 +54,8 @@ def test_the_gradient_stops_at_the_start_of_a_piece(backend):
     expected = lowering.evaluate(NET, STATE, PIECES[1], recalled=lowering.evaluate(NET, STATE, PIECES[0]).remembered)
     np.testing.assert_allclose(expected.outputs["x"], SECOND, atol=1e-9)
     engine = backend.engine(NET, STATE, 4)
-    gradients = [run(engine, piece, GRADIENTS).gradients for piece in PIECES][1]
+    run(engine, PIECES[0], TRAIN)
+    gradients = run(engine, PIECES[1], GRADIENTS).gradients
     for slot in Slot("x", "weights", 0), Slot("x", "biases"):
         np.testing.assert_allclose(gradients[slot], expected.gradients[slot], atol=1e-5)
 

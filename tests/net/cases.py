@@ -207,7 +207,7 @@ CASES = {
     "pool-sum": one("type=pool pool=avg sum=true sizeX=2 stride=3 outputsX=2"),
     "pool-whole": one("type=pool pool=avg sizeX=9 stride=1"),
     "pool-global": one("type=pool pool=avg global=true", image=Shape(17, 3, 5)),
-    "pool-max-global": one("type=pool pool=max global=true"),
+    "pool-max-global": one("type=pool pool=max global=true", image=Shape(5, 2, 3)),
     "pool-max-padded": one("type=pool pool=max sizeX=3 stride=2 padding=1 rounding=floor", image=SIX),
     "pool-avg-padded": one("type=pool pool=avg sizeX=3 stride=2 padding=1 rounding=floor", image=SIX),
     "pool-avg-past-the-padding": one("type=pool pool=avg sizeX=3 stride=2 padding=1", image=Shape(3, 4, 6)),
