@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 RECIPE_VERSION = 1
 JPEG_QUALITY = 95
 FITS = ("crop", "pad", "squash", "cover")
-_FILTERS = ("bicubic", "area")
+_FILTERS = ("bicubic", "area", "bilinear")
 _DRAFT_MARGIN = 2  # a JPEG is decoded at this multiple of the final size or more, which leaves the filter its work
 _LONGEST_RESIZED_WHOLE = 32  # times the shorter side. Resizing only a part can round a pixel the other way
 
@@ -31,7 +31,7 @@ class Recipe:
     width: int
     channels: int  # 1 or 3
     fit: str = "crop"  # "cover" is "crop" without the cut, so one side may be longer than given
-    filter: str = "bicubic"  # for shrinking; enlarging is always bicubic
+    filter: str = "bicubic"  # "area" is only for shrinking, and enlarges bicubically
     jpeg_quality: int = 0  # above 0, the image is stored as a JPEG
     shorter_side: int = 0  # above 0, in place of `fit`: the whole image is resized to it, and its centre is cut
 
@@ -89,12 +89,12 @@ def stored_pixels(stored: StoredImage) -> NDArray[np.uint8]:
 
 
 def _fitted(image: "Image", recipe: Recipe) -> "Image":
-    from PIL.Image import Resampling, new
+    from PIL.Image import new
 
     size = recipe.width, recipe.height
     factors = recipe.width / image.width, recipe.height / image.height
     factor = min(factors) if recipe.fit == "pad" else max(factors)
-    resampling = Resampling.BOX if recipe.filter == "area" and factor < 1 else Resampling.BICUBIC
+    resampling = _resampling(recipe, factor)
     if recipe.fit == "squash":
         return image.resize(size, resampling)
 
@@ -113,13 +113,20 @@ def _fitted(image: "Image", recipe: Recipe) -> "Image":
 
 def _resized_and_cut(image: "Image", recipe: Recipe) -> "Image":
     """Rounds as torchvision's `Resize` and `CenterCrop` do."""
-    from PIL.Image import Resampling
-
+    resampling = _resampling(recipe, recipe.shorter_side / min(image.size))
     width, height = (recipe.shorter_side * side // min(image.size) for side in image.size)
     left, top = round((width - recipe.width) / 2), round((height - recipe.height) / 2)
     if max(width, height) > _LONGEST_RESIZED_WHOLE * recipe.shorter_side:
-        return _part_of_resized(image, (width, height), (left, top), recipe, Resampling.BICUBIC)
-    return image.resize((width, height), Resampling.BICUBIC).crop((left, top, left + recipe.width, top + recipe.height))
+        return _part_of_resized(image, (width, height), (left, top), recipe, resampling)
+    return image.resize((width, height), resampling).crop((left, top, left + recipe.width, top + recipe.height))
+
+
+def _resampling(recipe: Recipe, factor: float) -> int:
+    from PIL.Image import Resampling
+
+    if recipe.filter == "bilinear":
+        return Resampling.BILINEAR
+    return Resampling.BOX if recipe.filter == "area" and factor < 1 else Resampling.BICUBIC
 
 
 def _part_of_resized(

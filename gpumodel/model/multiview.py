@@ -1,5 +1,6 @@
 """A test in which each image is seen through several views."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -84,16 +85,20 @@ class ViewAverager:
             )
             views.insert(reported, apart)
             averaged = self._averaging.combine(views, isinstance(cost.sources[1], Softmax))
-            costs[cost.name] = logreg_sums(averaged, last.features[labels].ravel().astype(int), cost.topk or 1)
+            truth = last.features[labels].ravel().astype(int)
+            costs[cost.name] = logreg_sums(averaged, truth, cost.reported_k, cost.class_weights)
             if self._probs is not None and cost is self._named:
                 self._probs[...] = averaged
         return replace(last, costs=costs)
 
 
-def logreg_sums(probs: NDArray[np.floating], labels: NDArray[np.integer], topk: int) -> list[float]:
+def logreg_sums(
+    probs: NDArray[np.floating], labels: NDArray[np.integer], topk: int, class_weights: Sequence[float] | None = None
+) -> list[float]:
     """The cost, and the top-1 and top-k errors. Classes tied with the true one share the places that are left."""
     true = np.take_along_axis(probs, labels[:, None], axis=1)
     above, tied = (probs > true).sum(axis=1), (probs == true).sum(axis=1)
     with np.errstate(divide="ignore", invalid="ignore"):
         errors = [1 - np.clip((places - above) / tied, 0, 1) for places in (1, topk)]
-        return [float(values.sum()) for values in (-np.log(true), *errors)]
+        weights = np.take(class_weights, labels[:, None]) if class_weights else 1
+        return [float(values.sum()) for values in (np.where(weights, -weights * np.log(true), 0), *errors)]

@@ -13,7 +13,8 @@ ATTEMPTS = 10
 def boxes_round_random_pixels(rng: np.random.Generator, sides: NDArray[np.integer], image: Size) -> Ints:
     """(top, left, bottom, right) for each (height, width), less what sticks out of the image."""
     corners = rng.integers(image, size=sides.shape) - sides // 2
-    return np.clip(np.hstack([corners, corners + sides]), 0, image * 2).astype(np.int32)
+    boxes: Ints = np.clip(np.hstack([corners, corners + sides]), 0, (*image, *image)).astype(np.int32)
+    return boxes
 
 
 def boxes_to_resize(

@@ -39,4 +39,5 @@ def _chroma_maps(saturation: NDArray[np.floating], hue: NDArray[np.floating]) ->
     in_yiq[:, 1, 1] = in_yiq[:, 2, 2] = saturation * np.cos(2 * np.pi * hue)
     in_yiq[:, 1, 2] = saturation * np.sin(2 * np.pi * hue)
     in_yiq[:, 2, 1] = -in_yiq[:, 1, 2]
-    return np.linalg.inv(TO_YIQ) @ in_yiq @ TO_YIQ
+    maps: NDArray[np.floating] = np.linalg.inv(TO_YIQ) @ in_yiq @ TO_YIQ
+    return maps

@@ -24,7 +24,8 @@ def mixed(
 
     sides = np.rint(np.sqrt(drawn)[:, None] * (height, width)).astype(int)
     boxes = np.where(is_cut[:, None], boxes_round_random_pixels(rng, sides, (height, width)), (0, 0, height, width))
-    opacities = np.where(is_cut, 1, drawn).astype(np.float32)
+    lesser = np.minimum(drawn, 1 - drawn)  # so that each image leads once in an epoch
+    opacities = np.where(is_cut, 1, lesser).astype(np.float32)
     shares = (opacities * (boxes[:, 2:] - boxes[:, :2]).prod(axis=1) / (height * width)).astype(np.float32)
 
     blends = np.column_stack([np.arange(cases), partners, boxes]).astype(np.int32)
@@ -33,6 +34,8 @@ def mixed(
 
 
 def _mixed_targets(matrix: NDArray[Any], partners: NDArray[np.integer], shares: Floats) -> MixedLabels | Floats:
-    """A single row may hold class numbers, which have no average."""
+    """A single row may hold class numbers, which have no average. Errors are counted against the first of the two."""
     own, other = matrix.astype(np.float32), matrix[:, partners].astype(np.float32)
-    return MixedLabels(np.vstack([own, other, shares])) if len(matrix) == 1 else own + shares * (other - own)
+    if len(matrix) > 1:
+        return own + shares * (other - own)
+    return MixedLabels(np.where(shares <= 0.5, np.vstack([own, other, shares]), np.vstack([other, own, 1 - shares])))

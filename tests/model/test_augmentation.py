@@ -13,6 +13,7 @@ from tests.model.running import (
     INPUTS,
     NEW_RUN,
     PLAIN_NET,
+    RATES,
     assert_same_run,
     edit_batch,
     refusal,
@@ -122,6 +123,12 @@ def test_other_costs_report_the_plain_view_and_multiview_displaces_a_stored_tta(
     run(f"{NEW_RUN} --inner-size 6 --tta six")
     six, off, nine = (run(f"-f run --test-only {x}").test_outputs[-1] for x in ("", "--tta off", "--multiview-test"))
     assert six[0]["size"] == off[0]["size"] != nine[0]["size"] and six[1] == off[1] == nine[1] == 2 * CASES
+
+
+def test_averaged_costs_count_class_weights_as_the_engine_does():
+    write_net(params=f"{RATES} [logprob] classWeights=0,1,5 smoothing=0.2")
+    expected = run(f"{NEW_RUN} --test-range 3 --precision fp32").test_outputs[-1][0]["logprob"]
+    assert run("-f run --test-only --test-out out").test_outputs[-1][0]["logprob"] == pytest.approx(expected, rel=1e-5)
 
 
 def test_measured_numbers_are_the_training_datas_and_are_handed_on():

@@ -96,13 +96,14 @@ def test_resized_crops_have_the_stated_areas_and_aspects():
 @pytest.mark.parametrize("settings", [{"mixup": 0.5}, {"cutmix": 1.0}, {"mixup": 2.0, "cutmix": 2.0}], ids=str)
 def test_a_label_counts_as_much_as_its_image_shows(folder, settings):
     served, (batch, labels, *marks) = folder.served(**settings)
-    partners, (own, other, shares) = batch.blends[:, 1], labels.rows
+    partners, (major, minor, minor_share) = batch.blends[:, 1], labels.rows
     assert sorted(partners) == list(range(CASES)) and (partners != np.arange(CASES)).mean() > 0.9
-    assert (own.tolist(), other.tolist()) == (labels_of(CASES), (partners % 3).tolist())
-    for matrix in marks:
-        np.testing.assert_allclose(
-            matrix, np.eye(3)[:, own.astype(int)] * (1 - shares) + np.eye(3)[:, partners % 3] * shares, atol=1e-6
-        )
+    shares = batch.opacities * (batch.blends[:, 4:] - batch.blends[:, 2:4]).prod(axis=1) / 64
+    targets = np.eye(3)[:, labels_of(CASES)] * (1 - shares) + np.eye(3)[:, partners % 3] * shares
+    stated = np.eye(3)[:, major.astype(int)] * (1 - minor_share) + np.eye(3)[:, minor.astype(int)] * minor_share
+    for matrix in stated, *marks:
+        np.testing.assert_allclose(matrix, targets, atol=1e-6)
+    assert minor_share.max() <= 0.5
 
     first, second = folder.images, folder.images[partners]
     blended = first + shares[:, None, None, None] * (second - first)
@@ -112,7 +113,7 @@ def test_a_label_counts_as_much_as_its_image_shows(folder, settings):
     np.testing.assert_allclose(pasted.mean(axis=(1, 2))[~is_blend], shares[~is_blend])
     assert is_blend.mean() == pytest.approx(("mixup" in settings) / len(settings), abs=0.08)
     if "cutmix" not in settings:  # the variance of Beta(a, a) is 1 / (8a + 4)
-        assert (shares.mean(), shares.var()) == pytest.approx((1 / 2, 1 / 8), rel=0.12)
+        assert ((shares - 0.5) ** 2).mean() == pytest.approx(1 / 8, rel=0.12) and shares.max() <= 0.5
 
 
 def recoloured(pixels, brightness=1.0, contrast=1.0, saturation=1.0, hue=0.0):

@@ -16,4 +16,4 @@ def test_normalisation_flips_and_mixed_labels():
     np.testing.assert_allclose(two_epochs.T, planar(values + values[:, :, ::-1]), atol=1e-5)
 
     images, labels = serving(pairs, [1], test=False, augmentation=Augmentation(mixup=1)).get_next_device_batch()[2]
-    np.testing.assert_array_equal(labels.rows[:2], [LABELS, LABELS[images.blends[:, 1]]])
+    np.testing.assert_array_equal(labels.rows, [LABELS, LABELS[images.blends[:, 1]], images.opacities])
