@@ -9,6 +9,7 @@ from gpumodel.checkpoint import Checkpoint, RunFolder, checkpoint_files, load_ch
 from gpumodel.driver import events
 from gpumodel.driver.outputs import error_rate
 from gpumodel.model import ConvNet
+from gpumodel.model.libmodel import LibModel
 from gpumodel.model.origin import stored_net
 from gpumodel.options import OptionsParser
 from gpumodel.study.errors import StudyError
@@ -138,5 +139,19 @@ class _Opening(_Ticket):
         elif self._run.store.is_branch or not self.load_dic:
             self.save_state()
 
+    def import_model(self) -> None:
+        self.libmodel = _OpeningLibModel(self)
+
+    @property
+    def batches_of_whole_run(self) -> int:
+        return self._whole_run * len(self.train_batch_range)
+
     def get_progress(self) -> float:
-        return (self.get_num_batches_done() - 1) / (self._whole_run * len(self.train_batch_range))
+        return (self.get_num_batches_done() - 1) / self.batches_of_whole_run
+
+
+class _OpeningLibModel(LibModel):
+    _model: _Opening
+
+    def batch_share(self) -> float:
+        return 1 / self._model.batches_of_whole_run

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.model.running import run, saved, write_net
-from tests.study.running import TRAINING, printed, verb
+from tests.study.running import TRAINING, assert_same_training, printed, verb
 
 RULE = "[DEFAULT] optimizer=adamw average=0.9 updatePeriod=3 epsB=0.001 coeff=1"
 
@@ -26,3 +26,11 @@ def test_find_lr_looks_past_the_warm_up_and_leaves_frozen_layers_alone(capsys):
         lines.append(printed(f"find-lr {TRAINING} --mini 25 --steps 60", capsys).splitlines())
     assert lines[0][-4] == lines[1][-4] and lines[1][-4].startswith("Suggested")
     assert "*.epsW=cosine[base=" in lines[1][-2] and "warmup=0.1]" in lines[1][-2]
+
+
+def test_the_dense_round_of_a_lottery_is_the_plain_run():
+    write_net(params=f"{RULE} epsW=cosine[base=0.001;warmup=0.2]")
+    verb(f"lottery {TRAINING} --epochs 2 --sparsity 0.5 --rewind 1 --out study")
+    verb(f"train {TRAINING} --epochs 2 --save-file plain")
+    assert_same_training("study/round-0", "plain")
+    assert np.mean(saved("study/round-1")["layers"]["out"]["weightsAverage"][0] == 0) > 0.25
