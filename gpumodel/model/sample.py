@@ -19,7 +19,7 @@ CASES_AT_A_TIME = 128
 def first_training_cases(model: "ConvNet", layer: Data, count: int) -> Iterator[Array]:
     """In their test form, and from a provider of their own, so that the run's keep their places."""
     feed = Feed(model, model.train_batch_range, test=True)
-    provider = feed.make_provider()
+    provider = _one_view_provider(model, feed)
     for number in model.train_batch_range:
         feed.take_turn()
         matrices = conform(_next_matrices(model, provider), {layer.matrix: layer.width}, model.name_batch(number, True))
@@ -30,6 +30,15 @@ def first_training_cases(model: "ConvNet", layer: Data, count: int) -> Iterator[
         count -= batch.cases
         if not count:
             return
+
+
+def _one_view_provider(model: "ConvNet", feed: Feed) -> DataProvider:
+    usual = model.dp_params
+    model.dp_params = {key: value for key, value in usual.items() if key != "test_views"} | {"multiview_test": 0}
+    try:
+        return feed.make_provider()
+    finally:
+        model.dp_params = usual
 
 
 def _next_matrices(model: "ConvNet", provider: DataProvider) -> Any:

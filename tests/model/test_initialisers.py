@@ -123,6 +123,14 @@ def test_whitening_ignores_the_seed_and_leaves_the_runs_batches_alone():
     np.testing.assert_equal(saved("run")["layers"], saved("other")["layers"])
 
 
+def test_whitening_sees_normalised_images_without_their_augmentation():
+    write_whitening_net("whiten(1e-9)")
+    model = make(f"{NEW_RUN} --normalize data --cutout 3 --mixup 0.2 --tta six")
+    mean, std = (np.repeat(model.preprocessing["normalisation"][key], 4)[:, None] for key in ("mean", "std"))
+    outputs = model.layers["conv"]["weights"][0][:, :12].T @ ((patches_of_first(100) + 110 - mean) / std)
+    np.testing.assert_allclose(outputs @ outputs.T / outputs.shape[1], np.eye(12), atol=1e-5)
+
+
 def test_whitening_sees_a_scripts_edits():
     class Halving(ConvNet):
         def parse_batch_data(self, batch_data, train=True):
