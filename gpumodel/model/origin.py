@@ -8,10 +8,12 @@ from gpumodel import example, net
 from gpumodel.checkpoint import Checkpoint
 from gpumodel.driver import ModelStateException
 from gpumodel.driver.events import Notice
+from gpumodel.model import fine_tuning
 from gpumodel.model.memory import require_memory
 from gpumodel.model.options import Settings
 from gpumodel.model.sample import first_training_cases
 from gpumodel.net import DataSpec, Net, Shape, State
+from gpumodel.net.transfer import match_layers
 from gpumodel.plan import Position
 from providers import DataProvider, DataProviderException
 from providers.paths import expand_home
@@ -81,7 +83,8 @@ def _new_net(model: "ConvNet", provider: DataProvider, data: DataSpec) -> tuple[
     require_memory(new)
     has_cases = isinstance(provider, DataProvider)  # a summary may have only their shape
     sample = partial(first_training_cases, model) if has_cases else None
-    state = net.initial_state(new, model.run_seed, model.load_checkpoint, sample)
+    taken, notices = _taken_weights(model, new, provider) if settings.init_from else ({}, [])
+    state = net.initial_state(new, model.run_seed, model.load_checkpoint, sample, taken)
     if settings.layer_def == example.DEFAULTS["layer_def"] and model.data_path == example.DEFAULTS["data_path"]:
         model.notify(
             Notice(
@@ -89,8 +92,20 @@ def _new_net(model: "ConvNet", provider: DataProvider, data: DataSpec) -> tuple[
                 "For your own, give --data-path, --layer-def and --layer-params."
             )
         )
-    model.notify(Notice("\n".join(new.log_lines)))
+    for notice in [Notice("\n".join(new.log_lines)), *notices]:
+        model.notify(notice)
     return new, state
+
+
+def _taken_weights(model: "ConvNet", new: Net, provider: DataProvider) -> tuple[State, list[Notice]]:
+    checkpoint = model.load_checkpoint(model.settings.init_from)
+    source, (trained, state) = _source(checkpoint), stored_net(checkpoint)
+    transfer = match_layers(new, trained, net.for_testing(trained, state))
+    fine_tuning.require_common_layers(transfer, source)
+    record = checkpoint["model_state"].get("preprocessing", {})
+    differences = fine_tuning.data_differences(record, provider.describe_preprocessing())
+    warnings = [Notice(f"{source} {difference}", warning=True) for difference in differences]
+    return transfer.taken, [Notice("\n".join(fine_tuning.transfer_lines(transfer, source))), *warnings]
 
 
 def _resumed_net(model: "ConvNet", checkpoint: Checkpoint, data: DataSpec) -> tuple[Net, State]:
@@ -98,6 +113,8 @@ def _resumed_net(model: "ConvNet", checkpoint: Checkpoint, data: DataSpec) -> tu
     stored = checkpoint.get("stored_values", {})
     if is_newly_named(model, "layer_def"):
         model.notify(Notice("--layer-def is not read on a resume: the checkpoint defines the net.", warning=True))
+    if is_newly_named(model, "init_from"):
+        model.notify(Notice("--init-from is not read on a resume: the run has its own weights.", warning=True))
     parameters = _parameter_file(model)
     resumed = net.restore_net(saved.describe(), parameters, data, _source(checkpoint), model.get_overrides())
 
