@@ -5,6 +5,8 @@ import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from keyword import iskeyword
+from types import ModuleType
 
 from gpumodel.launch import survive_sigusr1
 from gpumodel.version import VERSION
@@ -19,6 +21,7 @@ VERBS = {
     "predict": "write a checkpoint's predictions for image files as a CSV file",
     "evaluate": "score a checkpoint on labelled data, class by class",
     "export": "write a checkpoint as a SavedModel, a LiteRT file or an ONNX file",
+    "import": "turn one of timm's pretrained ResNets into layer files and a checkpoint",
     "show": "plot a checkpoint's costs, filters or predictions; the same as shownet.py",
     "summary": "print each layer's shape, parameters, FLOPs and memory",
     "find-lr": "sweep a factor on the learning rates, and suggest one",
@@ -60,8 +63,12 @@ def _verb_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def verb_module(verb: str) -> ModuleType:
+    return import_module(f"{__name__}.{verb.replace('-', '_')}{'_' * iskeyword(verb)}")
+
+
 def _run_verb(verb: str, argv: Sequence[str]) -> int:
-    module = import_module(f"{__name__}.{verb.replace('-', '_')}")
+    module = verb_module(verb)
     if hasattr(module, "main"):
         return int(module.main(argv))
     parser = argparse.ArgumentParser(prog=f"gpumodel {verb}", description=module.__doc__)

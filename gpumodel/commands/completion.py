@@ -1,12 +1,11 @@
 """Print a script with which a shell completes gpumodel's verbs, options and values."""
 
 import argparse
-from importlib import import_module
 from typing import Any
 
 import shtab
 
-from gpumodel.commands import VERBS
+from gpumodel.commands import VERBS, verb_module
 from gpumodel.model import ConvNet
 from gpumodel.options import BooleanOptionParser, OptionsParser, PathOptionParser, StringOptionParser
 from gpumodel.options.command_line import spellings
@@ -14,7 +13,7 @@ from gpumodel.show import ShowConvNet
 
 SHELLS = ("bash", "zsh", "fish")
 MODELS = {"train": ConvNet, "show": ShowConvNet}  # the verbs that don't use argparse
-PATH_WORDS = {"CHECKPOINT", "DIR", "FILE", "PATH"}  # as they stand in the usage lines
+PATH_WORDS = {"CHECKPOINT", "DIR", "FILE", "MODEL", "PATH"}  # as they stand in the usage lines
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +39,7 @@ def _add_options(verb: str, parser: argparse.ArgumentParser) -> None:
     if verb in MODELS:
         _mirror_options(MODELS[verb].get_options_parser(), parser)
         return
-    module = import_module(f"{__package__}.{verb.replace('-', '_')}")
+    module = verb_module(verb)
     if hasattr(module, "split_words"):  # it hands the words that it doesn't know to the training command
         parser.add_argument("checkpoint", nargs="?", metavar="CHECKPOINT")
         _mirror_options(ConvNet.get_options_parser(), parser)

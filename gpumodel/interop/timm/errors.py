@@ -1,0 +1,5 @@
+from gpumodel.errors import UserError
+
+
+class ModelImportError(UserError):
+    pass
