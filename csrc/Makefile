@@ -50,7 +50,7 @@ CPU_OBJECTS := $(RUNTIME_OBJECTS) $(CPU_SOURCES:%.cpp=$(BUILD)/%.o) \
 # Linked under another name first, so that a running program never sees half a library.
 $(OUT)/libgpumodel_cpu.so: $(CPU_OBJECTS) | $(OUT)
 	@echo "  link     $(@F)"
-	@$(CXX) -shared $(FLAGS) -fopenmp $^ $(CPU_LIBS) $(LDFLAGS) -o $@.new && mv $@.new $@
+	@$(CXX) -shared $(FLAGS) -fopenmp $^ $(CPU_LIBS) -ldl $(LDFLAGS) -o $@.new && mv $@.new $@
 
 define compile
 @mkdir -p $(@D)

@@ -31,6 +31,8 @@ public:
         return device;
     }
 
+    void join(const Ranks &ranks) override { machine_.exchanges.emplace(ranks); }
+
     void allocate_state(int64_t bytes) override { machine_.state.reserve(bytes); }
 
     void write_state(int64_t offset, const void *source, int64_t bytes) override {

@@ -28,7 +28,8 @@ public:
 
 private:
     void set_all(bool open) const {
-        for (const Memory *arena : {&machine_.state, &machine_.work, &machine_.tiles, &machine_.kept, &machine_.scratch})
+        for (const Memory *arena :
+             {&machine_.state, &machine_.work, &machine_.tiles, &machine_.kept, &machine_.scratch})
             set_open(arena->data(), arena->bytes(), open);
     }
 
@@ -38,10 +39,10 @@ private:
 // The memory of one op.
 class Fence {
 public:
-    Fence(const gm_program &program, const gm_op &op, int tile) {
+    Fence(const gm_program &program, const gm_op &op, const gm_stage &stage) {
         if (!kChecked) return;
         Demands unused;
-        Checker checker(program, INT64_MAX, tile, unused);
+        Checker checker(program, INT64_MAX, stage, unused);
         checker.seen = &tensors_;
         visit_op(op.kind, [&](auto kind) { kind.check(op.args.*kind.args, checker); });
     }

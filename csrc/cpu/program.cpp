@@ -4,18 +4,13 @@
 #include <cstdio>
 
 #include "cpu/fences.h"
-#include "ops/checker.h"
+#include "ops/exchange.h"
 
 namespace gm::cpu {
 namespace {
 
 // Keeps one thread's memory off another's cache lines and pages.
 constexpr int64_t kPage = 4096;
-
-bool sums_over_cases(int kind) {
-    return kind == GM_OP_CONV_GRAD_WEIGHTS || kind == GM_OP_SUM_ROWS || kind == GM_OP_MOMENTS ||
-           kind == GM_OP_BATCH_NORM_SUMS;
-}
 
 class CpuProgram final : public Program {
 public:
@@ -24,10 +19,10 @@ public:
         const gm_op *op = program.ops;
         for (int i = 0; i < program.stage_count; op += program.stages[i++].ops) {
             const gm_stage &stage = program.stages[i];
-            if (stage.tile) add_stage(program, op, stage.ops, stage.tile, {machine.threads, 1, stage.tile});
+            const Teams together{1, machine.threads, int(divide_up(program.max_cases, stage.shares))};
+            if (stage.tile) add_stage(program, stage, op, stage.ops, {machine.threads, 1, stage.tile});
             else
-                for (int k = 0; k < stage.ops; ++k)
-                    add_stage(program, op + k, 1, 0, {1, machine.threads, program.max_cases});
+                for (int k = 0; k < stage.ops; ++k) add_stage(program, stage, op + k, 1, together);
         }
         machine.work.reserve(program.work_bytes);
         machine.tiles.reserve(tile_bytes_ * machine.threads);
@@ -35,16 +30,18 @@ public:
         std::copy_n(static_cast<const char *>(program.constants), program.constant_bytes, constants_.data());
     }
 
-    int run(const gm_batch &batch, const std::atomic<bool> &stop) override {
+    int run(const gm_batch &batch, Brake &brake) override {
         const ClosedArenas closed(machine_);
         int done = 0;
-        for (; done < batch.step_count && !stop; ++done) {
+        for (; done < batch.step_count && !brake.stops(); ++done) {
             const Run run{batch, batch.steps[done]};
-            const Slice all{{nullptr, machine_.state.data(), constants_.data(), machine_.work.data(), nullptr},
-                            &run,
-                            0,
-                            run.step.cases};
-            for (const Stage &stage : stages_) run_stage(stage, {all, nullptr, machine_.scratch.data(), 0});
+            Slice own{{nullptr, machine_.state.data(), constants_.data(), machine_.work.data(), nullptr}, &run, 0, 0};
+            for (const Stage &stage : stages_) {
+                own.share = share_of(run.step.cases, stage.share, stage.shares);
+                own.cases = own.share.size();
+                run_stage(stage, {own, nullptr, machine_.scratch.data(), 0});
+                if (machine_.exchanges) machine_.exchanges->nudge();
+            }
         }
         return done;
     }
@@ -65,23 +62,28 @@ private:
 
     struct Stage {
         size_t begin, end;
-        int tile;
-        int64_t scratch_bytes;
+        int tile, share, shares;
+        int64_t scratch_bytes = 0;
+        bool needs_cases = true;
+        std::vector<gm_tensor> sums{};
     };
 
     KernelPtr make_kernel(const gm_op &op, const Teams &teams, bool tiled) const {
+        if (is_exchange(op.kind)) return machine_.exchanges->make_kernel(op);
         for (KernelMaker make : machine_.makers)
             if (make != make_library_kernel || !tiled)
                 if (KernelPtr kernel = make(op, teams)) return kernel;
-        require(!(tiled && sums_over_cases(op.kind)), "a plain kernel cannot sum over the cases of a tiled stage");
+        require(!tiled || sums_over_cases(op).empty(), "a plain kernel cannot sum over the cases of a tiled stage");
         return make_plain_kernel(op, teams);
     }
 
-    void add_stage(const gm_program &program, const gm_op *ops, int count, int tile, const Teams &teams) {
-        Stage stage{entries_.size(), entries_.size() + count, tile, 0};
+    void add_stage(const gm_program &program, const gm_stage &given, const gm_op *ops, int count, const Teams &teams) {
+        Stage stage{entries_.size(), entries_.size() + count, given.tile, given.share, given.shares};
         int64_t kept_bytes = 0;
         for (int i = 0; i < count; ++i) {
-            entries_.push_back({make_kernel(ops[i], teams, tile), kept_bytes, 0, {program, ops[i], tile}});
+            entries_.push_back({make_kernel(ops[i], teams, stage.tile), kept_bytes, 0, {program, ops[i], given}});
+            for (const gm_tensor &sum : sums_over_cases(ops[i])) stage.sums.push_back(sum);
+            stage.needs_cases = !needs_no_case(ops[i]);
             const Kernel &kernel = *entries_.back().kernel;
             kept_bytes += round_up(kernel.kept_bytes, kPage);
             stage.scratch_bytes = greater(stage.scratch_bytes, round_up(kernel.scratch_bytes, kPage));
@@ -123,12 +125,18 @@ private:
                                          open);
     }
 
-    void run_stage(const Stage &stage, const Work &work) {
-        set_fences(stage, work, true);
+    void run_kernels(const Stage &stage, const Work &work) {
         each_kernel(stage, &Kernel::begin, work);
         if (stage.tile) parallel_for(machine_.threads, [&](int64_t team, int) { run_tiles(stage, work, int(team)); });
         else each_kernel(stage, &Kernel::run, work);
         each_kernel(stage, &Kernel::end, work);
+    }
+
+    void run_stage(const Stage &stage, const Work &work) {
+        set_fences(stage, work, true);
+        if (work.cases || !stage.needs_cases) run_kernels(stage, work);
+        else
+            for (const gm_tensor &sum : stage.sums) std::fill_n(work(sum).as<float>(), sum.size, 0.0f);
         set_fences(stage, work, false);
     }
 

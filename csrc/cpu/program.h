@@ -1,7 +1,9 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
+#include "cpu/exchanges.h"
 #include "cpu/kernel.h"
 #include "cpu/memory.h"
 #include "runtime/device.h"
@@ -14,6 +16,7 @@ struct Machine {
     bool profile;
     std::vector<KernelMaker> makers;  // the first that takes an op runs it; the plain kernel is the last resort
     Memory state, work, tiles, kept, scratch;
+    std::optional<Exchanges> exchanges;
 };
 
 std::unique_ptr<Program> make_program(const gm_program &program, Machine &machine);

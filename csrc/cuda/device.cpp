@@ -30,6 +30,8 @@ public:
         return device;
     }
 
+    void join(const Ranks &ranks) override { machine_.nccl.emplace(ranks); }
+
     void allocate_state(int64_t bytes) override {
         machine_.state.reserve(machine_.heap, bytes);
         if (bytes) check(cudaMemsetAsync(machine_.state.data(), 0, bytes, machine_.main()), "clearing the state");

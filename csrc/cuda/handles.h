@@ -45,6 +45,12 @@ inline void wait_for(const Event &event, cudaStream_t stream) {
 
 inline void synchronize(cudaStream_t stream) { check(cudaStreamSynchronize(stream), "running the net"); }
 
+// Throws if something on the stream has failed so far.
+inline void check_stream(cudaStream_t stream) {
+    const cudaError_t status = cudaStreamQuery(stream);
+    if (status != cudaErrorNotReady) check(status, "running the net");
+}
+
 // The source has been read by the time that this returns, which CUDA does not promise even of pageable memory.
 inline void upload(void *target, const void *source, int64_t bytes, cudaStream_t stream) {
     if (bytes) check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyHostToDevice, stream), "copying to the GPU");

@@ -43,6 +43,11 @@ MaybeKernel make_row_kernel(const gm_op &op, int cases);
 
 Kernel make_plain_kernel(const gm_op &op);
 
+class Nccl;
+Kernel make_exchange_kernel(const gm_op &op, int cases, const Nccl &nccl);
+// For a rank whose share of the step has no case.
+Kernel make_caseless_kernel(const gm_op &op);
+
 // Where a batch has got to, in the GPU's memory. Each step begins by advancing it, so its graph needs no arguments.
 struct Cursor {
     Run run;

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <array>
+#include <optional>
 
 #include "cuda/memory.h"
+#include "cuda/nccl.h"
 #include "cuda/products/cudnn.h"
 #include "cuda/products/matmul.h"
 #include "cuda/schedule.h"
@@ -24,6 +26,7 @@ struct Machine {
     Buffer batch{};  // the feeds, tables and outputs of the batch under way
     Cublas cublas{};
     std::array<LaneState, kLanes> lanes{};
+    std::optional<Nccl> nccl{};
 
     // Each step ends by joining the other lanes to this one.
     cudaStream_t main() const { return lanes[kMain].stream.get(); }

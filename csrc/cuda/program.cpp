@@ -42,9 +42,12 @@ private:
 };
 
 Script read_script(const gm_program &program, Machine &machine) {
-    for (int i = 0; i < program.stage_count; ++i) require(!program.stages[i].tile, "a GPU has no tiled stages");
-    Script script{{program.ops, program.ops + program.op_count}, {}, {}, program.work_bytes};
-    script.turns = schedule(script.ops, program.max_cases);
+    Script script{{program.ops, program.ops + program.op_count}, {}, {}, {}, program.work_bytes};
+    for (const gm_stage *stage = program.stages; stage < program.stages + program.stage_count; ++stage) {
+        require(!stage->tile, "a GPU has no tiled stages");
+        script.stages.insert(script.stages.end(), stage->ops, *stage);
+    }
+    script.turns = schedule(script.ops, script.stages, program.max_cases);
     script.constants.reserve(machine.heap, program.constant_bytes);
     upload(script.constants.data(), program.constants, program.constant_bytes, machine.main());
     return script;
@@ -61,14 +64,14 @@ public:
         full_step_.reserve();  // so that a net that does not fit is refused before any batch
     }
 
-    int run(const gm_batch &batch, const std::atomic<bool> &stop) override {
+    int run(const gm_batch &batch, Brake &brake) override {
         const DeviceBatch on_device(batch, ports_, machine_);
         Throttle throttle;
         Step *step = nullptr;
         int done = 0;
         for (; done < batch.step_count; ++done) {
             throttle.wait_for_room();
-            if (stop) break;
+            if (brake.stops([this] { check_stream(machine_.main()); })) break;
             if (!step || step->cases() != batch.steps[done].cases) step = &prepare(batch.steps[done].cases);
             if (machine_.profile) step->run_timed(seconds_);
             else step->launch();
@@ -89,6 +92,12 @@ private:
         synchronize(machine_.main());  // what follows may free buffers and graphs that queued steps use
         Step &step = cases == full_step_.cases() ? full_step_ : short_step(cases);
         step.reserve();
+        if (machine_.nccl) {
+            const Ranks &ranks = machine_.nccl->ranks();
+            int32_t capturing = step.needs_capture();
+            ranks.wait(ranks.start_sum(&capturing, 1, 0));
+            if (capturing) step.drop_graph();
+        }
         return step;
     }
 

@@ -24,22 +24,48 @@ Lane lane_of(const gm_op &op) {
         case GM_OP_MATMUL:
         case GM_OP_LIMIT: return kUpdates;
         case GM_OP_COMBINE: return op.args.combine.y.per_case ? kMain : kUpdates;
+        case GM_OP_REDUCE:
+        case GM_OP_MOVE:
+        case GM_OP_AWAIT: return kExchanges;
         default: return kMain;
     }
 }
 
 // Bytes are compared, not tensors, since the plan gives one tensor's memory to another.
-bool overlap(const std::vector<gm_tensor> &these, const std::vector<gm_tensor> &those, int cases) {
-    const auto end = [cases](const gm_tensor &t) { return t.offset + values_in(t, cases) * type_bytes(t.type); };
-    for (const gm_tensor &a : these)
-        for (const gm_tensor &b : those)
-            if (given(a) && a.space == b.space && a.offset < end(b) && b.offset < end(a)) return true;
+struct Extent {
+    int space;
+    int64_t begin, end;
+};
+
+struct Footprint {
+    std::vector<Extent> reads, writes;
+};
+
+std::optional<Footprint> footprint_of(const gm_op &op, const gm_stage &stage, int max_cases) {
+    const auto operands = operands_of(op);
+    if (!operands) return std::nullopt;
+    const auto extents = [&](const std::vector<gm_tensor> &tensors, int shares) {
+        std::vector<Extent> result;
+        for (const gm_tensor &t : tensors)
+            if (given(t))
+                result.push_back({t.space, t.offset,
+                                  t.offset + values_in(t, int(divide_up(max_cases, shares))) * type_bytes(t.type)});
+        return result;
+    };
+    const bool moves = op.kind == GM_OP_MOVE;
+    return Footprint{extents(operands->reads, moves ? op.args.exchange.x_shares : stage.shares),
+                     extents(operands->writes, moves ? op.args.exchange.y_shares : stage.shares)};
+}
+
+bool overlap(const std::vector<Extent> &these, const std::vector<Extent> &those) {
+    for (const Extent &a : these)
+        for (const Extent &b : those)
+            if (a.space == b.space && a.begin < b.end && b.begin < a.end) return true;
     return false;
 }
 
-bool conflict(const std::optional<Operands> &a, const std::optional<Operands> &b, int cases) {
-    return !a || !b || overlap(a->writes, b->reads, cases) || overlap(a->writes, b->writes, cases) ||
-           overlap(a->reads, b->writes, cases);
+bool conflict(const std::optional<Footprint> &a, const std::optional<Footprint> &b) {
+    return !a || !b || overlap(a->writes, b->reads) || overlap(a->writes, b->writes) || overlap(a->reads, b->writes);
 }
 
 Operands batch_norm_operands(int kind, const gm_batch_norm &a) {
@@ -99,23 +125,30 @@ std::optional<Operands> operands_of(const gm_op &op) {
         case GM_OP_RECALL: return Operands{{a.carry.memory}, {a.carry.x}};
         case GM_OP_REMEMBER: return Operands{{a.carry.x}, {a.carry.memory}};
         case GM_OP_LIMIT: return Operands{{}, {a.limit.w, a.limit.copy}};
+        case GM_OP_POST_MOMENTS:
+            return Operands{{a.pooled_moments.mean, a.pooled_moments.variance}, {a.pooled_moments.table}};
+        case GM_OP_MERGE_MOMENTS:
+            return Operands{{a.pooled_moments.table}, {a.pooled_moments.mean, a.pooled_moments.variance}};
+        case GM_OP_REDUCE: return Operands{{}, {a.exchange.x}};
+        case GM_OP_MOVE: return Operands{{a.exchange.x}, {a.exchange.y}};
+        case GM_OP_AWAIT: return Operands{};
         default: return std::nullopt;
     }
 }
 
 // A lane runs in order, so an op waits only for the last op of each other lane that it conflicts with.
-std::vector<Turn> schedule(const std::vector<gm_op> &ops, int max_cases) {
+std::vector<Turn> schedule(const std::vector<gm_op> &ops, const std::vector<gm_stage> &stages, int max_cases) {
     std::vector<Turn> turns;
-    std::vector<std::optional<Operands>> operands;
+    std::vector<std::optional<Footprint>> footprints;
     // A lane has already waited for all of another lane's ops before this one.
     std::array<std::array<int, kLanes>, kLanes> first_unawaited{};
     for (const gm_op &op : ops) {
         Turn turn{lane_of(op), {}};
-        operands.push_back(operands_of(op));
+        footprints.push_back(footprint_of(op, stages[turns.size()], max_cases));
         for (int earlier = int(turns.size()) - 1; earlier >= 0; --earlier) {
             int &first = first_unawaited[turn.lane][turns[earlier].lane];
             if (turns[earlier].lane == turn.lane || earlier < first) continue;
-            if (!conflict(operands[earlier], operands.back(), max_cases)) continue;
+            if (!conflict(footprints[earlier], footprints.back())) continue;
             turn.after.push_back(earlier);
             turns[earlier].awaited = true;
             first = earlier + 1;

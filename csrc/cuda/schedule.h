@@ -9,7 +9,8 @@
 namespace gm::cuda {
 
 // A lane is a stream and its scratch memory. The side lanes hold what the rest of the pass need not wait for.
-enum Lane { kMain, kWeightGradients, kSums, kUpdates, kLanes };
+// All exchanges have one lane, so that every rank starts them in the same order.
+enum Lane { kMain, kWeightGradients, kSums, kUpdates, kExchanges, kLanes };
 
 struct Operands {
     std::vector<gm_tensor> reads, writes;  // a tensor that is both read and written is among the writes
@@ -24,6 +25,7 @@ struct Turn {
     bool awaited = false;
 };
 
-std::vector<Turn> schedule(const std::vector<gm_op> &ops, int max_cases);
+// `stages` has each op's stage.
+std::vector<Turn> schedule(const std::vector<gm_op> &ops, const std::vector<gm_stage> &stages, int max_cases);
 
 }  // namespace gm::cuda

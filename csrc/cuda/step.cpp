@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "cuda/products/products.h"
+#include "ops/exchange.h"
 
 namespace gm::cuda {
 namespace {
@@ -16,6 +17,8 @@ bool fits_32_bits(const gm_op &op, int cases) {
 }
 
 Kernel choose_kernel(const gm_op &op, int cases, Machine &machine, Lane lane) {
+    if (is_exchange(op.kind)) return make_exchange_kernel(op, cases, *machine.nccl);
+    if (!cases) return make_caseless_kernel(op);
     if (machine.plain || !fits_32_bits(op, cases)) return make_plain_kernel(op);
     if (MaybeKernel kernel = make_product_kernel(op, cases, machine.lanes[lane].cudnn, machine.cublas)) return *kernel;
     for (auto make : {make_column_kernel, make_cross_norm_kernel, make_elementwise_kernel, make_load_kernel,
@@ -30,7 +33,7 @@ Cursor *cursor_of(const Machine &machine) { return reinterpret_cast<Cursor *>(ma
 
 Step::Step(const Script &script, Machine &machine, int cases) : script_(script), machine_(machine), cases_(cases) {
     for (size_t i = 0; i < script.ops.size(); ++i) {
-        kernels_.push_back(choose_kernel(script.ops[i], cases, machine, script.turns[i].lane));
+        kernels_.push_back(choose_kernel(script.ops[i], share_for(i).size(), machine, script.turns[i].lane));
         finished_.push_back(script.turns[i].awaited ? make_event() : nullptr);
     }
 }
@@ -51,9 +54,12 @@ Step::Addresses Step::addresses() const {
     return result;
 }
 
-Work Step::work_for(Lane lane) const {
+Span Step::share_for(size_t op) const { return share_of(cases_, script_.stages[op].share, script_.stages[op].shares); }
+
+Work Step::work_for(size_t op) const {
+    const Lane lane = script_.turns[op].lane;
     const Slice slice{{nullptr, machine_.state.data(), script_.constants.data(), machine_.work.data(), nullptr},
-                      &cursor_of(machine_)->run, 0, cases_};
+                      &cursor_of(machine_)->run, 0, share_for(op).size(), share_for(op)};
     return {slice, machine_.lanes[lane].scratch.data(), machine_.lanes[lane].stream.get()};
 }
 
@@ -65,7 +71,7 @@ void Step::enqueue() const {
 
     for (size_t i = 0; i < kernels_.size(); ++i) {
         const Turn &turn = script_.turns[i];
-        const Work work = work_for(turn.lane);
+        const Work work = work_for(i);
         for (int earlier : turn.after) wait_for(finished_[earlier], work.stream);
         kernels_[i].launch(work);
         if (turn.awaited) record(finished_[i], work.stream);
@@ -100,13 +106,15 @@ void Step::capture() {
         return;
     }
     cudaGetLastError();
-    fprintf(stderr, "Steps of %d cases run without a CUDA graph, which is slower: %s\n", cases_,
-            failure.empty() ? cudaGetErrorString(status) : failure.c_str());
+    if (failure.empty()) failure = cudaGetErrorString(status);
+    // NCCL needs all ranks to replay a graph, or none.
+    if (machine_.nccl) throw std::runtime_error("a step could not be captured: " + failure);
+    fprintf(stderr, "Steps of %d cases run without a CUDA graph, which is slower: %s\n", cases_, failure.c_str());
 }
 
 // Libraries load and allocate on first use, which a capture forbids. So the first step is queued directly.
 void Step::launch() {
-    if (warm_ && capturable_ && (!graph_ || captured_ != addresses())) capture();
+    if (warm_ && capturable_ && needs_capture()) capture();
     if (graph_) check(cudaGraphLaunch(graph_.get(), machine_.main()), "launching a step");
     else enqueue();
     warm_ = true;
@@ -118,7 +126,7 @@ void Step::run_timed(std::vector<double> &seconds) const {
     advance(cursor_of(machine_), machine_.main());
     record(marks[0], machine_.main());
     for (size_t i = 0; i < kernels_.size(); ++i) {
-        Work work = work_for(script_.turns[i].lane);
+        Work work = work_for(i);
         work.stream = machine_.main();
         kernels_[i].launch(work);
         record(marks[i + 1], work.stream);

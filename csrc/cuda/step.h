@@ -9,6 +9,7 @@ namespace gm::cuda {
 // What the steps of one program have in common.
 struct Script {
     std::vector<gm_op> ops;
+    std::vector<gm_stage> stages;  // of each op
     std::vector<Turn> turns;
     Buffer constants;
     int64_t work_bytes;
@@ -23,6 +24,9 @@ public:
 
     // Grows the machine's buffers to what this step needs. The GPU must be idle.
     void reserve() const;
+    // Whether the next launch would capture the step anew, which ranks must do together; and a way to make it.
+    bool needs_capture() const { return !graph_ || captured_ != addresses(); }
+    void drop_graph() { graph_.reset(); }
     // Queues the batch's next step.
     void launch();
     // Runs it one op at a time, and adds to each op's seconds.
@@ -32,7 +36,8 @@ private:
     using Addresses = std::array<const char *, 1 + kLanes>;
 
     Addresses addresses() const;
-    Work work_for(Lane lane) const;
+    Span share_for(size_t op) const;
+    Work work_for(size_t op) const;
     void enqueue() const;
     void capture();
 

@@ -7,9 +7,11 @@ enum { GM_ABI_VERSION = 1 };
 /* ---- Programs: the ops of one step. ---- */
 
 /* The next `ops` ops. With `tile` above 0 (CPU only), each thread takes that many cases at a time through all
- * of them, and sums over cases are ready when the stage ends. With 0, each op takes the whole minibatch. */
+ * of them, and sums over cases are ready when the stage ends. With 0, each op takes the whole minibatch.
+ * Of a step's cases, cut evenly into `shares` runs, this rank's ops see only number `share`. */
 typedef struct {
     int32_t ops, tile;
+    int32_t share, shares;
 } gm_stage;
 
 typedef struct {
@@ -75,6 +77,21 @@ typedef struct {
     char kernel[64];
 } gm_timing;
 
+/* Ranks that work together, in rising order. */
+typedef struct {
+    const int32_t *members;
+    int32_t size;
+    uintptr_t communicator; /* MPI's, if this rank is a member */
+} gm_group;
+
+/* MPI as the process has already loaded and started it, so that the libraries build without it. */
+typedef struct {
+    const char *library; /* a loaded file in which, or below which, its functions are */
+    uintptr_t in_place, sum, byte, int32, float32;
+    const gm_group *groups; /* the first is all ranks */
+    int32_t group_count, rank;
+} gm_ranks;
+
 typedef struct gm_engine gm_engine;
 
 int32_t gm_abi_version(void);
@@ -82,6 +99,9 @@ const char *gm_last_error(void); /* of the calling thread */
 
 int32_t gm_engine_create(const gm_settings *settings, gm_engine **engine, gm_device *device);
 void gm_engine_destroy(gm_engine *engine);
+
+/* Called by all ranks, once, before any program is added. They must then run the same batches. */
+int32_t gm_engine_join(gm_engine *engine, const gm_ranks *ranks);
 
 /* These need an engine with no batch under way. The state starts as zeros. */
 int32_t gm_state_allocate(gm_engine *engine, int64_t bytes);
@@ -94,5 +114,5 @@ int32_t gm_program_timing(gm_engine *engine, int32_t id, int32_t op, gm_timing *
 int32_t gm_batch_start(gm_engine *engine, int32_t program, const gm_batch *batch);
 /* Waits up to `milliseconds`. `steps` is how many ran, or -1 if the batch is still under way. */
 int32_t gm_batch_finish(gm_engine *engine, int32_t milliseconds, int32_t *steps);
-/* Ends the batch under way after its current step. Safe from any thread. */
+/* Ends the batch under way after its current step; among ranks, on all of them a step later. Safe from any thread. */
 void gm_batch_interrupt(gm_engine *engine);

@@ -83,6 +83,7 @@ typedef struct {
     gm_tensor mean, variance, scale, shift, dscale, dshift;
     int32_t relu;
     int32_t fixed; /* mean and variance are not this minibatch's own */
+    int32_t shared; /* they and the sums are over all ranks' cases */
     float epsilon;
 } gm_batch_norm;
 
@@ -91,6 +92,13 @@ typedef struct {
     int32_t pixels;
     float keep;
 } gm_track_moments;
+
+/* `table` has a row of means and variances for each of `shares`. PostMoments writes row `share` and zeroes the rest;
+ * MergeMoments gives the moments of all the cases. */
+typedef struct {
+    gm_tensor mean, variance, table;
+    int32_t share, shares;
+} gm_pooled_moments;
 
 /* A case is `images` images. In each, every group of channels gets mean 0 and variance 1.
  * With dy, y is the gradient at x instead. */
@@ -233,6 +241,17 @@ typedef struct {
     float low, high;
 } gm_limit;
 
+/* Between ranks. Reduce: x becomes its sum over the group `senders`.
+ * Move: x, which `senders` hold, arrives in y at `receivers`. A rank gives x if it is among the first, and y if it is
+ * among the second. Cases are shared out within a group; any other tensor is whole at each of its ranks.
+ * Both only begin. Await, with the same arguments, ends the one with that ticket. */
+typedef struct {
+    gm_tensor x, y;
+    int32_t senders, receivers;
+    int32_t x_shares, y_shares; /* the sizes of the two groups */
+    int32_t ticket;
+} gm_exchange;
+
 enum gm_op_kind {
     GM_OP_LOAD, GM_OP_STORE, GM_OP_REORDER, GM_OP_CONV, GM_OP_CONV_GRAD_INPUT, GM_OP_CONV_GRAD_WEIGHTS,
     GM_OP_SUM_ROWS, GM_OP_POOL, GM_OP_POOL_GRAD, GM_OP_CROSS_NORM, GM_OP_CROSS_NORM_GRAD, GM_OP_MOMENTS,
@@ -240,7 +259,8 @@ enum gm_op_kind {
     GM_OP_NEURON_GRAD, GM_OP_COMBINE, GM_OP_SPLICE, GM_OP_AXIS_MAP, GM_OP_DROPOUT, GM_OP_NOISE,
     GM_OP_RANDOM_SCALE, GM_OP_SOFTMAX, GM_OP_SOFTMAX_GRAD, GM_OP_COST, GM_OP_COST_GRAD, GM_OP_ACCUMULATE,
     GM_OP_UPDATE, GM_OP_LIMIT, GM_OP_STANDARDISE, GM_OP_RECALL, GM_OP_REMEMBER, GM_OP_LOOK_AHEAD,
-    GM_OP_AVERAGE, GM_OP_COUNT, GM_OP_FOLD, GM_OP_UNIT, GM_OP_MATMUL
+    GM_OP_AVERAGE, GM_OP_COUNT, GM_OP_FOLD, GM_OP_UNIT, GM_OP_MATMUL, GM_OP_POST_MOMENTS, GM_OP_MERGE_MOMENTS,
+    GM_OP_REDUCE, GM_OP_MOVE, GM_OP_AWAIT
 };
 
 typedef union {
@@ -269,6 +289,8 @@ typedef union {
     gm_fold fold;
     gm_unit unit;
     gm_matmul matmul;
+    gm_pooled_moments pooled_moments;
+    gm_exchange exchange;
 } gm_args;
 
 typedef struct {

@@ -11,6 +11,7 @@
 #include "ops/conv.h"
 #include "ops/cost.h"
 #include "ops/cross_norm.h"
+#include "ops/exchange.h"
 #include "ops/matrices.h"
 #include "ops/neuron.h"
 #include "ops/pool.h"
@@ -65,6 +66,11 @@ template <class Visitor> auto visit_op(int kind, Visitor visitor) {
         case GM_OP_FOLD: return visitor(Fold{});
         case GM_OP_UNIT: return visitor(Unit{});
         case GM_OP_MATMUL: return visitor(MatrixProduct{});
+        case GM_OP_POST_MOMENTS: return visitor(PostMoments{});
+        case GM_OP_MERGE_MOMENTS: return visitor(MergeMoments{});
+        case GM_OP_REDUCE:
+        case GM_OP_MOVE:
+        case GM_OP_AWAIT: return visitor(Exchange{});
         default: throw std::invalid_argument("no such op");
     }
 }

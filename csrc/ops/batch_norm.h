@@ -19,9 +19,9 @@ struct Normaliser {
     GM_HD float standardise(float x) const { return (x - mean) * inverse_deviation; }
 };
 
-// How many values each channel has in the whole step.
+// How many values each channel's moments are of.
 GM_HD float values_per_channel(const gm_batch_norm &a, const Slice &s) {
-    return float(s.run->step.cases) * float(a.x.size / a.mean.size);
+    return float(a.shared ? s.run->step.cases : s.share.size()) * float(a.x.size / a.mean.size);
 }
 
 struct BatchNormBase {

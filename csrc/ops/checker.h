@@ -28,8 +28,16 @@ public:
     // Kernels index within one case, and along one axis, in 32 bits.
     static constexpr int64_t kMaxSize = INT32_MAX, kMaxExtent = 1 << 28;
 
-    Checker(const gm_program &program, int64_t state_bytes, int tile, Demands &demands)
-        : demands(demands), program_(program), state_bytes_(state_bytes), tile_(tile) {}
+    Checker(const gm_program &program, int64_t state_bytes, const gm_stage &stage, Demands &demands)
+        : demands(demands), program_(program), state_bytes_(state_bytes), tile_(stage.tile), shares_(stage.shares) {}
+
+    // For a tensor whose cases are shared out otherwise than the stage's.
+    Checker among(int shares) const {
+        require(shares >= 1, "there are no shares");
+        Checker other = *this;
+        other.shares_ = shares;
+        return other;
+    }
 
     Demands &demands;
     std::vector<gm_tensor> *seen = nullptr;  // if given, collects the tensors that pass
@@ -71,7 +79,7 @@ public:
         require(t.space != GM_TILE || (tile_ > 0 && per_case), "a tile's tensor is used outside a tiled stage");
         const int64_t limits[GM_SPACES] = {0, state_bytes_, program_.constant_bytes, program_.work_bytes,
                                            program_.tile_bytes};
-        const int64_t rows = !per_case ? 1 : t.space == GM_TILE ? tile_ : program_.max_cases;
+        const int64_t rows = !per_case ? 1 : t.space == GM_TILE ? tile_ : divide_up(program_.max_cases, shares_);
         const int64_t bytes = rows * size * type_bytes(type);
         require(t.offset >= 0 && t.offset % 256 == 0 && t.offset <= limits[t.space] - bytes,
                 "a tensor lies outside its space");
@@ -111,7 +119,7 @@ public:
 private:
     const gm_program &program_;
     int64_t state_bytes_;
-    int tile_;
+    int tile_, shares_;
 };
 
 }  // namespace gm

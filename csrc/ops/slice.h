@@ -64,11 +64,23 @@ struct Run {
     }
 };
 
-// Cases first .. first + cases - 1 of the current step.
+// Places begin .. end - 1 of an axis.
+struct Span {
+    int begin, end;
+
+    GM_HD int size() const { return end - begin; }
+};
+
+GM_HD Span share_of(int cases, int share, int shares) {
+    return {int(int64_t(cases) * share / shares), int(int64_t(cases) * (share + 1) / shares)};
+}
+
+// Cases first .. first + cases - 1 of this rank's share of the current step.
 struct Slice {
     char *spaces[GM_SPACES];
     const Run *run;
     int first, cases;
+    Span share{};
 
     GM_HD View operator()(const gm_tensor &t) const {
         if (!given(t)) return {nullptr, false};
@@ -77,16 +89,9 @@ struct Slice {
     }
     GM_HD int64_t count(const gm_tensor &t) const { return t.per_case ? cases * t.size : t.size; }
     // Where case n stands in its step, in its batch, and in the run.
-    GM_HD int64_t lane(int64_t n) const { return first + n; }
+    GM_HD int64_t lane(int64_t n) const { return share.begin + first + n; }
     GM_HD int place(int64_t n) const { return run->step.first + int(lane(n)); }
     GM_HD int64_t position(int64_t n) const { return run->step.position + lane(n); }
-};
-
-// Places begin .. end - 1 of an axis.
-struct Span {
-    int begin, end;
-
-    GM_HD int size() const { return end - begin; }
 };
 
 GM_HD int window_origin(const gm_windows &w, int j) { return w.start + j * w.stride; }

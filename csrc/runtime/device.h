@@ -1,10 +1,9 @@
 // What each library implements. The engine has checked every argument, and makes all calls from one thread.
 #pragma once
 
-#include <atomic>
 #include <memory>
 
-#include "runtime/api.h"
+#include "runtime/ranks.h"
 
 namespace gm {
 
@@ -12,8 +11,8 @@ class Program {
 public:
     virtual ~Program() = default;
 
-    // Runs steps until they are done or `stop` is set, fills the outputs, and returns how many ran.
-    virtual int run(const gm_batch &batch, const std::atomic<bool> &stop) = 0;
+    // Runs steps until they are done or the brake stops them, fills the outputs, and returns how many ran.
+    virtual int run(const gm_batch &batch, Brake &brake) = 0;
     virtual gm_timing timing(int op) const = 0;
 };
 
@@ -22,6 +21,8 @@ public:
     virtual ~Device() = default;
 
     virtual gm_device describe() const = 0;
+    // `ranks` outlives the device.
+    virtual void join(const Ranks &ranks) = 0;
     virtual void allocate_state(int64_t bytes) = 0;
     virtual void write_state(int64_t offset, const void *source, int64_t bytes) = 0;
     virtual void read_state(int64_t offset, void *target, int64_t bytes) = 0;

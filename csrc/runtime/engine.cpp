@@ -1,5 +1,6 @@
 // The C interface: checks each call, passes it to the device on the worker thread, and lets no exception out.
 #include <chrono>
+#include <optional>
 #include <vector>
 
 #include "runtime/device.h"
@@ -16,11 +17,13 @@ struct gm_engine {
     };
 
     gm::Worker worker;
+    std::unique_ptr<gm::Ranks> ranks;
     std::unique_ptr<gm::Device> device;
     std::vector<Entry> programs;
     int64_t state_bytes = 0;
     std::future<int> batch;
     std::atomic<bool> stop{false};
+    std::optional<gm::Brake> brake;  // kept past an exception, since MPI may still write to it
 
     ~gm_engine() {
         stop = true;
@@ -82,6 +85,14 @@ int32_t gm_engine_create(const gm_settings *settings, gm_engine **result, gm_dev
 
 void gm_engine_destroy(gm_engine *engine) { delete engine; }
 
+int32_t gm_engine_join(gm_engine *engine, const gm_ranks *ranks) {
+    return guarded([&] {
+        require(engine->programs.empty() && !engine->ranks, "ranks are joined once, before any program");
+        engine->ranks = std::make_unique<gm::Ranks>(*ranks);
+        engine->worker.call([&] { engine->device->join(*engine->ranks); });
+    });
+}
+
 int32_t gm_state_allocate(gm_engine *engine, int64_t bytes) {
     return guarded([&] {
         require(engine->programs.empty() && bytes >= 0, "the state comes before any program");
@@ -108,7 +119,7 @@ int32_t gm_state_read(gm_engine *engine, int64_t offset, void *target, int64_t b
 int32_t gm_program_add(gm_engine *engine, const gm_program *program, int32_t *id) {
     return guarded([&] {
         engine->require_idle();
-        gm::Demands demands = gm::validate_program(*program, engine->state_bytes);
+        gm::Demands demands = gm::validate_program(*program, engine->state_bytes, engine->ranks.get());
         engine->worker.call([&] {
             engine->programs.push_back(
                 {engine->device->compile(*program), std::move(demands), program->max_cases, program->op_count});
@@ -130,7 +141,12 @@ int32_t gm_batch_start(gm_engine *engine, int32_t program, const gm_batch *batch
         const gm_engine::Entry &entry = engine->entry(program);
         gm::validate_batch(*batch, entry.demands, entry.max_cases);
         engine->stop = false;
-        engine->batch = engine->worker.start([=, &entry] { return entry.program->run(*batch, engine->stop); });
+        engine->batch = engine->worker.start([=, &entry] {
+            engine->brake.emplace(engine->stop, engine->ranks.get());
+            const int steps = entry.program->run(*batch, *engine->brake);
+            engine->brake->finish();
+            return steps;
+        });
     });
 }
 

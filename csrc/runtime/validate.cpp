@@ -52,7 +52,7 @@ void validate_feed(const gm_feed &feed, int cases, int64_t dims) {
 
 }  // namespace
 
-Demands validate_program(const gm_program &program, int64_t state_bytes) {
+Demands validate_program(const gm_program &program, int64_t state_bytes, const Ranks *ranks) {
     require(program.max_cases >= 1 && program.max_cases <= kMaxCases, "the minibatch size is out of range");
     for (int64_t bytes : {program.constant_bytes, program.work_bytes, program.tile_bytes})
         require(bytes >= 0 && bytes <= kMaxBytes, "a space's size is out of range");
@@ -62,11 +62,15 @@ Demands validate_program(const gm_program &program, int64_t state_bytes) {
         const gm_stage &stage = program.stages[i];
         require(stage.ops >= 1 && stage.ops <= program.op_count - next, "the stages hold more ops than there are");
         require(stage.tile >= 0 && stage.tile <= program.max_cases, "a tile's size is out of range");
-        Checker checker(program, state_bytes, stage.tile, demands);
+        require(stage.share >= 0 && stage.share < stage.shares, "a share is out of range");
+        Checker checker(program, state_bytes, stage, demands);
         for (const int end = next + stage.ops; next < end; ++next) {
             const gm_op &op = program.ops[next];
             try {
                 visit_op(op.kind, [&](auto kind) { kind.check(op.args.*kind.args, checker); });
+                if (!is_exchange(op.kind)) continue;
+                require(ranks && stage.shares == 1, "there are no ranks to exchange with");
+                ranks->check(op, program.max_cases);
             } catch (const std::invalid_argument &error) {
                 throw std::invalid_argument("op " + std::to_string(next) + ": " + error.what());
             }

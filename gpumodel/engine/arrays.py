@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel.engine.device import Device
+from gpumodel.engine.ranks import Ranks
 from gpumodel.net.builder import Slot
 from gpumodel.net.masks import get_mask
 from gpumodel.plan.graph import Tensor
@@ -54,7 +55,8 @@ def _of_size(values: Floats | None, slot: Slot, size: int) -> Floats:
 
 
 class DeviceArrays:
-    def __init__(self, device: Device, state: State) -> None:
+    def __init__(self, device: Device, state: State, ranks: Ranks | None) -> None:
+        self._ranks = ranks
         self._device = device
         self._state = state
         self._forms: dict[Slot, tuple[tuple[int, ...], Literal["C", "F"]]] = {}
@@ -104,6 +106,8 @@ class DeviceArrays:
                 for offset, piece in _pieces(values, COUNTER if slot in counters else array.layout, tensor):
                     self._device.read_state(offset, buffer := np.empty(piece.shape, np.float32))
                     piece[...] = buffer
+                if self._ranks:
+                    self._ranks.spread(array.slot.layer, values)
                 values.flags.writeable = False
                 suffix = slot.key.removeprefix(array.slot.key)
                 for holder in array.uses or [array.slot]:

@@ -5,15 +5,18 @@ import os
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import NDArray
 
-from gpumodel.engine.library import EngineError, ffi, load_library
+from gpumodel.engine.library import NCCL, EngineError, ffi, load_library, load_wheel
 from gpumodel.engine.marshal import program_struct
 from gpumodel.engine.structs import Struct
 from gpumodel.plan import Plan
 from providers.cores import usable_cores
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
 
 # Waiting in short spells lets Python's signal handlers run.
 WAIT_MILLISECONDS = 50
@@ -35,8 +38,10 @@ def _destroy(destroy_engine: Callable[[Any], None], engine: Any, held: list[Stru
 
 
 class Device:
-    def __init__(self, kind: Literal["cpu", "cuda"], settings: DeviceSettings) -> None:
+    def __init__(self, kind: Literal["cpu", "cuda"], settings: DeviceSettings, comm: "Intracomm | None" = None) -> None:
+        """With `comm`, it is one of several that train one net."""
         self.kind = kind
+        self.comm = comm if comm and comm.size > 1 else None
         self.settings = settings
         self.threads = settings.threads or usable_cores()
         self._library = load_library(kind)
@@ -64,6 +69,11 @@ class Device:
     def _check(self, status: int) -> None:
         if status:
             raise EngineError(ffi().string(self._library.gm_last_error()).decode(errors="replace"))
+
+    def join(self, ranks: Struct) -> None:
+        if self.kind == "cuda":
+            load_wheel(*NCCL)
+        self._check(self._library.gm_engine_join(self._engine, ranks.pointer))
 
     def allocate_state(self, size: int) -> None:
         self._check(self._library.gm_state_allocate(self._engine, size))
@@ -110,16 +120,16 @@ def has_nvidia_driver() -> bool:
     return True
 
 
-def open_device(choice: str, settings: DeviceSettings) -> tuple[Device, str]:
+def open_device(choice: str, settings: DeviceSettings, comm: "Intracomm | None" = None) -> tuple[Device, str]:
     """For auto, cpu or cuda: the device, and why auto passed over a GPU if it did."""
     note = ""
     if choice != "cpu" and has_nvidia_driver():
         try:
-            return Device("cuda", settings), ""
+            return Device("cuda", settings, comm), ""
         except EngineError as error:
             if choice == "cuda":
                 raise EngineError(f"--device cuda: {error}. --device cpu needs no GPU") from None
             note = f"Not using the GPU: {error}"
     elif choice == "cuda":
         raise EngineError("--device cuda: no NVIDIA driver (libcuda.so.1) was found; install one, or use --device cpu")
-    return Device("cpu", settings), note
+    return Device("cpu", settings, comm), note

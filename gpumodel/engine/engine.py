@@ -12,10 +12,11 @@ from gpumodel.engine.device import Device
 from gpumodel.engine.feeds import Matrix
 from gpumodel.engine.library import EngineError
 from gpumodel.engine.marshal import batch_struct
+from gpumodel.engine.ranks import Ranks, own_places
 from gpumodel.net.builder import Slot
 from gpumodel.net.masks import masked_slots
 from gpumodel.plan import Network, Plan, Planner, Position, Purpose, Target, list_profile, make_timetable
-from gpumodel.plan.steps import Progress, Timetable
+from gpumodel.plan.steps import Progress, Step, Timetable
 from providers.mixed_labels import MixedLabels
 
 TRAIN = Purpose(training=True, backward="update")
@@ -36,7 +37,6 @@ class BatchResult:
 class _Program:
     plan: Plan
     identity: int
-    ports: set[int]
     trains: bool
     mixed: frozenset[int] = frozenset()  # the ports that it reads mixed labels from
     steps: int = 0
@@ -46,6 +46,7 @@ class _Program:
 @dataclass
 class _Running:
     program: _Program
+    steps: list[Step]
     timetable: Timetable
     outputs: list[Floats]
 
@@ -65,20 +66,29 @@ def target_for(device: Device, precision: str, **switches: Any) -> Target:
         library=device.has_library,
         bf16=device.has_bf16,
         matrix_units=device.has_matrix_units,
+        rank=device.comm.rank if device.comm else 0,
+        ranks=device.comm.size if device.comm else 1,
         tiles=not device.settings.plain,
     )
     return replace(target, **switches)
 
 
 class Engine:
-    """Takes over a newly opened device. `layers` is `model_state['layers']`."""
+    """Takes over a newly opened device. `layers` is `model_state['layers']`.
+
+    Ranks make their engines, start and finish batches, and read and write the state together, with the same
+    arguments. Each gets the whole result.
+    """
 
     def __init__(self, device: Device, net: Network, layers: Layers, target: Target, minibatch: int, seed: int) -> None:
         self.device = device
         self.seed = seed
         self.position = Position()  # to be saved and restored with the layers
         self._planner = Planner(net, target, minibatch, masked_slots(layers))
-        self._arrays = DeviceArrays(device, self._planner.state)
+        self._ranks = Ranks(device.comm, self._planner.placement) if device.comm else None
+        if self._ranks:
+            device.join(self._ranks.struct())
+        self._arrays = DeviceArrays(device, self._planner.state, self._ranks)
         self._copies = self._compile(self._planner.plan_copies())
         self._programs: dict[Purpose, _Program] = {}
         self._running: _Running | None = None
@@ -103,7 +113,7 @@ class Engine:
             raise EngineError(
                 f"{error}: the net needs {needed:,} MiB with --mini {self._planner.minibatches.size}; use a smaller one"
             ) from None
-        return _Program(plan, identity, {op.args["port"] for op in plan.ops if op.kind == "load"}, trains)
+        return _Program(plan, identity, trains)
 
     def plan(self, purpose: Purpose) -> Plan:
         """Makes the purpose's program ready, if it is not yet."""
@@ -114,6 +124,14 @@ class Engine:
             program = self._compile(self._planner.plan(purpose, mixed), trains=purpose.backward == "update")
             self._programs[purpose] = replace(program, mixed=mixed)
         return self._programs[purpose]
+
+    def own_cases(self, order: NDArray[np.integer], purpose: Purpose, matrix: int | None = None) -> NDArray[np.integer]:
+        """The cases that this rank reads of any matrix, or of that one. The others' values do not matter."""
+        planner, steps = self._planner, list(self._planner.minibatches.steps(len(order)))
+        groups = {group for port, group in planner.loading_groups if matrix in (None, port)}
+        groups |= {planner.placement.of(layer) for layer in purpose.features}
+        places = [own_places(steps, group, planner.placement.rank) for group in groups]
+        return np.unique(order[np.concatenate([np.arange(0), *places])])
 
     def start_batch(
         self,
@@ -128,10 +146,11 @@ class Engine:
         `order` lists the cases as they are to be taken; `skip_steps` goes on with a batch that was interrupted.
         """
         program = self._program(purpose, frozenset(i for i, x in enumerate(matrices) if isinstance(x, MixedLabels)))
-        if max(program.ports, default=0) >= len(matrices):
-            raise EngineError(f"the net reads matrix {max(program.ports)}, but the batch has only {len(matrices)}")
-        feeds = {port: matrices[port] for port in program.ports}
-        for port in program.mixed & program.ports:
+        ports = program.plan.ports
+        if max(ports, default=0) >= len(matrices):
+            raise EngineError(f"the net reads matrix {max(ports)}, but the batch has only {len(matrices)}")
+        feeds = {port: matrices[port] for port in ports}
+        for port in program.mixed & ports:
             if isinstance(labels := feeds[port], np.ndarray):
                 feeds[port] = MixedLabels(np.pad(labels, ((0, 2), (0, 0))))
         counts = {matrix.shape[1] for matrix in feeds.values()} | ({len(order)} if order is not None else set())
@@ -153,7 +172,7 @@ class Engine:
         timetable = make_timetable(steps, minibatches, plan.rate_columns, progress, self.position)
         outputs = [np.empty((len(order) if x.tensor.per_case else 1, x.tensor.size), np.float32) for x in plan.outputs]
         self.device.start(program.identity, batch_struct(feeds, outputs, order, timetable, self.seed))
-        self._running = _Running(program, timetable, outputs)
+        self._running = _Running(program, steps, timetable, outputs)
 
     def interrupt(self) -> None:
         """Ends the batch under way after its current step. A signal handler or another thread may call this."""
@@ -163,7 +182,7 @@ class Engine:
         steps = self.device.finish()
         assert self._running
         program, timetable, outputs = self._running.program, self._running.timetable, self._running.outputs
-        self._running = None
+        ran, self._running = self._running.steps[:steps], None
         cases = timetable.positions[steps].cases - timetable.positions[0].cases
         program.steps += steps
         program.cases += cases
@@ -173,6 +192,8 @@ class Engine:
         result = BatchResult(cases, steps, complete=steps == len(timetable.steps))
         first = timetable.steps[0][0] if steps else 0
         for output, values in zip(program.plan.outputs, outputs, strict=True):
+            if self._ranks:
+                self._ranks.gather(output, values, ran)
             if isinstance(output.name, Slot):
                 result.gradients[output.name] = self._arrays.restore_layout(output.name, values)
             elif output.kind == "feature":

@@ -18,6 +18,8 @@ WHEEL_LIBRARIES = {
     "cpu": {"onednn-cpu-gomp": ["libdnnl.so.3"]},
     "cuda": {"nvidia-cublas": ["libcublasLt.so.13"], "nvidia-cudnn-cu13": ["libcudnn.so.9"]},
 }
+NCCL = "nvidia-nccl-cu13", ["libnccl.so.2"]
+LOADING_FLAGS = os.RTLD_NOW | os.RTLD_NODELETE  # never unloaded: their threads outlive the handles
 
 # OpenMP's default keeps a waiting thread busy for milliseconds, on the core that the thread it waits for may need.
 SPINS_BEFORE_SLEEP = 50_000
@@ -38,9 +40,12 @@ def ffi() -> Any:
     return result
 
 
-def _wheel_files(wheel: str, names: list[str]) -> list[str]:
-    files = [file for found in metadata.distributions(name=wheel) for file in found.files or ()]
-    return [str(file.locate()) for file in files if file.name in names]
+def load_wheel(wheel: str, names: list[str]) -> None:
+    """Does nothing if it is not installed: the linker may know another copy."""
+    for found in metadata.distributions(name=wheel):
+        for file in found.files or ():
+            if file.name in names:
+                ffi().dlopen(str(file.locate()), LOADING_FLAGS)
 
 
 @functools.cache
@@ -51,13 +56,10 @@ def load_library(device: str) -> Any:
         raise EngineError(f"{path} is not built; run `make` (or `pip install .`) in the project's folder{needs}")
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", str(SPINS_BEFORE_SLEEP))
-    # Never unloaded: their threads outlive the handles.
-    flags = os.RTLD_NOW | os.RTLD_NODELETE
     try:
         for wheel, names in WHEEL_LIBRARIES[device].items():
-            for dependency in _wheel_files(wheel, names):
-                ffi().dlopen(dependency, flags)
-        library = ffi().dlopen(str(path), flags)
+            load_wheel(wheel, names)
+        library = ffi().dlopen(str(path), LOADING_FLAGS)
     except OSError as error:
         cure = "`pip install '.[cuda]'`" if device == "cuda" else "`pip install .`"
         raise EngineError(f"{error}; run `make` (or {cure}) in the project's folder") from None

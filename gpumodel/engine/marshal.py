@@ -25,6 +25,11 @@ ARGUMENTS_OF = {
     "look_ahead": "update",
     "recall": "carry",
     "remember": "carry",
+    "post_moments": "pooled_moments",
+    "merge_moments": "pooled_moments",
+    "reduce": "exchange",
+    "move": "exchange",
+    "await": "exchange",
 }
 
 
@@ -47,7 +52,9 @@ def program_struct(plan: Plan, library: Any) -> Struct:
     fields = {
         "ops": struct.items("gm_op", [_op_fields(op, library) for op in ops]),
         "op_count": len(ops),
-        "stages": struct.items("gm_stage", [(len(stage.ops), stage.tile) for stage in plan.stages]),
+        "stages": struct.items(
+            "gm_stage", [(len(stage.ops), stage.tile, *stage.ops[0].share) for stage in plan.stages]
+        ),
         "stage_count": len(plan.stages),
         "constants": struct.array("uint8_t", np.frombuffer(spaces.constants, np.uint8), np.uint8),
         "constant_bytes": len(spaces.constants),

@@ -55,6 +55,8 @@ class Backward:
         if x in self._gradients:
             addends = {"a": self._gradients[x], "b": gradient}
             gradient = self.emit("combine", addends, x.gradient(), {"kind": "sum", "alpha": 1.0, "beta": 1.0})
+            if x in self.written_by:  # among ranks, the terms then travel straight to where the sum is needed
+                self.ops[-1].layer = self.written_by[x].layer
         self._gradients[x] = gradient
 
     def add_part(self, x: Tensor, start: int, gradient: Tensor) -> None:

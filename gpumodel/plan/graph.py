@@ -33,6 +33,7 @@ class Tensor:
     # Each use of a trainable array is a tensor of its own, which gets its own gradient, over one storage.
     learnt: Learnt | None = None
     alias_of: "Tensor | None" = None
+    shares: int = 1  # how many ranks divide its cases between them
 
     @property
     def storage(self) -> "Tensor":
@@ -40,6 +41,10 @@ class Tensor:
 
     def bytes(self, cases: int = 1) -> int:
         return self.size * TYPE_BYTES[self.type] * (cases if self.per_case else 1)
+
+    def held_bytes(self, step_cases: int) -> int:
+        """The most that one rank has of it."""
+        return self.bytes(-(-step_cases // self.shares))
 
     def gradient(self) -> "Tensor":
         """A new tensor fit to hold this one's gradient."""
@@ -60,10 +65,15 @@ class Op:
     writes: dict[str, Tensor]
     args: dict[str, Any] = field(default_factory=dict)
     differentiable: bool = True
+    share: tuple[int, int] = (0, 1)  # this rank's share of the cases, and how many there are
 
     @property
     def tensors(self) -> dict[str, Tensor]:
         return self.reads | self.writes
+
+    @property
+    def has_cases(self) -> bool:
+        return any(tensor.per_case for tensor in self.tensors.values())
 
 
 def sliding(windows: Windows, extent: int) -> dict[str, int]:

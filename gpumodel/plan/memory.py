@@ -2,8 +2,9 @@
 
 import bisect
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from operator import methodcaller
 
 import numpy as np
 
@@ -54,11 +55,13 @@ def place_tensors(stages: Sequence[Stage], cases: int, reuse: bool) -> Spaces:
     _mark_tile_tensors(stages)
     tile_bytes = 0
     for stage in stages:
-        tile_bytes = max(tile_bytes, _place([[op] for op in stage.ops], "tile", stage.tile, reuse))
+        tile_bytes = max(
+            tile_bytes, _place([[op] for op in stage.ops], "tile", methodcaller("bytes", stage.tile), reuse)
+        )
     # Threads go through a tiled stage at their own pace, so for shared memory all its ops happen at once.
     moments = [ops for stage in stages for ops in ([stage.ops] if stage.tile else [[op] for op in stage.ops])]
     constants = _place_constants(op for stage in stages for op in stage.ops)
-    return Spaces(constants, _place(moments, "work", cases, reuse), tile_bytes)
+    return Spaces(constants, _place(moments, "work", methodcaller("held_bytes", cases), reuse), tile_bytes)
 
 
 def _mark_tile_tensors(stages: Sequence[Stage]) -> None:
@@ -72,25 +75,27 @@ def _mark_tile_tensors(stages: Sequence[Stage]) -> None:
             tensor.space = "tile"
 
 
-def _place(moments: Sequence[Sequence[Op]], space: str, cases: int, reuse: bool) -> int:
-    last_use = {tensor: op for ops in moments for op in ops for tensor in op.tensors.values()}
+def _place(moments: Sequence[Sequence[Op]], space: str, size: Callable[[Tensor], int], reuse: bool) -> int:
+    last_use = {tensor.storage: op for ops in moments for op in ops for tensor in op.tensors.values()}
     arena = Arena()
     held: set[Tensor] = set()
     for ops in moments:
         for op in ops:
-            for tensor in op.writes.values():
-                if tensor.space != space:
+            for tensor in (x.storage for x in op.writes.values()):
+                if tensor.space != space or tensor in held:
                     continue
                 donor = _overwritable(op, tensor, last_use) if reuse else None
                 if donor:
                     held.remove(donor)
-                tensor.offset = donor.offset if donor else arena.take(aligned(tensor.bytes(cases)))
+                tensor.offset = donor.offset if donor else arena.take(aligned(size(tensor)))
                 held.add(tensor)
         for op in ops if reuse else ():
-            for tensor in op.tensors.values():
+            for tensor in (x.storage for x in op.tensors.values()):
                 if tensor in held and last_use[tensor] is op:
                     held.remove(tensor)
-                    arena.give_back(tensor.offset, aligned(tensor.bytes(cases)))
+                    arena.give_back(tensor.offset, aligned(size(tensor)))
+    for part in {x for ops in moments for op in ops for x in op.writes.values() if x.alias_of and x.space == space}:
+        part.offset += part.storage.offset
     return arena.size
 
 
@@ -98,7 +103,7 @@ def _overwritable(op: Op, output: Tensor, last_use: dict[Tensor, Op]) -> Tensor 
     if op.kind not in ELEMENTWISE or not output.per_case:
         return None
     form = output.space, output.type, output.size, True
-    dying = (x for x in op.reads.values() if last_use[x] is op)
+    dying = (x for x in op.reads.values() if last_use[x.storage] is op)
     return next((x for x in dying if (x.space, x.type, x.size, x.per_case) == form), None)
 
 

@@ -1,18 +1,22 @@
 """From a net to the flat list of ops that a native library runs at each step."""
 
+import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
 from gpumodel.net.builder import Builder, Slot, Value
 from gpumodel.plan.backward import Backward
+from gpumodel.plan.exchanges import exchanged_bytes, own_ops
 from gpumodel.plan.forward import Recorder
 from gpumodel.plan.fusion import cost_from_scores, fuse
-from gpumodel.plan.graph import Op, Tensor, copy_op, prune
+from gpumodel.plan.graph import Op, Tensor, copy_op, prune, writers
 from gpumodel.plan.memory import Spaces, place_tensors
 from gpumodel.plan.methods import choose_method
+from gpumodel.plan.placement import Group, Placement, place_layers
 from gpumodel.plan.precision import lower_precision, match_factors
 from gpumodel.plan.rates import RateColumn
+from gpumodel.plan.reductions import add_reductions
 from gpumodel.plan.slicing import slice_updates
 from gpumodel.plan.stages import Stage, make_stages
 from gpumodel.plan.state import State
@@ -29,6 +33,8 @@ class Network(Protocol):
     def pieces(self) -> int: ...
     @property
     def passes(self) -> int: ...
+    @property
+    def placements(self) -> Mapping[str, tuple[int, ...]]: ...
     def emit(self, builder: Builder) -> Mapping[str, Value]: ...
 
 
@@ -45,6 +51,10 @@ class Output:
     name: str | Slot
     tensor: Tensor
 
+    @property
+    def layer(self) -> str:
+        return self.name.layer if isinstance(self.name, Slot) else self.name
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -53,10 +63,15 @@ class Plan:
     max_cases: int
     outputs: list[Output] = field(default_factory=list)  # by port
     rate_columns: list[RateColumn] = field(default_factory=list)
+    ports: frozenset[int] = frozenset()  # the matrices that any rank reads
 
     @property
     def ops(self) -> list[Op]:
         return [op for stage in self.stages for op in stage.ops]
+
+    @property
+    def exchanged_bytes(self) -> int:
+        return exchanged_bytes(self.ops, self.max_cases)
 
 
 class Planner:
@@ -67,7 +82,9 @@ class Planner:
         self.target = target
         self.minibatches = Minibatches(minibatch, net.pieces, net.passes, nominal=net.dialect != 1)
         self.state = State(target.precision, self.minibatches.cases_per_pass(minibatch))
-        net.emit(Recorder(Tape(), self.state, training=True))
+        net.emit(Recorder(tape := Tape(), self.state, training=True))
+        self.placement = place_layers(net.placements, self.state.arrays.values(), target.rank, target.ranks)
+        self.loading_groups = _loading_groups(tape.ops, self.placement)
         for slot in masked:
             self.state.add_mask(slot)
 
@@ -78,22 +95,36 @@ class Planner:
         ops = self._forward(purpose, mixed, outputs)
         for op in ops:
             if op.kind == "conv":
-                op.args["method"] = choose_method(op, self.target, cases)
+                op.args["method"] = choose_method(op, self.target, math.ceil(cases / len(self.placement.of(op.layer))))
 
-        columns: list[RateColumn] = []
+        gradients: dict[Slot, Tensor] = {}
         if purpose.backward != "none":
             backward = Backward(ops, is_trained if purpose.backward == "update" else lambda _: True)
-            ops += backward.ops
-            if purpose.backward == "update":
-                ops, columns = add_updates(ops, self.state, backward.gradients)
-            else:
-                ops += [_store(Output("gradient", slot, x), outputs) for slot, x in backward.gradients.items()]
+            ops, gradients = ops + backward.ops, backward.gradients
         cost_from_scores(ops)
+        passes, columns = set(ops), list[RateColumn]()
+        if purpose.backward == "update":
+            ops, columns = add_updates(ops, self.state, gradients)
+        else:
+            ops += [_store(Output("gradient", slot, x), outputs) for slot, x in gradients.items()]
         ops = sorted(prune(ops), key=lambda op: op.kind == "remember")  # last, where it ends no stage
+        ports = frozenset(op.args["port"] for op in ops if op.kind == "load")
+        ops = self._alone(ops) if self.target.ranks == 1 else self._among_ranks(ops, passes)
+        return replace(self._finish(ops, cases), outputs=outputs, rate_columns=columns, ports=ports)
+
+    def _alone(self, ops: list[Op]) -> list[Op]:
         if self.target.fuse and self.target.device == "cpu":
             ops = slice_updates(ops)
-        ops = apply_masks(ops)
-        return self._finish(match_factors(ops) if self.target.precision == "bf16" else ops, cases, outputs, columns)
+        return self._with_matching_types(apply_masks(ops))
+
+    def _among_ranks(self, ops: list[Op], passes: set[Op]) -> list[Op]:
+        """The updates wait until the passes are over, while their gradients travel."""
+        first = self._with_matching_types([op for op in ops if op in passes])
+        updates = apply_masks([op for op in ops if op not in passes])
+        return own_ops(add_reductions(first, updates, self.placement, self.target.share_norm), self.placement)
+
+    def _with_matching_types(self, ops: list[Op]) -> list[Op]:
+        return match_factors(ops) if self.target.precision == "bf16" else ops
 
     def plan_copies(self) -> Plan:
         """Makes the bf16 copies from weights that were written from outside."""
@@ -103,7 +134,7 @@ class Planner:
             for source, copy in ((array.values, array.copy), (array.average, array.average_copy))
             if source and copy
         ]
-        return self._finish(ops, 1, [], [])
+        return self._finish(ops, 1)
 
     def _forward(self, purpose: Purpose, mixed: frozenset[int], outputs: list[Output]) -> list[Op]:
         tape = Tape(averaged=not purpose.training and purpose.backward == "none")
@@ -122,12 +153,18 @@ class Planner:
             lower_precision(ops)
         return ops
 
-    def _finish(self, ops: list[Op], cases: int, outputs: list[Output], columns: list[RateColumn]) -> Plan:
+    def _finish(self, ops: list[Op], cases: int) -> Plan:
         stages = make_stages(ops, self.target, cases)
-        return Plan(stages, place_tensors(stages, cases, self.target.reuse_memory), cases, outputs, columns)
+        return Plan(stages, place_tensors(stages, cases, self.target.reuse_memory), cases)
+
+
+def _loading_groups(ops: list[Op], placement: Placement) -> set[tuple[int, Group]]:
+    """Each matrix, with each group of ranks that reads it."""
+    written_by = writers(ops)
+    loads = ((written_by.get(x), op) for op in ops for x in op.tensors.values())
+    return {(load.args["port"], placement.of(op.layer)) for load, op in loads if load and load.kind == "load"}
 
 
 def _store(output: Output, outputs: list[Output], channels: int = PLANAR) -> Op:
     outputs.append(output)
-    layer = output.name.layer if isinstance(output.name, Slot) else output.name
-    return Op("store", layer, {"x": output.tensor}, {}, {"port": len(outputs) - 1, "channels": channels})
+    return Op("store", output.layer, {"x": output.tensor}, {}, {"port": len(outputs) - 1, "channels": channels})

@@ -1,6 +1,7 @@
 """Groups ops into stages. In a tiled stage each CPU thread takes a few cases through all of the stage's ops,
 so that the tensors between them never leave its cache."""
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 
@@ -41,7 +42,7 @@ def _cases_wanted(op: Op) -> int:
 
 def _takes_whole_minibatch(op: Op) -> bool:
     if not is_product(op):
-        return op.kind == "remember"
+        return op.has_cases and op.kind in ("remember", "move", "await")
     return op.args["method"] == "library" or op.args["local"] or _weight_traffic(op)[0] > MAX_TILED_WEIGHT_BYTES
 
 
@@ -53,7 +54,7 @@ def _tile_size(ops: list[Op], cases_per_thread: int) -> int:
 
 def make_stages(ops: list[Op], target: Target, cases: int) -> list[Stage]:
     if target.device != "cpu" or not target.tiles:
-        return [Stage(ops)] if ops else []
+        return [Stage(list(run)) for _, run in itertools.groupby(ops, key=lambda op: op.share)]
     stages: list[Stage] = []
     tiled: list[Op] = []
     waiting: list[Op] = []  # ops without cases, such as updates, which follow the open stage
@@ -61,7 +62,8 @@ def make_stages(ops: list[Op], target: Target, cases: int) -> list[Stage]:
 
     def close() -> None:
         if tiled:
-            stages.append(Stage(tiled.copy(), _tile_size(tiled, math.ceil(cases / target.threads))))
+            cases_per_thread = math.ceil(cases / tiled[0].share[1] / target.threads)
+            stages.append(Stage(tiled.copy(), _tile_size(tiled, cases_per_thread)))
         if waiting:
             stages.append(Stage(waiting.copy()))
         tiled.clear()
@@ -73,10 +75,11 @@ def make_stages(ops: list[Op], target: Target, cases: int) -> list[Stage]:
             close()
             stages.append(Stage([op]))
             continue
-        if not any(tensor.per_case for tensor in op.tensors.values()):
+        if not op.has_cases:
             waiting.append(op)
         else:
-            if not tiled or any(tensor.storage in unready for tensor in op.reads.values()):
+            joins = tiled and op.share == tiled[0].share
+            if not joins or any(tensor.storage in unready for tensor in op.reads.values()):
                 close()
             tiled.append(op)
         unready.update(tensor.storage for tensor in op.writes.values() if not tensor.per_case)

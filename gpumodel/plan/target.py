@@ -16,6 +16,9 @@ class Target:
     library: bool = False  # oneDNN or cuDNN is there
     bf16: bool = False  # the hardware multiplies in bf16
     matrix_units: bool = False
+    rank: int = 0
+    ranks: int = 1
+    share_norm: bool = False  # batch norm takes its moments over all ranks' cases
 
     # Optimisations, which tests turn off to hold the results against each other.
     fuse: bool = True

@@ -152,7 +152,7 @@ template <int N> struct NormaliseGrad : Pass<gm_batch_norm> {
         const Normalisers<N> maps(a, s, column);
         const auto sums = [&](const gm_tensor &t) { return a.fixed ? Pack<N>{} : load<N>(s(t), column); };
         const auto dscale = sums(a.dscale), dshift = sums(a.dshift);
-        const float share = 1 / float(shape.values / shape.columns);
+        const float share = 1 / values_per_channel(a, s);
         shape.each_row(pack * N, [&](int i) {
             const auto x = load<N>(s(a.x), i);
             auto g = load<N>(s(a.dy), i);

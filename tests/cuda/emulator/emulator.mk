@@ -1,8 +1,8 @@
 # The CUDA library for a machine without a GPU: its own sources, over stand-ins for the CUDA runtime, cuBLASLt,
-# cuDNN and kernel launches. Read after csrc/Makefile, in that folder.
+# cuDNN, NCCL and kernel launches. Read after csrc/Makefile, in that folder.
 
 EMULATOR := ../tests/cuda/emulator
-EMULATED := $(filter-out %/cudnn.cpp,$(CUDA_SOURCES)) $(wildcard runtime/*.cpp)
+EMULATED := $(filter-out %/cudnn.cpp %/nccl.cpp,$(CUDA_SOURCES)) $(wildcard runtime/*.cpp)
 EMULATOR_OBJECTS := $(patsubst %,$(BUILD)/%.emulated.o,$(EMULATED) $(notdir $(wildcard $(EMULATOR)/*.cpp)))
 vpath %.cpp $(EMULATOR)
 
@@ -16,6 +16,6 @@ $(BUILD)/%.emulated.o: %
 	    -Xcompiler=-fsanitize=alignment,-fsanitize=signed-integer-overflow,-fsanitize-undefined-trap-on-error
 
 $(BUILD)/libgpumodel_emulated.so: $(EMULATOR_OBJECTS)
-	@$(CXX) -shared -pthread -Wl,--no-undefined $^ -o $@.new && mv $@.new $@
+	@$(CXX) -shared -pthread -Wl,--no-undefined $^ -ldl -o $@.new && mv $@.new $@
 
 -include $(EMULATOR_OBJECTS:.o=.d)

@@ -87,6 +87,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) { return destroy(event); }
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return destroy(graph); }
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph) { return emulator::count("graphs", -1), destroy(graph); }
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return wait(*stream); }
+cudaError_t cudaStreamQuery(cudaStream_t stream) { return wait(*stream); }
 cudaError_t cudaEventSynchronize(cudaEvent_t event) { return wait(*event); }
 
 // Every op takes a millisecond.

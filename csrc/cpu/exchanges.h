@@ -1,0 +1,52 @@
+// The exchanges that a step has begun, over MPI.
+#pragma once
+
+#include <map>
+
+#include "cpu/kernel.h"
+#include "runtime/ranks.h"
+
+namespace gm::cpu {
+
+class Exchanges {
+public:
+    explicit Exchanges(const Ranks &ranks) : ranks_(ranks) {}
+
+    KernelPtr make_kernel(const gm_op &op) {
+        const gm_exchange a = op.args.exchange;
+        if (op.kind == GM_OP_REDUCE) return simple_kernel("MPI", [this, a](const Work &work) { reduce(a, work); });
+        if (op.kind == GM_OP_MOVE) return simple_kernel("MPI", [this, a](const Work &work) { move(a, work); });
+        return simple_kernel("MPI", [this, a](const Work &) { await(a.ticket); });
+    }
+
+    // Called between stages, so that data moves while the step goes on.
+    void nudge() {
+        for (auto entry = open_.begin(); entry != open_.end();)
+            entry = ranks_.is_done(entry->second) ? open_.erase(entry) : std::next(entry);
+    }
+
+private:
+    void reduce(const gm_exchange &a, const Work &work) {
+        open_.emplace(a.ticket, ranks_.start_sum(work(a.x).as<float>(), a.x.size, a.senders));
+    }
+
+    void move(const gm_exchange &a, const Work &work) {
+        char *x = work(a.x).as<char>(), *y = work(a.y).as<char>();
+        for (const Parcel &p : ranks_.parcels(a, work.cases)) {
+            if (p.from == p.to) memcpy(y + p.y_offset, x + p.x_offset, p.bytes);
+            else if (p.from == ranks_.rank())
+                open_.emplace(a.ticket, ranks_.start_send(x + p.x_offset, p.bytes, p.to, a.ticket));
+            else open_.emplace(a.ticket, ranks_.start_receive(y + p.y_offset, p.bytes, p.from, a.ticket));
+        }
+    }
+
+    void await(int ticket) {
+        for (auto [entry, end] = open_.equal_range(ticket); entry != end; entry = open_.erase(entry))
+            ranks_.wait(entry->second);
+    }
+
+    const Ranks &ranks_;
+    std::multimap<int, Ranks::Request> open_;  // by ticket
+};
+
+}  // namespace gm::cpu
