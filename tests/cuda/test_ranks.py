@@ -1,0 +1,10 @@
+"""The CUDA library's side of ranks, on the emulator, with MPI in NCCL's place."""
+
+import pytest
+
+from tests.engine.test_among_ranks import run_checks
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_ranks_compute_what_one_does(emulator_library, ranks, tmp_path):
+    run_checks(ranks, tmp_path, emulator_library)
