@@ -128,7 +128,9 @@ def _resumed_net(model: "ConvNet", checkpoint: Checkpoint, data: DataSpec) -> tu
 def _parameter_file(model: "ConvNet") -> Path | None:
     """None if the run's own file is gone. One that is newly named must exist, or a typo would go unnoticed."""
     settings = model.settings
-    path = _cfg_path(settings, settings.layer_params or "")
+    if not settings.layer_params:  # an imported model names none
+        return None
+    path = _cfg_path(settings, settings.layer_params)
     if path.is_file() or any(is_newly_named(model, name) for name in ("layer_params", "layer_path")):
         return path
     model.notify(Notice(f"{path} is gone, so the checkpoint's hyper-parameters are used."))

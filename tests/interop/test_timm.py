@@ -9,6 +9,7 @@ from PIL import Image
 
 import gpumodel
 from gpumodel.commands import main
+from providers import save_pickle
 from providers.recipe import load_image
 from tests.interop.timm_models import NAMES, logits, pattern, random_tensors, save_model
 from tests.model.running import run, write_data
@@ -77,6 +78,20 @@ def test_its_filters_can_be_shown():
     imported(random_tensors(bottlenecks=False))
     assert main(["show", "--load-file", "net", "--show-filters", "conv1", "--out", "filters.png"]) == 0
     assert Path("filters.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_it_can_be_tested_on_a_batch_folder(capsys):
+    tensors = random_tensors(bottlenecks=False)
+    imported(tensors)
+    assert main(["train", "--load-file", "net", "--test-only"]) == 1
+    assert "--data-path" in capsys.readouterr().err
+
+    Path("data").mkdir()
+    save_pickle("data/batches.meta", {"label_names": NAMES, "data_mean": np.zeros((4800, 1), np.float32)})
+    save_pickle("data/data_batch_1", {"data": PIXELS.transpose(3, 1, 2, 0).reshape(-1, 3), "labels": [0, 1, 2]})
+    [(costs, _)] = run("--load-file net --test-only --data-path data --test-range 1").test_outputs
+    assert costs["logprob"][0] == pytest.approx(-np.log(softmax(logits(tensors, PIXELS)).diagonal()).sum(), rel=1e-4)
+    assert "is gone" not in capsys.readouterr().out
 
 
 def test_its_files_fine_tune_it_on_other_sizes_and_classes(capsys):

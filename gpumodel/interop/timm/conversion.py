@@ -78,6 +78,7 @@ def _options() -> OptionsParser:
     op = ConvNet.get_options_parser()
     for name, text in OPTIONS.items():
         op.set_value(name, text)
+    op.options["data_path"].value = ""
     return op
 
 
