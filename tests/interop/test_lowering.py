@@ -41,11 +41,14 @@ def test_emit_agrees(name):
 
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if "type=cost" in case.layers])
-def test_the_gradient_checks_objective_agrees(name):
+@pytest.mark.parametrize("training", [False, True])
+def test_the_gradient_checks_objective_agrees(name, training):
     net, matrices = CASES[name].net(), CASES[name].matrices()
     state = busy_state(net)
-    net.emit(builder := Float64Builder(state, matrices))
-    costs = evaluate(net, state, matrices, training=False).costs
+    builder = Float64Builder(state, matrices)
+    builder.training = training
+    net.emit(builder)
+    costs = evaluate(net, state, matrices, training=training).costs
     assert np.sum(builder.objective) == pytest.approx(sum(c.coeff * costs[key][0] for key, c in net.costs.items()))
 
 

@@ -84,6 +84,7 @@ def cost(kind, matrix, squash, parameters=""):
 
 
 SOFTMAX, LOGISTIC = "type=softmax", "type=neuron neuron=logistic"
+WEIGHTS = "classWeights=1,2,0.5,0.1,3"
 OTHER = "[other] type=conv inputs=in filters=3 filterSize=3 padding=1 initW=0.3"
 SEVEN, SIX = Shape(7, 3, 2), Shape(6, 4, 5)
 LARGE = Shape(33, 13, 11)  # a few of these are worth several threads to any kernel
@@ -244,6 +245,14 @@ CASES = {
     "cost.logreg": cost("logreg", 1, SOFTMAX, "topk=2"),
     "cost.logreg-on-logistic": cost("logreg", 1, LOGISTIC),
     "cost.crossent": cost("crossent", 3, SOFTMAX),
+    "cost.logreg-smoothed": cost("logreg", 1, SOFTMAX, "smoothing=0.2"),
+    "cost.logreg-weighted": cost("logreg", 1, SOFTMAX, WEIGHTS),
+    "cost.logreg-smoothed-weighted": cost("logreg", 1, SOFTMAX, f"smoothing=0.2 {WEIGHTS}"),
+    "cost.logreg-smoothed-weighted-on-logistic": cost("logreg", 1, LOGISTIC, f"smoothing=0.2 {WEIGHTS}"),
+    "cost.crossent-smoothed": cost("crossent", 3, SOFTMAX, "smoothing=0.2"),
+    "cost.crossent-weighted": cost("crossent", 3, SOFTMAX, WEIGHTS),
+    "cost.crossent-smoothed-weighted": cost("crossent", 3, SOFTMAX, f"smoothing=0.2 {WEIGHTS}"),
+    "cost.crossent-smoothed-weighted-on-logistic": cost("crossent", 3, LOGISTIC, f"smoothing=0.2 {WEIGHTS}"),
     "cost.bce": cost("bce", 2, LOGISTIC, "posWeight=2.5"),
     "cost.bce-on-softmax": cost("bce", 2, SOFTMAX),
     "cost.dce": cost("dce", 2, LOGISTIC, "posWeight=0.6"),

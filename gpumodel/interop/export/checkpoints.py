@@ -8,7 +8,7 @@ from gpumodel.checkpoint import Checkpoint
 from gpumodel.interop.export.model import Exportable, Input, InputType, Units, choose_outputs, needed_for, state_inputs
 from gpumodel.interop.export.preprocessing import Preprocessing
 from gpumodel.model.origin import stored_net
-from gpumodel.net import Net, Shape
+from gpumodel.net import Net, Shape, for_testing
 
 
 def exportable_from(
@@ -32,7 +32,8 @@ def exportable_from(
             inputs[matrix] = replace(given, name=f"{given.name}_input")
     inputs.update(state_inputs(net, chosen).items())
     units = _target_units(whole, chosen, preprocessing.target_units)
-    return Exportable(net, state, inputs, chosen, preprocessing.class_names, preprocessing.notes, units)
+    arrays = for_testing(whole, state)
+    return Exportable(net, arrays, inputs, chosen, preprocessing.class_names, preprocessing.notes, units)
 
 
 def _target_units(net: Net, outputs: dict[str, str], units: Units | None) -> dict[str, Units]:
