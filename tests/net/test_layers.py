@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpumodel.net import DataSpec, LayerParsingError, Shape, initial_state
+from gpumodel.net import DataSpec, LayerParsingError, Shape, initial_state, restore_net
 from tests.net.files import RATES, around, net_from
 from tests.net.numpy_builder import NumpyBuilder, forward
 
@@ -65,6 +65,13 @@ def test_only_frozen_statistics_serve_in_training(keys, expected):
     net = net_from(around("[x] type=batchnorm inputs=data"), f"{RATES} [x] {keys}", DataSpec({0: 1}))
     values = net.emit(NumpyBuilder(initial_state(net, 0), [np.array([[1.0, 5.0]])], training=True))
     assert values["x"].flat.ravel().tolist() == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(("keys", "momentum", "rate"), [("optimizer=adamw epsW=2 epsB=2", 0.9, 2), ("frozen=1", 0, 0)])
+def test_an_lstm_may_leave_out_what_it_does_not_need(keys, momentum, rate):
+    net = net_from(around(f"{FLAG} {LSTM} inputs=data,flag steps=2"), f"[cost] coeff=1 [x] {keys}")
+    weights = restore_net(net.describe()).layers["x"].weights(0)
+    assert (weights.momentum, weights.rate.base) == (momentum, rate)
 
 
 MISTAKES = {

@@ -9,7 +9,7 @@ import numpy as np
 from gpumodel.net.builder import AxisMap, Builder, Dense, Shape, Slot, Value
 from gpumodel.net.errors import quoted
 from gpumodel.net.forms import choice, integer, number
-from gpumodel.net.keys import Key, key
+from gpumodel.net.keys import REQUIRED, Key, key
 from gpumodel.net.layer import Context
 from gpumodel.net.layers.trainable import WeightLayer
 
@@ -48,9 +48,9 @@ class Lstm(WeightLayer, name="lstm", kind="LSTM"):
 
     def _read(self, declared: Key, context: Context) -> Any:
         """There is one matrix, also with two inputs."""
-        if declared.per_input:
-            return (super()._read(replace(declared, per_input=False), context),)
-        return super()._read(declared, context)
+        value = super()._read(replace(declared, per_input=False), context)
+        has_value = value is not None or declared.default is not REQUIRED
+        return (value,) if declared.per_input and has_value else value
 
     def lay_out(self) -> Shape:
         sequence, flags = self.sources[0], self.sources[-1]
