@@ -22,6 +22,7 @@ from providers.pickles import UnpickleError, load_pickle, save_pickle
 from providers.pixels import PixelBatch
 from providers.recipe import Recipe, load_image
 from providers.registry import dp_classes, dp_types
+from providers.sequences import SequenceDataProvider, save_sequences
 
 __all__ = [
     "BATCH_META_FILE",
@@ -40,6 +41,7 @@ __all__ = [
     "MemoryDataProvider",
     "PixelBatch",
     "Recipe",
+    "SequenceDataProvider",
     "UnpickleError",
     "UnreadableImage",
     "alphanum_key",
@@ -51,6 +53,7 @@ __all__ = [
     "load_image",
     "load_pickle",
     "save_pickle",
+    "save_sequences",
 ]
 
 
@@ -68,6 +71,7 @@ _register("cifar", "Uncompressed images of any size", CIFARDataProvider)
 _register("cifar-cropped", "Uncompressed images, cropped by --crop-border", CroppedCIFARDataProvider)
 _register("image", "JPEG batches", ImageDataProvider)
 _register("matrices", "Ready-made matrices", MatricesDataProvider)
+_register("sequences", "Sequences of any length, in consecutive pieces", SequenceDataProvider)
 _register("tfrecord", "TFRecord files; needs TensorFlow", _LazyTFRecordProvider)
 _register("default", "Batches as stored; a base class", DataProvider)
 _register("labeled", "Batches as stored, with class names; a base class", LabeledDataProvider)

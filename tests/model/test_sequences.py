@@ -1,0 +1,144 @@
+import os
+import runpy
+import shlex
+import signal
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from gpumodel import ConvNet
+from gpumodel.driver import RunStopped
+from gpumodel.driver.outputs import error_rate
+from gpumodel.engine import engine
+from providers import load_pickle, save_sequences
+from tests.model.running import COST, HEAD, INPUTS, NEW_RUN, assert_same_run, make, run, saved, write_net
+
+EXAMPLE = Path(__file__).parents[2] / "examples/sequences"
+STEPS, LONGEST = 3, 12
+RUN = f"{NEW_RUN} --data-path sequences --mini 4"
+
+
+def write_lstm(steps=STEPS, inputs="data,flags", rate=0.05):
+    lstm = f"[lstm] type=lstm inputs={inputs} steps={steps} outputs=5 initW=0.7"
+    flags = "[flags] type=data dataIdx=2" * ("flags" in inputs)
+    rates = f"[DEFAULT] epsW={rate} epsB={rate} momW=0.9 momB=0.9 coeff=1"
+    write_net(f"{INPUTS} {flags} {lstm} {HEAD.format('lstm')} {COST}", rates)
+
+
+def write_sequences(lengths):
+    """Four batches, each with sequences of those lengths."""
+    rng = np.random.default_rng(1)
+    sequences = [rng.normal(size=(length, 2)) for length in lengths * 4]
+    labels = [rng.integers(3, size=length) for length in lengths * 4]
+    half = 2 * len(lengths)
+    train, test = (sequences[:half], labels[:half]), (sequences[half:], labels[half:])
+    save_sequences("sequences", train=train, test=test, label_names="abc", steps=STEPS, batch_size=len(lengths))
+
+
+@pytest.fixture
+def uneven():
+    """29 pieces a batch."""
+    write_sequences([12, 1, 7, 20, 9, 5, 14, 11])
+    write_lstm()
+
+
+def final_states(folder, line):
+    """The lstm's last output for each sequence of batch 3."""
+    run(f"{RUN} {line} --save-file {folder}")
+    model = run(f"--load-file {folder} --test-range 3 --write-features lstm --feature-path {folder}-features")
+    sequences, pieces = model.test_data_provider.locate_cases(3)
+    ends = [np.flatnonzero(sequences == number)[np.argmax(pieces[sequences == number])] for number in range(8)]
+    return load_pickle(f"{folder}-features/data_batch_3")["data"][ends]
+
+
+@pytest.mark.parametrize("line", ["--mini 1", "--mini 4", "--mini 8 --threads 2"])
+def test_pieces_with_carrying_give_the_outputs_of_one_long_piece(line):
+    write_sequences([12, 10, 11, 12, 12, 11, 10, 12])
+    write_lstm(LONGEST, inputs="data", rate=0)
+    whole = final_states("whole", f"--dp-param steps={LONGEST}")
+    write_lstm(rate=0)
+    np.testing.assert_allclose(final_states("carried", line), whole, atol=1e-5)
+    write_lstm(inputs="data", rate=0)
+    assert np.abs(final_states("forgotten", line) - whole).max() > 0.05
+
+
+def stop_in_second_epoch(line, minibatches, monkeypatch):
+    """SIGTERM comes in batch 2.1, which the engine ends after that many minibatches."""
+    model, marshal = make(line), engine.batch_struct
+
+    def cut_short(feeds, outputs, order, timetable, *others):
+        if (model.epoch, model.batchnum) == (2, 1):
+            timetable = replace(timetable, steps=timetable.steps[:minibatches])
+            os.kill(os.getpid(), signal.SIGTERM)
+        return marshal(feeds, outputs, order, timetable, *others)
+
+    with monkeypatch.context() as patch, pytest.raises(RunStopped):
+        patch.setattr(engine, "batch_struct", cut_short)
+        patch.setattr(model, "interrupt_batch", lambda: None)
+        model.run()
+    assert ConvNet.load_checkpoint("run")["progress"]["steps_done"] == minibatches * model.minibatch_size
+
+
+def test_resume_is_exact_between_batches_and_within_one(uneven, monkeypatch):
+    line = f"{RUN} --test-freq 2 --epochs 3"
+    run(f"{line} --save-file unbroken")
+    run(f"{line} --epochs 1")
+    stop_in_second_epoch(line, 3, monkeypatch)
+    assert saved()["layers"]["lstm"]["memory"].any()
+    run(line)
+    assert_same_run("run", "unbroken")
+
+
+@pytest.mark.parametrize("mini", [2, 5, 64])
+def test_with_another_minibatch_size_a_run_goes_on_as_one_that_began_with_it(mini, uneven, monkeypatch):
+    write_lstm(rate=0)
+    expected = run(f"{RUN} --epochs 2 --mini {mini} --save-file unbroken")
+    stop_in_second_epoch(f"{RUN} --epochs 2", 3, monkeypatch)
+    resumed = run(f"--load-file run --mini {mini}")
+    assert [cases for _, cases in resumed.train_outputs] == [29] * 4
+    assert (resumed.train_outputs[-1], resumed.test_outputs[-1]) == (
+        expected.train_outputs[-1],
+        expected.test_outputs[-1],
+    )
+
+
+def test_a_test_does_not_depend_on_what_was_tested_before_or_change_training(uneven):
+    run(f"{RUN} --epochs 2 --test-freq 1 --save-file often")
+    run(f"{RUN} --epochs 2 --test-freq 4")
+    np.testing.assert_equal(saved("often")["layers"], saved()["layers"])
+    for batches in "3-4", "4":
+        run(f"--load-file run --test-range {batches} --write-features probs --feature-path after-{batches}")
+    np.testing.assert_equal(load_pickle("after-3-4/data_batch_4"), load_pickle("after-4/data_batch_4"))
+
+
+def test_shuffle_0_keeps_the_stored_order(uneven):
+    def orders(line):
+        model = make(f"{RUN} {line}")
+        return [each.locate_cases(1)[0].tolist() for each in (model.train_data_provider, model.test_data_provider)]
+
+    (shuffled, stored), (kept, _) = orders(""), orders("--shuffle 0")
+    assert kept == stored != shuffled
+
+
+def test_the_example_learns_and_carrying_helps(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["make_data.py", "rows"])
+    runpy.run_path(str(EXAMPLE / "make_data.py"), run_name="__main__")
+    line = f"{NEW_RUN} --data-path rows --layer-path {shlex.quote(str(EXAMPLE))} --train-range 1-3 --test-range 6"
+    carried, forgotten = (
+        error_rate(run(f"{line} --mini 50 --layer-def {name}.cfg --save-file {name}").test_outputs[-1])
+        for name in ("layers", "forgetful-layers")
+    )
+    assert carried < min(0.4, forgotten - 0.03), (carried, forgotten)
+
+
+def test_the_manuals_folder_can_be_made(capsys):
+    page = (EXAMPLE.parents[1] / "docs/sequences.md").read_text()
+    code = page.split("```python")[1].split("```")[0]
+    exec(code, {})
+    assert f"# {capsys.readouterr().out.strip()}," in code
+    write_lstm(steps=10)
+    model = run(f"{NEW_RUN} --data-path data/walks --train-range 1-4 --test-range 5 --set out.outputs=2")
+    assert error_rate(model.test_outputs[-1]) < 0.4
