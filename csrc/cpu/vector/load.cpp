@@ -49,6 +49,27 @@ private:
         return feed_.pixels + (placement_[0] * int64_t(feed_.height) + row) * feed_.width * channels();
     }
 
+    void mirror(const uint8_t *__restrict pixels, float *__restrict row, int64_t width) const {
+        const int64_t n = channels();
+        const auto move = [&](int64_t x) {
+            for (int c = 0; c < n; ++c) row[x * n + c] = pixels[(width - 1 - x) * n + c];
+        };
+        if (kChannels != 3) {
+            for (int64_t x = 0; x < width; ++x) move(x);
+            return;
+        }
+        // Four values at a time, of which the next pixel overwrites the last. At the ends there is no room for it.
+        using Ints = int32_t __attribute__((vector_size(16)));
+        using Floats = float __attribute__((vector_size(16)));
+        move(0);
+        for (int64_t x = 1; x < width - 1; ++x) {
+            const uint8_t *p = pixels + (width - 1 - x) * n;
+            const Floats values = __builtin_convertvector(Ints{p[0], p[1], p[2], p[3]}, Floats);
+            __builtin_memcpy(row + x * n, &values, sizeof values);
+        }
+        move(width - 1);
+    }
+
     void cut(int y, float *__restrict row) const {
         const int64_t width = feed_.crop_width, left = placement_[2], n = channels();
         const int stored = within(placement_[1] + y, feed_.height, feed_.border);
@@ -60,9 +81,7 @@ private:
         const bool mirrored = placement_[3];
         if (!mirrored)
             for (int64_t i = begin * n; i < end * n; ++i) row[i] = pixels[left * n + i];
-        else
-            for (int64_t x = width - end; x < width - begin; ++x)
-                for (int c = 0; c < n; ++c) row[x * n + c] = pixels[(left + width - 1 - x) * n + c];
+        else if (begin < end) mirror(pixels + (left + begin) * n, row + (width - end) * n, end - begin);
 
         const auto pad = [&](int64_t x) {
             const int column = within(int(left + x), feed_.width, feed_.border);
@@ -117,7 +136,7 @@ private:
         });
     }
 
-    const gm_feed &feed_;
+    const gm_feed feed_;  // a copy that no store can alias
     const int64_t crop_;
     const int32_t *const placement_;
     const int64_t line_;
@@ -127,13 +146,16 @@ private:
 constexpr int kScratchLines = 2 * CropRows<0>::kScratchLines;
 constexpr int64_t kLongestLine = 1 << 15;  // values; bounds the scratch memory, as only a batch tells its width
 
-template <int kChannels> void load_pixels(const gm_feed feed, int64_t n, View x, float *scratch) {
+// Flattened, since a small image's rows are too short to pay for calls.
+template <int kChannels> [[gnu::flatten]] void load_crop(const gm_feed &feed, int64_t n, View x, float *scratch) {
+    const int64_t line = feed.crop_width * feed.channels, height = feed.crop_height;
+    CropRows<kChannels> crop(feed, n, scratch);
+    for (int y = 0; y < height; ++y) crop.make(y, x + y * line);
+}
+
+template <int kChannels> void load_pixels(const gm_feed &feed, int64_t n, View x, float *scratch) {
+    if (!feed.blends) return load_crop<kChannels>(feed, n, x, scratch);
     const int64_t line = feed.crop_width * feed.channels;
-    if (!feed.blends) {
-        CropRows<kChannels> crop(feed, n, scratch);
-        for (int y = 0; y < feed.crop_height; ++y) crop.make(y, x + y * line);
-        return;
-    }
     const int32_t *blend = feed.blends + kBlendInts * n, *box = blend + 2;
     CropRows<kChannels> own(feed, blend[0], scratch), other(feed, blend[1], scratch + kScratchLines / 2 * line);
     float *row = own.row(), *over = other.row();
@@ -142,8 +164,11 @@ template <int kChannels> void load_pixels(const gm_feed feed, int64_t n, View x,
         own.make(y, row);
         if (y >= box[0] && y < box[2]) {
             other.make(y, over);
-            for (int64_t i = box[1] * feed.channels; i < box[3] * feed.channels; ++i)
-                row[i] = between(row[i], over[i], opacity);
+            const int64_t first = box[1] * feed.channels;
+            each_vector(box[3] * feed.channels - first, [=](int64_t i, int64_t lanes) GM_LAMBDA {
+                const Vec under = load(row + first + i, lanes);
+                store(row + first + i, under + opacity * (load(over + first + i, lanes) - under), lanes);
+            });
         }
         copy(x + y * line, row, line);
     }
