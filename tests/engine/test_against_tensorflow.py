@@ -35,7 +35,7 @@ def expectations(name):
     masks, noise, patches = choices(PLAIN.engine(net, state, MINI), net, matrices)
     draws = Draws(masks, noise, {layer: Patch(*patch) for layer, patch in patches.items()})
     training = evaluate(net, state, matrices, training=True, draws=draws)
-    changes = masks or noise or patches or training.statistics
+    changes = masks or noise or patches or training.statistics or "smoothed" in name
     return net, state, matrices, {True: training, False: evaluate(net, state, matrices) if changes else training}
 
 
