@@ -17,6 +17,7 @@ from gpumodel.plan.placement import Group, Placement, place_layers
 from gpumodel.plan.precision import lower_precision, match_factors
 from gpumodel.plan.rates import RateColumn
 from gpumodel.plan.reductions import add_reductions
+from gpumodel.plan.repeats import repeat_cheap_ops
 from gpumodel.plan.slicing import slice_updates
 from gpumodel.plan.stages import Stage, make_stages
 from gpumodel.plan.state import State
@@ -155,6 +156,8 @@ class Planner:
 
     def _finish(self, ops: list[Op], cases: int) -> Plan:
         stages = make_stages(ops, self.target, cases)
+        if self.target.reuse_memory:
+            stages = repeat_cheap_ops(stages)
         return Plan(stages, place_tensors(stages, cases, self.target.reuse_memory), cases)
 
 

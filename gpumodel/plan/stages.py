@@ -3,7 +3,7 @@ so that the tensors between them never leave its cache."""
 
 import itertools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gpumodel.plan.graph import Op, Tensor
 from gpumodel.plan.methods import is_product, modules, winograd_points, winograd_squares
@@ -84,17 +84,4 @@ def make_stages(ops: list[Op], target: Target, cases: int) -> list[Stage]:
             tiled.append(op)
         unready.update(tensor.storage for tensor in op.writes.values() if not tensor.per_case)
     close()
-    _load_again(stages)
     return stages
-
-
-def _load_again(stages: list[Stage]) -> None:
-    """A later tiled stage loads its own copy of the data, which is cheaper than keeping the first."""
-    loads = {op.writes["x"]: (op, stage) for stage in stages for op in stage.ops if op.kind == "load"}
-    for stage in stages:
-        copies: dict[Tensor, Tensor] = {}
-        for op in stage.ops if stage.tile else ():
-            for role, tensor in op.reads.items():
-                if tensor in loads and loads[tensor][1] is not stage:
-                    op.reads[role] = copies.setdefault(tensor, replace(tensor))
-        stage.ops[:0] = [replace(loads[tensor][0], writes={"x": copy}) for tensor, copy in copies.items()]

@@ -11,6 +11,7 @@ IMAGE, CLASSES = Shape(3, 7, 7), 4
 DATA = DataSpec({0: IMAGE.size, 1: 1, 2: CLASSES}, {0: IMAGE})
 RATES = "[DEFAULT] epsW=0.01 epsB=0.02 momW=0.9 momB=0.8 wc=0.01 coeff=1"
 INLINE = ["", "", "relu", "relu", "relu", "logistic", "tanh[1,1]", "abs", "brelu[1]", "softrelu", "drelu[1]", "nrelu"]
+INLINE += ["gelu", "silu", "lrelu[0.1]"]
 COSTS = {"logreg": "softmax", "crossent": "softmax", "bce": "neuron neuron=logistic", "dce": "neuron neuron=logistic"}
 
 
@@ -46,6 +47,8 @@ class Sketch:
         dense = self.pick("fc outputs=8 initW=0.1", f"sfc parts={channels} outputs=8 initW=0.1")
         options = [(f"conv {keys}", (filters, side)), (f"local {keys}", (filters, side))]
         options += [(dense, (2 * channels if dense.startswith("sfc") else 2, 2))]
+        depthwise = f"conv channels={channels} depthwise=true filterSize=3 dilation=2 padding=2 initW=0.25"
+        options += [self.pick((depthwise, (channels, side)), (f"lstm steps={side} outputs=8 initW=0.1", (2, 2)))]
         keys, shape = self.pick(*options)
         self.add(keys, [x], shape)
 
@@ -56,22 +59,24 @@ class Sketch:
         if self.pick(True, False):
             self.add(self.pick("concat", "pass"), [x, other], wider)
         else:
-            self.add(self.pick("eltsum", "eltsum coeffs=0.5,-1", "eltmax"), [x, twin], (channels, side))
+            self.add(self.pick("eltsum", "eltsum coeffs=0.5,-1", "eltmax", "eltprod"), [x, twin], (channels, side))
 
     def single(self, x, channels, side):
         same, half = (channels, side), (channels, (side + 1) // 2)
         norm = "size=3 scale=0.5 pow=0.75"
-        options = [(kind, same) for kind in ("dropout", "dropout2", "softmax")]
+        options = [(kind, same) for kind in ("dropout", "dropout2", "droppath", "softmax")]
         options.append((f"sum stride={channels}", (1, side)))
         images = [(f"{kind} {norm}", same) for kind in ("rnorm", "cnorm", "cmrnorm")]
         images += [(keys, same) for keys in ("batchnorm epsilon=0.1", "href", "blur filterSize=3 stdev=1")]
+        norms = f"groupnorm groups={channels}", "layernorm perPixel=true", "batchnorm"
+        images += [(f"{keys} epsilon=0.1", same) for keys in norms]
         images += [
             (f"pool pool={kind} sizeX=3 stride=2 outputsX={half[1]}", half) for kind in ("max", "max", "maxabs", "avg")
         ]
         images += [("nailbed stride=2", half), (f"crop startX=0 sizeX={half[1]}", half), ("resize scale=1", same)]
         images += [("cmpool pool=max size=2 stride=2", ((channels + 1) // 2, side))] * (channels > 1)
         if x == "data":  # which has no learning layer below it
-            images += [(f"rscale maxScale=1.5 tgtSize={side - 1}", (channels, side - 1))] * 3
+            images += [(f"rscale maxScale=1.5 tgtSize={side - 1}", (channels, side - 1))] * 8
             options += [("rgb2yuv", same), ("rgb2lab", same)] * 2
         options += [(f"{keys} channels={channels}", shape) for keys, shape in images]
         keys, shape = self.pick(*options)
