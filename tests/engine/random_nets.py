@@ -30,12 +30,13 @@ class Sketch:
 
     def add(self, keys, inputs, shape):
         name, neuron = f"n{len(self.shapes)}", self.pick(*INLINE)
+        if keys == "rgb2lab":  # its values are in the hundreds
+            neuron = "linear[0.002,0]"
         self.sections.append(f"[{name}] inputs={','.join(inputs)} type={keys}" + (neuron and f" neuron={neuron}"))
         if keys.startswith(("fc", "conv", "local")):
             self.parameters.append(f"[{name}] " + self.pick("", "", "", "epsW=0 epsB=0", "updatePeriod=2", "wball=1"))
         self.shapes[name] = shape
         self.unread = {other: None for other in (*self.unread, name) if other not in inputs}
-        return name
 
     def grow(self):
         x = self.pick(*self.shapes, *self.unread, *self.unread)
@@ -80,9 +81,7 @@ class Sketch:
             options += [("rgb2yuv", same), ("rgb2lab", same)] * 2
         options += [(f"{keys} channels={channels}", shape) for keys, shape in images]
         keys, shape = self.pick(*options)
-        name = self.add(keys, [x], shape)
-        if keys == "rgb2lab":  # its values are in the hundreds
-            self.add("eltsum coeffs=0.002", [name], shape)
+        self.add(keys, [x], shape)
 
     def finish(self):
         kind = self.pick(*COSTS)
