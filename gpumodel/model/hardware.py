@@ -61,7 +61,7 @@ def choose_device(settings: Settings, gpus: Sequence[int]) -> tuple[Device, str]
     if not note and gpus and device.kind == "cpu" and settings.device == "auto":
         note = NO_GPU_NOTE
     if not note and len(gpus) > 1:
-        note = f"--gpu names {len(gpus)} GPUs, but this run uses one device. The arithmetic is that of the net's gpu= keys."
+        note = f"--gpu names {len(gpus)} GPUs, but this run uses one device. The net's gpu= keys set the arithmetic."
     return device, note
 
 

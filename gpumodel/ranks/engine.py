@@ -13,6 +13,7 @@ from gpumodel.engine.arrays import Layers
 from gpumodel.model.batches import Checked
 from gpumodel.net import Net
 from gpumodel.plan import Position, Purpose
+from gpumodel.plan.steps import Progress
 from gpumodel.ranks.follower import Handle
 from gpumodel.ranks.shares import Cases, Share, SharedBatch
 from gpumodel.ranks.team import Team
@@ -28,9 +29,10 @@ class LeadingEngine(Engine):
         self._team = team
         self._inside_call = True  # the followers' engines make the calls within a call by themselves
         portable = replace(net, data=replace(net.data, dims=net.matrices))
+        layers = _fetched(layers)
         with team.together():
             self.handle = team.call(_make_engine, devices, portable, settings, target)
-            world().bulk.bcast(dict(layers))
+            world().bulk.bcast(layers)
             super().__init__(device, net, layers, target_for(device, **target), *settings)
         self._inside_call = False
 
@@ -47,6 +49,15 @@ class LeadingEngine(Engine):
             finally:
                 self._inside_call = False
 
+    def write_state(self, layers: Layers) -> None:
+        if self._inside_call:
+            super().write_state(layers)
+            return
+        layers = _fetched(layers)
+        with self._everywhere(_write_state):
+            world().bulk.bcast(layers)
+            super().write_state(layers)
+
     def read_state(self, layers: Layers) -> None:
         with self._everywhere(_read_state, list(layers)):
             super().read_state(layers)
@@ -59,10 +70,9 @@ class LeadingEngine(Engine):
         self,
         matrices: Sequence[Any],
         purpose: Purpose,
-        progress: float = 0.0,
+        progress: Progress | float = 0.0,
         order: Cases | None = None,
-        *more: Any,
-        **named: Any,
+        skip_steps: int = 0,
     ) -> None:
         """No rank starts until all have their cases, so a bad batch changes nothing."""
         batch = matrices if isinstance(matrices, Checked) else Checked(matrices)
@@ -77,12 +87,17 @@ class LeadingEngine(Engine):
         if problem := next((answer for answer in answers if isinstance(answer, str)), None):
             raise DataProviderException(problem)
 
-        arguments = purpose, progress, order, *more
-        with self._everywhere(_start_batch, prepared, self.position, arguments, named):
+        arguments = purpose, progress, order, skip_steps
+        with self._everywhere(_start_batch, prepared, self.position, *arguments):
             if not shares:
                 for rank, cases in enumerate(answers, 1):
                     world().bulk.send(_pack(batch, cases), rank)
-            super().start_batch(batch, *arguments, **named)
+            super().start_batch(batch, *arguments)
+
+
+def _fetched(layers: Layers) -> Layers:
+    """A layer may get its arrays from an engine when it is read, which must not happen within another call."""
+    return {name: dict(layer) for name, layer in layers.items()}
 
 
 def _pack(batch: Checked, cases: Cases) -> tuple[Checked, Cases]:
@@ -109,6 +124,10 @@ def _make_engine(device: Future[Device], net: Net, settings: tuple[Any, ...], ta
     return Engine(device.result(), net, layers, target_for(device.result(), **target), *settings)
 
 
+def _write_state(engine: Future[Engine]) -> None:
+    engine.result().write_state(world().bulk.bcast(None))
+
+
 def _read_state(engine: Future[Engine], names: list[str]) -> None:
     engine.result().read_state({name: {} for name in names})
 
@@ -130,15 +149,9 @@ def _prepare(engine: Future[Engine], share: Future[Share] | None, order: Cases, 
     return batch
 
 
-def _start_batch(
-    engine: Future[Engine],
-    prepared: Future[Checked | None],
-    position: Position,
-    arguments: tuple[Any, ...],
-    named: dict[str, Any],
-) -> None:
+def _start_batch(engine: Future[Engine], prepared: Future[Checked | None], position: Position, *arguments: Any) -> None:
     if (batch := prepared.result()) is None:
         piece, places = world().bulk.recv(source=0)
         batch = piece.select(places)
     engine.result().position = position
-    engine.result().start_batch(batch, *arguments, **named)
+    engine.result().start_batch(batch, *arguments)
