@@ -15,7 +15,6 @@ from gpumodel.engine import TEST, TRAIN, Engine
 from gpumodel.model.batches import BatchChecker, Checked
 from gpumodel.ranks.follower import Handle
 from providers import CIFARDataProvider, CroppedCIFARDataProvider, DataProvider
-from providers.base import Batch
 from providers.buffers import RecycledBuffer
 from providers.cache import BatchCache
 from providers.image import ImageDataProvider
@@ -67,7 +66,7 @@ class Share:
             self.matrices = self._load(thaw(self._source.provider, new_memory(0)), lambda *_: wanted)[2]
         return self.matrices
 
-    def _load(self, provider: DataProvider, wanted: Chooser) -> Batch:
+    def _load(self, provider: DataProvider, wanted: Chooser) -> tuple[int, int, Checked]:
         self._held: Cases | None = None  # all, unless the provider asks
 
         def hold(epoch: int, batchnum: int, cases: int) -> Cases:
