@@ -15,7 +15,7 @@ from gpumodel.net import Net
 from gpumodel.plan import Position, Purpose
 from gpumodel.plan.steps import Progress
 from gpumodel.ranks.follower import Handle
-from gpumodel.ranks.shares import Cases, Share, SharedBatch
+from gpumodel.ranks.shares import IMAGES, Cases, Share, SharedBatch
 from gpumodel.ranks.team import Team
 from gpumodel.ranks.world import ANSWER, world
 from providers import DataProviderException, PixelBatch
@@ -80,7 +80,7 @@ class LeadingEngine(Engine):
         self.plan(purpose)
         shares = None
         if isinstance(batch, SharedBatch):
-            shares, batch = batch.handle, batch.share.holding(self.own_cases(order, purpose))
+            shares, batch = batch.handle, batch.share.holding(self.own_cases(order, purpose, IMAGES))
         with self._team.together():
             prepared = self._team.call(_prepare, self.handle, shares, order, purpose)
             answers = self._team.answers()
@@ -139,7 +139,7 @@ def _finish_batch(engine: Future[Engine]) -> None:
 def _prepare(engine: Future[Engine], share: Future[Share] | None, order: Cases, purpose: Purpose) -> Checked | None:
     """Answers with what is wrong with its share of the batch or, if it has none, with the cases that it needs."""
     engine.result().plan(purpose)
-    cases = engine.result().own_cases(order, purpose)
+    cases = engine.result().own_cases(order, purpose, IMAGES if share else None)
     try:
         batch, answer = (share.result().holding(cases), None) if share else (None, cases)
     except DataProviderException as error:

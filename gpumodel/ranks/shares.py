@@ -24,6 +24,8 @@ Cases = NDArray[np.integer]
 Chooser = Callable[[int, int, int], Cases]  # from a batch's epoch, number and case count
 Memory = dict[str, Any]  # what a rank keeps for a provider from one batch to the next
 
+IMAGES = 0  # the one matrix that a provider may load in part
+
 # What these serve follows from their attributes. A subclass might draw on anything.
 REPEATING = (CIFARDataProvider, CroppedCIFARDataProvider, ImageDataProvider, MatricesDataProvider)
 
@@ -49,12 +51,12 @@ class Source:
 
     def own_cases(self, engine: Engine) -> Chooser:
         if case_order := self.case_order:
-            return lambda epoch, batchnum, cases: engine.own_cases(case_order(epoch, batchnum, cases), TRAIN)
-        return lambda epoch, batchnum, cases: engine.own_cases(np.arange(cases), TEST)
+            return lambda epoch, batchnum, cases: engine.own_cases(case_order(epoch, batchnum, cases), TRAIN, IMAGES)
+        return lambda epoch, batchnum, cases: engine.own_cases(np.arange(cases), TEST, IMAGES)
 
 
 class Share:
-    """A batch in which only some cases are sure to hold their real values."""
+    """A batch in which only some cases are sure to have their real images."""
 
     def __init__(self, source: Source, provider: DataProvider, wanted: Chooser) -> None:
         self._source = source
