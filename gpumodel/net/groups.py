@@ -1,5 +1,6 @@
 """Sections that give their keys to several layers: `[conv*]`, `[@batchnorm]`, `[fc1,fc2]`."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 
@@ -10,6 +11,7 @@ from gpumodel.net.keys import refuse_fork_key
 from gpumodel.net.layer import Layer
 
 BY_TYPE = "@"
+ITEM = re.compile(r"(?:\[[^][]*\]|[^,])+")  # a comma in a pattern's brackets, as in conv[1,2], ends no item
 
 
 def layer_types(definition: IniFile) -> dict[str, str]:
@@ -20,7 +22,7 @@ def selected_layers(selector: str, types: Mapping[str, str]) -> list[str]:
     """A layer's own name is never taken for a pattern."""
     if selector in types:
         return [selector]
-    parts = [part.strip() for part in selector.split(",")]
+    parts = [part.strip() for part in ITEM.findall(selector)]
     return [name for name, kind in types.items() if any(_selects(part, name, kind) for part in parts)]
 
 

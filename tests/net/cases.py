@@ -211,8 +211,10 @@ CASES = {
     "pool-max-global": one("type=pool pool=max global=true", image=Shape(5, 2, 3)),
     "pool-max-padded": one("type=pool pool=max sizeX=3 stride=2 padding=1 rounding=floor", image=SIX),
     "pool-avg-padded": one("type=pool pool=avg sizeX=3 stride=2 padding=1 rounding=floor", image=SIX),
-    "pool-avg-past-the-padding": one("type=pool pool=avg sizeX=3 stride=2 padding=1", image=Shape(3, 4, 6)),
-    "pool-avg-padding-uncounted": one("type=pool pool=avg sizeX=2 stride=2 padding=1 countPadding=false"),
+    "pool-avg-past-the-padding": one(
+        "type=pool pool=avg sizeX=3 stride=2 padding=1 rounding=ceil", image=Shape(3, 4, 6)
+    ),
+    "pool-avg-padding-uncounted": one("type=pool pool=avg sizeX=2 stride=2 padding=1 rounding=ceil countPadding=false"),
     "pool-max-2x2": one("type=pool pool=max sizeX=2 stride=2 neuron=relu", image=Shape(33, 7, 6)),
     "pool-max-after-relu": Case(
         "[r] type=neuron inputs=in neuron=relu [x] type=pool inputs=r pool=max sizeX=3 stride=2", image=Shape(70, 6, 7)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpumodel.net import DataSpec, LayerParsingError, Shape, initial_state, restore_net
+from gpumodel.net import DataSpec, LayerParsingError, Shape, initial_state, overrides_from, restore_net
 from tests.net.files import RATES, around, net_from
 from tests.net.numpy_builder import NumpyBuilder, forward
 
@@ -19,10 +19,10 @@ FLAG = "[flag] type=data dataIdx=1"
         (f"{POOL} sizeX=3 stride=2", Shape(3, 4, 4)),
         (f"{POOL} sizeX=3 stride=2 rounding=floor", Shape(3, 3, 3)),
         (f"{POOL} sizeX=3 stride=2 padding=1 rounding=floor", Shape(3, 4, 4)),
-        (f"{POOL} sizeX=3 stride=2 padding=1", Shape(3, 5, 5)),
-        (f"{POOL} sizeX=2 stride=3 padding=1", Shape(3, 3, 3)),  # a fourth window would begin in the padding
-        (f"{POOL} sizeX=3 stride=2 [DEFAULT] padding=1", Shape(3, 4, 4)),
-        (f"{POOL} sizeX=3 stride=2 [@pool] padding=1", Shape(3, 5, 5)),
+        (f"{POOL} sizeX=3 stride=2 padding=1 rounding=ceil", Shape(3, 5, 5)),
+        (f"{POOL} sizeX=2 stride=3 padding=1 rounding=ceil", Shape(3, 3, 3)),  # a fourth would begin in the padding
+        (f"{POOL} sizeX=3 stride=2 rounding=ceil [DEFAULT] padding=1", Shape(3, 4, 4)),
+        (f"{POOL} sizeX=3 stride=2 [@pool] padding=1 rounding=ceil", Shape(3, 5, 5)),
         (f"{POOL} global=true", Shape(3)),
         (f"{POOL} global=true [@pool] sizeX=2 stride=2 rounding=floor", Shape(3)),
         (f"{CONV} filters=2 filterSize=1 stride=2", Shape(2, 5, 5)),
@@ -47,8 +47,19 @@ def test_shapes(layers, shape):
     ],
 )
 def test_padding_in_pools(keys, expected):
-    net = net_from(around(f"[x] type=pool inputs=data {keys}"), data=DataSpec({0: 4}, {0: Shape(1, 2, 2)}))
+    net = net_from(
+        around(f"[x] type=pool inputs=data rounding=ceil {keys}"), data=DataSpec({0: 4}, {0: Shape(1, 2, 2)})
+    )
     assert forward(net, {}, [np.full((4, 1), -1.0)])["x"][0].tolist() == pytest.approx(expected)
+
+
+def test_padding_that_an_old_file_or_command_line_gives_a_pool_is_still_ignored():
+    plain = net_from(around(f"{POOL} sizeX=3 stride=2 start=-1"))
+    in_the_file = net_from(around(f"{POOL} sizeX=3 stride=2 start=-1 padding=2"))
+    on_a_resume = restore_net(plain.describe(), overrides=overrides_from({"*.padding": 2}))
+    for net in in_the_file, on_a_resume:
+        assert net.describe() == plain.describe()
+        assert "padding is ignored, as in cuda-convnet; to pad, add rounding" in net.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -77,8 +88,8 @@ def test_an_lstm_may_leave_out_what_it_does_not_need(keys, momentum, rate):
 MISTAKES = {
     f"{POOL} stride=2": "sizeX is missing",
     f"{POOL} global=true stride=2": "layers.cfg:9: Layer 'x': stride has no meaning with global=true",
-    f"{POOL} sizeX=2 stride=2 padding=2": "padding=2 puts the first window outside the input; use at most 1",
-    f"{POOL} sizeX=2 stride=2 padding=1 start=-1": "padding and rounding replace start and outputsX",
+    f"{POOL} sizeX=2 stride=2 padding=2 rounding=ceil": "padding=2 puts the first window outside the input; .* most 1",
+    f"{POOL} sizeX=2 stride=2 rounding=ceil start=-1": "padding and rounding replace start and outputsX",
     f"{POOL} sizeX=2 stride=2 rounding=down": "give floor or ceil",
     f"{CONV} filterSize=3": "filters is missing",
     f"{CONV} filters=2 filterSize=9 stride=2 rounding=floor": "filterSize=9 does not fit .* use at most 8",

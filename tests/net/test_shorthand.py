@@ -114,6 +114,11 @@ def test_set_reaches_defaults_and_groups(tmp_path, target, expected):
     assert (list(decays(net).values()), net.notes) == (expected, [])
 
 
+def test_a_comma_in_brackets_belongs_to_the_pattern(tmp_path):
+    net = read_net(*write_files(tmp_path, STACK, RATES), DATA, overrides=overrides_from({"x.[0,1].fc.wc": 5}))
+    assert decays(net) == {"x.0.fc": 5, "x.1.fc": 5}
+
+
 def test_setting_a_default_without_the_file_warns():
     net = restore_net(net_from(STACK).describe(), overrides=overrides_from({"DEFAULT.wc": 5}))
     assert decays(net) == {}

@@ -39,8 +39,9 @@ class Pool(PoolingLayer, name="pool", kind="pooling"):
     The output's side is `1 + ceil((side - start - sizeX) / stride)`, and at least 1. Windows are clipped to the image,
     and `avg` divides by the pixels that remain. `maxabs` keeps the sign. Tied maxima each get the whole gradient.
 
-    With `padding` or `rounding` the side is PyTorch's: `1 + (side + 2 * padding - sizeX) / stride`, rounded up or down,
-    less a last window that would begin past the image. Padding never wins a maximum.
+    With `rounding` the side is PyTorch's: `1 + (side + 2 * padding - sizeX) / stride`, rounded up or down, less a last
+    window that would begin past the image. Padding never wins a maximum. Without `rounding`, `padding` is ignored, as
+    cuda-convnet ignored it.
     """
 
     method: PoolKind = key("pool", choice("max", "avg", "maxabs"), "The reduction")
@@ -50,7 +51,7 @@ class Pool(PoolingLayer, name="pool", kind="pooling"):
     start: int = key("start", integer(), "Where the first window begins", 0)
     count: int = key("outputsX", integer(0), "If above 0, the side of the output", 0)
     undivided: bool = key("sum", BOOLEAN, "With `avg`, gives the sum", False)
-    padding: int = key("padding", integer(0, limits.WINDOW), "Places at each edge; never read from `[DEFAULT]`", 0)
+    padding: int = key("padding", integer(0, limits.WINDOW), "Places at each edge; not from `[DEFAULT]`", 0)
     rounding: str | None = key("rounding", choice("floor", "ceil"), "Of the output's side; by default up", None)
     counts_padding: bool = key("countPadding", BOOLEAN, "`avg` counts `padding` as zeros, as PyTorch does", True)
 
@@ -69,12 +70,16 @@ class Pool(PoolingLayer, name="pool", kind="pooling"):
         if unwanted and value:
             problem = f"{declared.name} has no meaning with global=true; remove one of them"
             raise LayerParsingError(self.sections.place(declared).about(self.name, problem))
+        if declared.name == "padding" and value and not section.find("rounding"):
+            problem = "padding is ignored, as in cuda-convnet; to pad, add rounding=floor or rounding=ceil"
+            context.notes.append(self.sections.place(declared).about(self.name, problem))
+            return 0
         return value
 
     def windows(self, length: int) -> Windows:
         if self.whole:
             return Windows(length, 1, 0, 1)
-        if not self.padding and self.rounding is None:
+        if self.rounding is None:
             return super().windows(length)
         if self.start or self.count:
             raise self.error("padding and rounding replace start and outputsX; use one pair or the other")
