@@ -15,6 +15,7 @@ from gpumodel.api.errors import InputError
 from gpumodel.api.model import DeviceName, Model, PrecisionName, StrPath
 from gpumodel.checkpoint import Checkpoint, load_checkpoint
 from gpumodel.driver import Event, Observer, events
+from gpumodel.driver.feeds import Feed
 from gpumodel.driver.outputs import add_outputs
 from gpumodel.driver.startup import parse_and_load
 from gpumodel.example.starter import LAYERS_FILE, PARAMS_FILE, starter_for
@@ -22,7 +23,7 @@ from gpumodel.model import ConvNet
 from gpumodel.observers.console import Console
 from gpumodel.observers.files import LogFile
 from gpumodel.options import OptionsParser
-from providers import CIFARDataProvider, CroppedCIFARDataProvider
+from providers import CIFARDataProvider, CroppedCIFARDataProvider, DataProvider
 from providers.datasets.splitting import TEST, TRAIN
 from providers.folder import as_ranges
 from providers.paths import expand_home
@@ -154,6 +155,10 @@ class ArrayConvNet(ConvNet):
         epoch, batchnum = self._run.next_position
         self.train_data_provider = provider("x", self.train_batch_range, epoch, batchnum, self.dp_params, False)
         self.test_data_provider = provider("test x", self.test_batch_range, 1, None, self.dp_params, True)
+
+    def make_sample_provider(self, feed: Feed) -> DataProvider:
+        provider = self._data.provider_class(PROVIDERS[self.dp_type])
+        return provider("x", self.train_batch_range, 1, None, self.dp_params, True)
 
 
 class EpochLog(Observer):

@@ -7,6 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel.net import Net
+from gpumodel.net.errors import quoted
+from gpumodel.net.layers.recurrent import Lstm
+from gpumodel.options import OptionException
 from providers import check_labels, conform
 from providers.checks import Matrix
 from providers.mixed_labels import MixedLabels
@@ -24,6 +27,14 @@ class CaseOrder:
         if self.seed is None:
             return np.arange(cases)
         return np.random.default_rng([self.seed, epoch, batchnum, SHUFFLE_STREAM]).permutation(cases)
+
+    def check(self, net: Net) -> None:
+        carrying = [name for name, layer in net.layers.items() if isinstance(layer, Lstm) and layer.carries]
+        if carrying and self.seed is not None:
+            raise OptionException(
+                f"Layer {quoted(carrying[0])} carries its state from one minibatch to the next, but the cases are "
+                "shuffled, so it would continue the wrong ones. Give --shuffle 0, or use the provider 'sequences'."
+            )
 
 
 class Checked(list[Matrix]):

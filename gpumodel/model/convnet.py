@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gpumodel.checkpoint import Checkpoint, Output
 from gpumodel.driver import IGPUModel, ModelStateException, Observer
 from gpumodel.driver.events import Notice
+from gpumodel.driver.feeds import Feed
 from gpumodel.driver.log_hooks import RULE_WIDTH
 from gpumodel.engine import TRAIN, Device
 from gpumodel.model import augmentation, hardware, options, origin, report
@@ -96,6 +97,10 @@ class ConvNet(IGPUModel):
             self.model_state["engine_precision"] = "fp32" if self.load_dic else ""
         self.set_driver()
 
+    def make_sample_provider(self, feed: Feed) -> DataProvider:
+        """Of the training batches in their test form, for weights that are made from the data."""
+        return feed.make_provider()
+
     def get_overrides(self) -> list[Override]:
         return [*overrides_from(self.settings.cfg_overrides), *joint_tuning(self.observers).overrides]
 
@@ -125,6 +130,7 @@ class ConvNet(IGPUModel):
         engine.position = origin.engine_position(getattr(self, "engine_position", None))
         self.session = Session(self.net, engine, self.layers, settings.minibatch_size)
         if not (self.test_only or settings.check_grads):
+            self.case_order_at.check(self.net)
             plan = engine.plan(TRAIN)  # so that a lack of memory shows before there is a run folder
             require_memory(self.net, on_cpu, plan.spaces.work_bytes if on_cpu else 0)
 

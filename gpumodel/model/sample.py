@@ -36,7 +36,7 @@ def _one_view_provider(model: "ConvNet", feed: Feed) -> DataProvider:
     usual = model.dp_params
     model.dp_params = {key: value for key, value in usual.items() if key != "test_views"} | {"multiview_test": 0}
     try:
-        return feed.make_provider()
+        return model.make_sample_provider(feed)
     finally:
         model.dp_params = usual
 

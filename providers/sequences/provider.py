@@ -53,6 +53,9 @@ class SequenceDataProvider(LabeledDataProvider):
         pieces, labels, _ = self._cache.get(batchnum, self._load, keep=batchnum in self.batch_range)
         return [pieces.T, labels.T, np.zeros((1, len(pieces)))]
 
+    def describe_preprocessing(self) -> dict[str, Any]:
+        return super().describe_preprocessing() | {"served_as_stored": type(self) is SequenceDataProvider}
+
     def locate_cases(self, batchnum: int, epoch: int = 1) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """For each case that is served, which of the batch's sequences it is from, and which of its pieces it is."""
         bounds = self._cache.get(batchnum, self._load)[2]

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gpumodel import ConvNet
+from gpumodel import ConvNet, train
 from gpumodel.commands import main
 from gpumodel.net import DataSpec, LayerParsingError, Shape, initial_state, restore_net
 from gpumodel.net.float64 import Float64Builder
@@ -140,6 +140,15 @@ def test_whitening_sees_a_scripts_edits():
     write_whitening_net("whiten()")
     plain, halved = (make(NEW_RUN, model).layers["conv"]["weights"][0] for model in (ConvNet, Halving))
     np.testing.assert_allclose(halved, 2 * plain, rtol=1e-5)
+
+
+def test_whitening_reads_the_arrays_of_the_python_api():
+    x = np.random.default_rng(0).integers(256, size=(60, 5, 5, 2), dtype=np.uint8)
+    write_net(f"{INPUTS} [w] type=conv inputs=data filters=8 filterSize=2 initWFunc=whiten() {HEAD.format('w')} {COST}")
+    options = {"normalize": "data", "tta": "six", "set": "w.frozen=true"}
+    model = train(x, np.arange(60) % 3, "layers.cfg", "params.cfg", epochs=1, threads=1, options=options)
+    outputs = model.features(x, "w").reshape(60, 8, -1).transpose(1, 0, 2).reshape(8, -1)
+    np.testing.assert_allclose(outputs @ outputs.T / outputs.shape[1], np.eye(8), atol=0.02)
 
 
 def test_blank_images_cannot_be_whitened(capsys):

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gpumodel import ConvNet
+from gpumodel import ConvNet, load
 from gpumodel.driver import RunStopped
 from gpumodel.driver.outputs import error_rate
 from gpumodel.engine import engine
 from providers import load_pickle, save_sequences
-from tests.model.running import COST, HEAD, INPUTS, NEW_RUN, assert_same_run, make, run, saved, write_net
+from tests.model.running import COST, HEAD, INPUTS, NEW_RUN, assert_same_run, make, refusal, run, saved, write_net
 
 EXAMPLE = Path(__file__).parents[2] / "examples/sequences"
 STEPS, LONGEST = 3, 12
@@ -121,6 +121,23 @@ def test_shuffle_0_keeps_the_stored_order(uneven):
 
     (shuffled, stored), (kept, _) = orders(""), orders("--shuffle 0")
     assert kept == stored != shuffled
+
+
+def test_carrying_through_shuffled_cases_is_refused(capsys):
+    flags = "[flags] type=data dataIdx=1 [lstm] type=lstm inputs=data,flags steps=2 outputs=2"
+    write_net(f"{INPUTS} {flags} {HEAD.format('lstm')} {COST}")
+    assert "Layer 'lstm' carries its state" in refusal(NEW_RUN, capsys)
+    assert not Path("run").exists()
+    assert len(run(f"{NEW_RUN} --shuffle 0").train_outputs) == 2
+
+
+def test_a_loaded_model_carries_from_call_to_call(uneven):
+    run(RUN)
+    model, pieces = load("run"), np.ones((2, 2 * STEPS))
+    assert model.notes == []
+    first, carried, anew = (model.features({0: pieces, 2: [flag] * 2}, "lstm") for flag in (0, 1, 0))
+    np.testing.assert_equal(anew, first)
+    assert np.abs(carried - first).max() > 0.01
 
 
 def test_the_example_learns_and_carrying_helps(monkeypatch):

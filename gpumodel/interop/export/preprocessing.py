@@ -79,7 +79,7 @@ class Preprocessing:
 
     def _unprocessed(self, as_served: Input, dtype: InputType | None) -> Input:
         provider = dp_classes.get(self._stored_provider)
-        if provider is None and not self.notes:
+        if provider is None and not self.notes and not self.record.get("served_as_stored"):
             self.notes.append(
                 "What the run's provider did to its data is not recorded, so the model does none of it: "
                 "give it values like those that the provider served."
