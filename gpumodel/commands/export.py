@@ -6,6 +6,7 @@ from pathlib import Path
 from gpumodel.driver.process import warn
 from gpumodel.driver.startup import load_and_warn
 from gpumodel.interop.export import FORMATS, Destination, Exportable, ExportError, Input, exportable_from
+from gpumodel.interop.export.preprocessing import NormalisedInput
 from providers.paths import expand_home
 
 
@@ -53,4 +54,5 @@ def _expectation(given: Input) -> str:
         return f"{form}, which the net reads as it is"
     _, height, width = given.mean.shape
     crop = f"cuts the centre {height}x{width} and " if given.mean.size < given.shape.size else ""
-    return f"{form}; the model {crop}subtracts the mean"
+    step = "normalises each channel" if isinstance(given, NormalisedInput) else "subtracts the mean"
+    return f"{form}; the model {crop}{step}"

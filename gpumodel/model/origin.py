@@ -1,5 +1,6 @@
 """Where a model's net and weights come from: the two files, or a checkpoint."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -116,7 +117,9 @@ def _resumed_net(model: "ConvNet", checkpoint: Checkpoint, data: DataSpec) -> tu
     if is_newly_named(model, "init_from"):
         model.notify(Notice("--init-from is not read on a resume: the run has its own weights.", warning=True))
     parameters = _parameter_file(model)
-    resumed = net.restore_net(saved.describe(), parameters, data, _source(checkpoint), model.get_overrides())
+    earlier = net.overrides_from(stored.get("cfg_overrides") or {})
+    overrides = [replace(override, is_stored=override in earlier) for override in model.get_overrides()]
+    resumed = net.restore_net(saved.describe(), parameters, data, _source(checkpoint), overrides)
 
     epochs_done = 0.0 if model.test_only else model.get_num_batches_done() / len(model.train_batch_range)
     lengths = stored.get("num_epochs") or model.num_epochs, model.num_epochs

@@ -20,6 +20,7 @@ class Override:
     text: str
     place: Place
     is_default: bool = False  # it goes into [DEFAULT], so layers keep values of their own
+    is_stored: bool = False  # the checkpoint's net has it already
 
 
 def overrides_from(values: Mapping[str, Any]) -> list[Override]:
@@ -45,7 +46,7 @@ def apply_overrides(definition: IniFile, parameters: IniFile, overrides: Iterabl
                 _replace(file.sections.setdefault(layer, file.section(layer)).entries, key, override, file)
             elif file.interpolates:
                 _replace(file.defaults, key, override, file)
-            else:
+            elif not override.is_stored:
                 cure = f"to change them, set *.{key.name}"
                 file.notes.append(f"{override.place}: the layers keep their values from {file.name}; {cure}")
                 break

@@ -37,7 +37,10 @@ def new_batch_folder(out: Path) -> Iterator[Path]:
                 raise
             staging.rmdir()
     except OSError as error:
-        raise UserError(f"{error.filename or out}: {error.strerror or error}. Check --src and --out.") from error
+        place = error.filename or out
+        is_out = Path(place).is_relative_to(out) or out.is_relative_to(place)
+        cure = "Check --out." if is_out else "Check that it can be read."
+        raise UserError(f"{place}: {error.strerror or error}. {cure}") from error
 
 
 def save_meta(folder: Path, meta: Meta, compress: bool = False) -> None:

@@ -16,5 +16,5 @@ def test_stored_images_give_the_engines_predictions(kind, capsys):
     require(kind)
     write_net(PLAIN_NET.replace(CONV, CONV.replace("0.005", "0.2")))
     run(f"{NEW_RUN} --inner-size 5 --normalize 0.4,0.5,0.6/0.2,0.3,0.4 --tta six")
-    export(f"run --out {FILES[kind]}", capsys)
+    assert "cuts the centre 5x5 and normalises each channel" in export(f"run --out {FILES[kind]}", capsys)
     assert_matches(load(Path(FILES[kind])).run(images=stored_images())["probs"], engine_features("--load-file run"))

@@ -163,3 +163,11 @@ def test_an_interrupted_run_shows_nothing_and_can_be_repeated(idx, out, monkeypa
     (out / STAGING / "data_batch_9").mkdir(parents=True)  # as kill -9 leaves it
     make("mnist", "--src", idx, "--out", out)
     assert names(out) == COMPLETE
+
+
+def test_a_failure_is_blamed_on_the_side_that_it_is_on(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(UserError, match=r"file/out: .* Check --out\.$"), new_batch_folder(tmp_path / "file/out"):
+        pass
+    with pytest.raises(UserError, match=r"gone: .* Check that it can be read"), new_batch_folder(tmp_path / "out"):
+        (tmp_path / "gone").read_bytes()
