@@ -58,6 +58,8 @@ def read_batch_file(path: StrPath) -> Any:
 def read_meta(folder: StrPath) -> Meta:
     path = Path(folder) / BATCH_META_FILE
     if not path.exists():
+        if folder == "":  # as in an imported model
+            raise DataProviderException("This run names no data folder. Give one with --data-path.")
         refuse_cifar_download(folder)
         names = _names(Path(folder))
         found = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "") or "nothing"

@@ -84,7 +84,7 @@ def test_it_can_be_tested_on_a_batch_folder(capsys):
     tensors = random_tensors(bottlenecks=False)
     imported(tensors)
     assert main(["train", "--load-file", "net", "--test-only"]) == 1
-    assert "--data-path" in capsys.readouterr().err
+    assert "names no data folder. Give one with --data-path" in capsys.readouterr().err
 
     Path("data").mkdir()
     save_pickle("data/batches.meta", {"label_names": NAMES, "data_mean": np.zeros((4800, 1), np.float32)})
