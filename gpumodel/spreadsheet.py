@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from gpumodel.show.output import writing
+from providers.atomic import writing
 
 Cell = str | int | float
 WriteRows = Callable[[Iterable[Iterable[Cell]]], None]

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from providers.atomic import replacing
 from providers.errors import UserError
 from providers.unpickler import AllowListUnpickler, LimitedStream, Refused
 
@@ -72,19 +73,13 @@ def _content(file: IO[bytes]) -> Iterator[LimitedStream]:
 def save_pickle(path: StrPath, value: object, compress: bool = False) -> None:
     """After any crash, `path` is either as it was or complete."""
     target = Path(path)
-    unfinished = target.with_name(f".{target.name}.{os.getpid()}.unfinished")
     try:
-        file = unfinished.open("wb")
-        try:
-            with file:
-                if compress:
-                    file.write(gzip.compress(pickle.dumps(value, protocol=4), mtime=0))
-                else:
-                    pickle.dump(value, file, protocol=4)
-                file.flush()
-                os.fsync(file.fileno())
-            unfinished.replace(target)
-        finally:
-            unfinished.unlink(missing_ok=True)
+        with replacing(target) as file:
+            if compress:
+                file.write(gzip.compress(pickle.dumps(value, protocol=4), mtime=0))
+            else:
+                pickle.dump(value, file, protocol=4)
+            file.flush()
+            os.fsync(file.fileno())
     except OSError as error:
         raise UserError(f"{target}: cannot be written: {error.strerror}. Free space or use another folder.") from error

@@ -22,7 +22,7 @@ from gpumodel.interop.export.model import needed_for
 from gpumodel.model.origin import imported_version, stored_net
 from gpumodel.net.errors import quoted, suggestion
 from gpumodel.net.layers.elementwise import Softmax
-from gpumodel.show.output import writing
+from providers.atomic import writing
 from providers.decoding import UnreadableImage
 from providers.discovery import find_files
 from providers.paths import expand_home
@@ -134,7 +134,7 @@ class Model:
             )
         snapshot = take_snapshot(checkpoint["model_state"], checkpoint["op"], checkpoint["progress"])
         with writing(expand_home(path)) as file:
-            snapshot.write(file, {"name": snapshot.name, "folder": "", "earlier": {}})
+            snapshot.write(file)
 
     # What it computes
 

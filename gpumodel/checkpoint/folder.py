@@ -66,7 +66,7 @@ class RunFolder:
             name = self._free_name(snapshot.name)
             earlier = {other: time for other, time in self._own.items() if other != name}
             with unfinished.open("wb") as file:
-                snapshot.write(file, {"name": name, "folder": str(self._location), "earlier": earlier})
+                snapshot.write(file, str(self._location), earlier, name)
                 file.flush()
                 os.fsync(file.fileno())
             unfinished.replace(self._location / name)

@@ -36,7 +36,9 @@ class Snapshot:
                 return place
         return None
 
-    def write(self, file: BinaryIO, provenance: Mapping[str, Any]) -> None:
+    def write(self, file: BinaryIO, folder: str = "", earlier: Mapping[str, int] | None = None, name: str = "") -> None:
+        """A run folder gives its place, the run's earlier checkpoints in it, and the name that was free."""
+        provenance = {"name": name or self.name, "folder": folder, "earlier": earlier or {}}
         write_container(file, self.metadata | {"provenance": json.dumps(provenance)}, self.tensors)
 
 

@@ -15,8 +15,8 @@ from gpumodel.commands.batch_folders import path
 from gpumodel.options import OptionException, RangeOptionParser
 from gpumodel.show.confusion import draw_confusion
 from gpumodel.show.output import file_figure, save_figure
-from gpumodel.show.text import one_line
 from gpumodel.spreadsheet import Cell, table
+from gpumodel.text import one_line
 from providers import BATCH_META_FILE
 from providers.datasets.class_folders import list_class_folders
 from providers.datasets.csv_labels import LabelFormat

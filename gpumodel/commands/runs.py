@@ -12,6 +12,7 @@ from gpumodel.driver.process import warn
 from gpumodel.runs import RunRecordError
 from gpumodel.show import output
 from gpumodel.spreadsheet import STYLES
+from providers.atomic import writing
 from providers.paths import expand_home
 
 ACTIONS = {
@@ -100,7 +101,7 @@ def _write(path: Path, sheet: Sheet, figures: Sequence[Figures], csv_style: str)
     if suffix == ".csv":
         sheet.write_csv(path, csv_style)
         return
-    with output.writing(path) as file:
+    with writing(path) as file:
         if suffix in output.SUFFIXES:
             write_plot(figures, file, suffix[1:])
         else:

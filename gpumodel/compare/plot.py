@@ -8,7 +8,8 @@ from gpumodel.compare.figures import Figures
 from gpumodel.compare.sheet import labels
 from gpumodel.show.curves import MOST_MARKED
 from gpumodel.show.output import file_figure
-from gpumodel.show.text import LITERAL, one_line
+from gpumodel.show.text import LITERAL
+from gpumodel.text import one_line
 
 COLOURS = 10  # matplotlib's cycle; later runs are grey
 LABEL_WIDTH = 36

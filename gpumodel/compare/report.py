@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from gpumodel.compare.figures import Figures
 from gpumodel.compare.plot import write_plot
 from gpumodel.compare.sheet import Sheet, labels
-from gpumodel.show.text import one_line
+from gpumodel.text import one_line
 from gpumodel.version import VERSION
 
 PAGE = """<!DOCTYPE html>

@@ -9,8 +9,7 @@ from pathlib import Path
 from gpumodel import spreadsheet
 from gpumodel.compare.figures import Figures
 from gpumodel.compare.settings import SETTING, differing_settings
-from gpumodel.show.text import one_line
-from gpumodel.study.tables import table
+from gpumodel.text import one_line, table
 
 Cell = str | float | None
 NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?(e[-+][0-9]{2})?")

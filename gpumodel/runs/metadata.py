@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from gpumodel.runs.errors import MALFORMED, RunRecordError, check_header
+from providers.atomic import replacing
 
 METADATA_FILE = "run.json"
 HEADER = {"format": "gpumodel-run", "version": 1}
@@ -52,13 +53,8 @@ class Metadata:
 
 
 def write_metadata(folder: Path, metadata: Metadata) -> None:
-    """A reader never sees half of it."""
-    unfinished = folder / f".{METADATA_FILE}.unfinished"
-    try:
-        unfinished.write_text(json.dumps(HEADER | asdict(metadata), indent=1) + "\n")
-        unfinished.replace(folder / METADATA_FILE)
-    finally:
-        unfinished.unlink(missing_ok=True)
+    with replacing(folder / METADATA_FILE, only_writer=True) as file:
+        file.write(json.dumps(HEADER | asdict(metadata), indent=1).encode() + b"\n")
 
 
 def read_metadata(folder: Path) -> Metadata:

@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from gpumodel.show.errors import ShowNetError
 from gpumodel.show.inference import BatchPredictor
-from gpumodel.show.output import writing
+from providers.atomic import writing
 
 THRESHOLD = 0.5
 IMAGES_AT_A_TIME = 256
@@ -30,7 +31,7 @@ def save_predictions(predictor: BatchPredictor, folder: Path, run_name: str, onl
     safe_name = re.sub(r"^[.-]|[^\w.-]", "_", run_name[:LONGEST_RUN_NAME])
     stem = f"{safe_name}_predictions_batch_{predictor.batchnum}"
     path = folder / f"{stem}.tar"
-    with writing(path) as file, tarfile.open(fileobj=file, mode="w") as archive:
+    with writing(path, ShowNetError) as file, tarfile.open(fileobj=file, mode="w") as archive:
         for first in range(0, len(cases), IMAGES_AT_A_TIME):
             part = cases[first : first + IMAGES_AT_A_TIME]
             for case, image in zip(part, predictor.images(part), strict=True):

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpumodel.show.text import LITERAL, one_line
+from gpumodel.show.text import LITERAL
+from gpumodel.text import one_line
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

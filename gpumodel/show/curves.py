@@ -13,7 +13,8 @@ from gpumodel.driver.outputs import add_outputs
 from gpumodel.net import Net
 from gpumodel.net.layers.costs import Cost
 from gpumodel.show.errors import ShowNetError, check_index, pick_layer
-from gpumodel.show.text import LITERAL, one_line
+from gpumodel.show.text import LITERAL
+from gpumodel.text import one_line
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

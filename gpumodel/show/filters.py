@@ -14,7 +14,8 @@ from gpumodel.net.layers.recurrent import Lstm
 from gpumodel.net.layers.trainable import WeightLayer
 from gpumodel.net.state import Arrays
 from gpumodel.show.errors import ShowNetError, check_index, pick_layer
-from gpumodel.show.text import LITERAL, one_line
+from gpumodel.show.text import LITERAL
+from gpumodel.text import one_line
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -16,7 +16,7 @@ from gpumodel.net.layers.elementwise import Softmax
 from gpumodel.plan import Purpose
 from gpumodel.show.errors import ShowNetError, pick_layer
 from gpumodel.show.predictions import CASES_SHOWN, Predictions
-from gpumodel.show.text import one_line
+from gpumodel.text import one_line
 
 Floats = NDArray[np.float32]
 Indices = NDArray[np.intp]

@@ -1,12 +1,10 @@
 """Where a figure goes: into a file, or a window. Only windows involve pyplot."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING
 
 from gpumodel.show.errors import ShowNetError
+from providers.atomic import writing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,24 +21,8 @@ def check_suffix(path: Path) -> None:
 
 def save_figure(figure: "Figure", path: Path) -> None:
     check_suffix(path)
-    with writing(path) as file:
+    with writing(path, ShowNetError) as file:
         figure.savefig(file, format=path.suffix[1:].lower())
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[BinaryIO]:
-    """A viewer that watches the file never sees half of it, and a failure leaves the old one."""
-    unfinished = path.with_name(f".{os.getpid()}.{path.name}.unfinished")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with unfinished.open("wb") as file:
-                yield file
-            unfinished.replace(path)
-        finally:
-            unfinished.unlink(missing_ok=True)
-    except OSError as error:
-        raise ShowNetError(f"{path} cannot be written: {error.strerror}. Name another place.") from error
 
 
 def file_figure() -> "Figure":

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from gpumodel.show.text import LITERAL, one_line
+from gpumodel.show.text import LITERAL
+from gpumodel.text import one_line
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from gpumodel.show.output import writing
 from gpumodel.study.errors import StudyError
-from gpumodel.study.tables import table
+from gpumodel.text import table
+from providers.atomic import writing
 
 VERSION = 1
 RECORD_FILE = "lottery.json"

@@ -23,7 +23,7 @@ from gpumodel.study.pruning import (
     prunable,
     tally,
 )
-from gpumodel.study.tables import table
+from gpumodel.text import table
 
 
 @dataclass(frozen=True)

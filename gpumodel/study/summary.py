@@ -13,7 +13,7 @@ from gpumodel.plan import Plan, Planner, Target
 from gpumodel.plan.graph import TYPE_BYTES
 from gpumodel.plan.listing import flops_per_case
 from gpumodel.study.pruning import Arrays, current_masks, tally
-from gpumodel.study.tables import table
+from gpumodel.text import table
 
 HEADINGS = ("layer", "type", "inputs", "output", "parameters", "pruned", "FLOPs", "state", "outputs")
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from gpumodel.compare import Figures, figures_of
 from gpumodel.driver.process import write_through
 from gpumodel.runs import RunRecordError, read_run
-from gpumodel.show.text import one_line
 from gpumodel.sweep.pool import Job
 from gpumodel.sweep.record import State, Trial
+from gpumodel.text import one_line
 
 
 def trial_figures(folder: Path, trial: Trial) -> Figures | None:

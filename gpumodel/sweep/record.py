@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass, field
 from enum import Enum
 from pathlib import Path
 
-from gpumodel.show.output import writing
 from gpumodel.sweep.errors import SweepError
 from gpumodel.sweep.space import Point
+from providers.atomic import writing
 
 FILE = "sweep.json"
 VERSION = 1

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from gpumodel.compare import ranked
 from gpumodel.compare.settings import SETTING
 from gpumodel.compare.sheet import Cell, result_cells, sheet_of
-from gpumodel.show.text import one_line
 from gpumodel.sweep.progress import describe, trial_figures
 from gpumodel.sweep.record import State, Trial
 from gpumodel.sweep.search import Search
 from gpumodel.sweep.space import point_words
+from gpumodel.text import one_line
 
 
 def result_lines(search: Search, trials: Sequence[Trial]) -> Iterator[str]:

@@ -41,7 +41,7 @@ def exactly(value):
 
 def write(path, each):
     with path.open("wb") as file:
-        each.write(file, {"name": each.name, "folder": "", "earlier": {}})
+        each.write(file)
     return path
 
 

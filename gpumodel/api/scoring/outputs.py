@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from gpumodel.show.output import writing
+from providers.atomic import writing
 
 
 @contextmanager

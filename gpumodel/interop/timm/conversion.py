@@ -63,7 +63,7 @@ def write_model(model: Pretrained, folder: Path) -> list[str]:
     if place := snapshot.first_non_finite():
         raise _not_as_described(model, f"{place} is NaN or infinite")
     with (folder / snapshot.name).open("wb") as file:
-        snapshot.write(file, {"name": snapshot.name, "folder": "", "earlier": {}})
+        snapshot.write(file)
     return class_names
 
 

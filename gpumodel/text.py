@@ -1,6 +1,11 @@
-"""Tables for a terminal."""
+"""Users' names on one line, and tables for a terminal."""
 
 from collections.abc import Sequence
+
+
+def one_line(name: str, most: int = 60) -> str:
+    shown = "".join(letter if letter.isprintable() else " " for letter in name)
+    return shown if len(shown) <= most else shown[: most - 1] + "…"
 
 
 def table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
