@@ -11,7 +11,7 @@ from providers.errors import UserError
 
 @contextmanager
 def replacing(path: Path, only_writer: bool = False) -> Iterator[BinaryIO]:
-    """Raises OSError. A file's only writer always uses one scratch name, so what a crash leaves is cleared next time."""
+    """Raises OSError. A file's only writer keeps to one scratch name, so it clears what a crash has left."""
     writer = "" if only_writer else f".{os.getpid()}"
     unfinished = path.with_name(f".{path.name}{writer}.unfinished")
     try:

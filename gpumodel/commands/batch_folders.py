@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Collection
 from pathlib import Path
 
+from gpumodel.commands.values import path, whole_number
 from gpumodel.errors import UserError
 from gpumodel.example.starter import LAYERS_FILE, PARAMS_FILE, starter_for
 from gpumodel.options.command_line import launch_words
@@ -13,25 +14,10 @@ from providers.datasets.assembling import shape_of
 from providers.datasets.splitting import TEST, TRAIN, Division
 from providers.datasets.writer import new_batch_folder, save_meta
 from providers.folder import Meta, as_ranges
-from providers.paths import expand_home
 from providers.tasks import CLASSES, LABELS, REGRESSION, task_of
 
 _TASK_WORDS = {CLASSES: "Classes, one for each case", LABELS: "Labels, any number for each case", REGRESSION: "Targets"}
 _NAMES_SHOWN = 12
-
-
-def path(text: str) -> Path:
-    return expand_home(text)
-
-
-def whole_number(minimum: int, maximum: int | None = None) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not text.isdecimal() or int(text) < minimum or (maximum and int(text) > maximum):
-            limits = f"from {minimum} to {maximum}" if maximum else f"at least {minimum}"
-            raise argparse.ArgumentTypeError(f"{text!r} must be a whole number, {limits}")
-        return int(text)
-
-    return parse
 
 
 def add_out(parser: argparse.ArgumentParser, *aliases: str) -> None:

@@ -13,11 +13,11 @@ from gpumodel.commands.batch_folders import (
     describe,
     division,
     keep_out_of,
-    path,
     printable,
     warn,
     write_folder,
 )
+from gpumodel.commands.values import path
 from providers.datasets.rearranging import rearrange
 from providers.datasets.stored import StoredFolder
 from providers.datasets.survey import Survey, draw_sheet, survey_folder

@@ -11,7 +11,7 @@ from gpumodel.api.scoring.outputs import growing_array
 from gpumodel.api.scoring.scores import ClassScores, Scores, scores_for
 from gpumodel.api.scoring.sources import Source, from_batches, from_files
 from gpumodel.commands import predicting
-from gpumodel.commands.batch_folders import path
+from gpumodel.commands.values import path
 from gpumodel.options import OptionException, RangeOptionParser
 from gpumodel.show.confusion import draw_confusion
 from gpumodel.show.output import file_figure, save_figure

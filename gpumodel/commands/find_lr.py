@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gpumodel.commands.study_arguments import positive, split_words, whole_number
+from gpumodel.commands.study_arguments import split_words
+from gpumodel.commands.values import positive, whole_number
 from gpumodel.show import output
 from gpumodel.study.errors import StudyError
 from gpumodel.study.rate_plot import draw_sweep

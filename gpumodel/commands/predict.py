@@ -6,7 +6,7 @@ import sys
 
 from gpumodel.api import InputError
 from gpumodel.commands import predicting
-from gpumodel.commands.batch_folders import path
+from gpumodel.commands.values import path
 from gpumodel.spreadsheet import table
 from providers.discovery import find_files
 

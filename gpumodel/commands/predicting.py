@@ -12,7 +12,8 @@ from gpumodel.api.head import THRESHOLD
 from gpumodel.api.model import DeviceName, PrecisionName, ViewsName
 from gpumodel.api.scoring.columns import Columns
 from gpumodel.checkpoint import load_checkpoint
-from gpumodel.commands.batch_folders import path, warn, whole_number
+from gpumodel.commands.batch_folders import warn
+from gpumodel.commands.values import path, whole_number
 from gpumodel.spreadsheet import STYLES
 from providers.tasks import CLASSES, LABELS
 

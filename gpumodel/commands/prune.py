@@ -3,7 +3,8 @@
 import argparse
 from collections.abc import Sequence
 
-from gpumodel.commands.study_arguments import add_pruning_arguments, share, split_words
+from gpumodel.commands.study_arguments import add_pruning_arguments, split_words
+from gpumodel.commands.values import share
 from gpumodel.study.errors import StudyError
 from gpumodel.study.pruned_net import Cut, PrunedNet
 

@@ -1,7 +1,6 @@
 """The command line of the verbs that take the training command's options beside their own."""
 
 import argparse
-import math
 from collections.abc import Callable, Sequence
 
 from gpumodel.study.training import Command
@@ -35,26 +34,3 @@ def add_pruning_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _names(text: str) -> list[str]:
     return list(filter(None, map(str.strip, text.split(","))))
-
-
-def share(text: str) -> float:
-    """Such as 0.9 or 90%."""
-    value = float(text[:-1]) / 100 if text.endswith("%") else float(text)
-    if not 0 < value < 1:
-        raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1; write 0.9 or 90% to prune nine in ten")
-    return value
-
-
-def positive(text: str) -> float:
-    if not 0 < float(text) < math.inf:
-        raise argparse.ArgumentTypeError(f"{text} is no finite number above 0")
-    return float(text)
-
-
-def whole_number(least: int, most: int) -> Callable[[str], int]:
-    def number(text: str) -> int:
-        if not least <= int(text) <= most:
-            raise argparse.ArgumentTypeError(f"{text} is not from {least} to {most:,}")
-        return int(text)
-
-    return number

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
 
-from gpumodel.commands.study_arguments import split_words, whole_number
+from gpumodel.commands.study_arguments import split_words
+from gpumodel.commands.values import whole_number
 from gpumodel.driver import RunStopped
 from gpumodel.driver.process import write_through
 from gpumodel.options import DurationOptionParser, OptionException

@@ -38,6 +38,11 @@ class Windows:
     count: int
     dilation: int = 1  # the distance between a window's places; for filters only
 
+    @property
+    def reach(self) -> int:
+        """From a window's first place to its last."""
+        return (self.size - 1) * self.dilation + 1
+
 
 @dataclass(frozen=True)
 class Slot:

@@ -53,7 +53,7 @@ def _checked_input(layer: WeightLayer, index: int) -> tuple[Data, Bank]:
         raise _refusal(layer, "needs filters that read all channels; remove groups and randSparse")
     if size > LARGEST_PATCH:
         raise _refusal(layer, f"takes patches of at most {LARGEST_PATCH:,} values, not {size:,}; lower filterSize")
-    if _span(bank) > min(bank.image.height, bank.image.width):
+    if bank.rows.reach > min(bank.image.height, bank.image.width):
         raise _refusal(layer, "needs patches that fit inside the image; lower filterSize")
     if filters not in (size, 2 * size):
         problem = f"makes one filter for each of a patch's {size} values, and may add their negatives"
@@ -65,10 +65,6 @@ def _refusal(layer: WeightLayer, problem: str) -> LayerParsingError:
     return layer.error(f"whiten() {problem}", "weight_function")
 
 
-def _span(bank: Bank) -> int:
-    return (bank.rows.size - 1) * bank.rows.dilation + 1
-
-
 def _covariance(matrices: Iterable[Array], bank: Bank, size: int) -> NDArray[np.float64]:
     """Of the patches that lie wholly inside the image."""
     image, stride, dilation = bank.image, bank.rows.stride, bank.rows.dilation
@@ -76,7 +72,7 @@ def _covariance(matrices: Iterable[Array], bank: Bank, size: int) -> NDArray[np.
     total, count = np.zeros((size, size)), 0
     for matrix in matrices:
         images = matrix.reshape(image.channels, image.height, image.width, -1)
-        windows = sliding_window_view(images, (_span(bank),) * 2, axis=(1, 2))
+        windows = sliding_window_view(images, (bank.rows.reach,) * 2, axis=(1, 2))
         windows = windows[:, ::stride, ::stride, :, ::dilation, ::dilation].transpose(0, 4, 5, 1, 2, 3)
         for first in range(0, matrix.shape[1], step):
             patches = np.ascontiguousarray(windows[..., first : first + step], np.float64).reshape(size, -1)

@@ -84,7 +84,7 @@ def test_divergence_at_once_gives_advice(capsys):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("--steps 3", "not from 20 to 100,000"),
+        ("--steps 3", "from 20 to 100,000"),
         ("--min-factor 0", "no finite number above 0"),
         ("--min-factor 5 --max-factor 2", "must be below --max-factor"),
         ("--out plot.txt", "which format"),

@@ -93,7 +93,7 @@ def _order_matters(shape: Shape) -> bool:
 
 
 def _span(windows: Windows) -> int:
-    return (windows.count - 1) * windows.stride + (windows.size - 1) * windows.dilation + 1
+    return (windows.count - 1) * windows.stride + windows.reach
 
 
 def places_under(windows: Windows) -> NDArray[np.integer]:
