@@ -16,6 +16,12 @@ def test_it_names_the_cpu_and_says_why_there_is_no_gpu(monkeypatch, capsys):
     assert main(["doctor", "--require", "cuda"]) == 1
 
 
+def test_it_lists_the_extras(capsys):
+    assert main(["doctor"]) == 0
+    lines = capsys.readouterr().out.partition("\nExtras\n")[2].splitlines()
+    assert [line.split()[0] for line in lines[:6]] == ["hub", "mpi", "onnx", "sweep", "tensorboard", "tensorflow"]
+
+
 def test_it_lists_each_gpu(monkeypatch, capsys):
     def device(kind, settings):
         if settings.gpu > 2:
