@@ -17,8 +17,8 @@ from providers.cores import usable_cores
 CALL, ANSWER, FAILURE = range(3)  # tags
 
 # MPI's own waits spin on a core that the engine needs. These sleep for a share of the time waited so far.
-SLEEP_SHARE = 0.1
-LONGEST_SLEEP = 0.002
+SLEEP_SHARE = 0.02
+LONGEST_SLEEP = 0.02
 
 
 class World:

@@ -48,7 +48,8 @@ def launch(line, script=CONVNET, starter=(), **variables):
     """Every process is marked by its --name, and none may outlive the test."""
     mark = f"{Path.cwd().name}-{Path.cwd().parent.name}"
     command = [*starter, sys.executable, str(script), *shlex.split(f"{DEVICE} {line} --name {mark}")]
-    environment = ENVIRONMENT | (MPI_DEFAULTS if starter else {}) | variables
+    leftovers = dict.fromkeys(("OMPI_MCA_btl_sm_backing_directory", "PRTE_MCA_prte_tmpdir_base"), str(Path.cwd()))
+    environment = ENVIRONMENT | (MPI_DEFAULTS if starter else {}) | leftovers | variables
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, env=environment, text=True, **pipes) as process:
         try:

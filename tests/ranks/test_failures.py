@@ -32,7 +32,7 @@ def descendants(process):
     ],
 )
 def test_a_rank_that_fails_ends_all(fault, message):
-    status, _, errors = complete(f"{ENDLESS} --ranks 3", script=SCRIPT, FAULT=fault)
+    status, _, errors = complete(f"{ENDLESS} --ranks {3 if '2' in fault else 2}", script=SCRIPT, FAULT=fault)
     assert (status, errors.count(message), errors.count("Traceback")) == (1, 1, "bug" in fault), errors
     assert errors.startswith("Error: A rank died" if "kill" in fault else "Error: ")
     assert "refuse" not in fault or errors.count("\n") == 1

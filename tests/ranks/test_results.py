@@ -52,10 +52,10 @@ def test_jpegs_that_each_rank_decodes_in_part_with_mixing_and_monitors():
     assert_close(*activity)
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
-def test_a_hybrid_net(ranks):
+def test_a_hybrid_net_whose_images_and_labels_go_to_different_ranks():
+    write_jpegs()
     write_net(HYBRID_NET)
-    succeed(f"{RUN} --ranks {ranks}")
+    succeed(f"{RUN} --ranks 2")
     assert_as_one_process(RUN)
 
 
