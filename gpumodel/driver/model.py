@@ -21,7 +21,7 @@ from gpumodel.driver.watch_options import WatchSettings
 from gpumodel.errors import UserError
 from gpumodel.launch import survive_sigusr1
 from gpumodel.options import OptionMissingException, OptionsParser
-from gpumodel.ranks import join_ranks, launch_ranks
+from gpumodel.ranks import parse_among_ranks
 from gpumodel.runs import Histogram, Measurement, Status
 from providers import DataProvider
 
@@ -54,9 +54,7 @@ class IGPUModel(LogHooks, RecordHooks):
         """
         hide_tracebacks_of_user_errors()
         survive_sigusr1()
-        join_ranks(op)
-        op.parse(argv=argv)
-        launch_ranks(op)
+        parse_among_ranks(op, argv)
         return load_for(op)
 
     @staticmethod

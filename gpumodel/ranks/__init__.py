@@ -5,6 +5,6 @@ Nothing here imports MPI until there are several ranks.
 """
 
 from gpumodel.ranks.errors import RankError
-from gpumodel.ranks.start import current_team, join_ranks, launch_ranks
+from gpumodel.ranks.start import current_team, parse_among_ranks
 
-__all__ = ["RankError", "current_team", "join_ranks", "launch_ranks"]
+__all__ = ["RankError", "current_team", "parse_among_ranks"]

@@ -4,7 +4,6 @@ mpirun answers a signal by killing its ranks, and pads their errors with its own
 takes over its standard streams and gets its signals, and what mpirun prints is shown only if rank 0 could not speak.
 """
 
-import json
 import os
 import select
 import shlex
@@ -27,7 +26,7 @@ from gpumodel.ranks.errors import MPI_CURE, RankError
 
 ADDRESS_VARIABLE = "GPUMODEL_LAUNCHER"
 STREAMS = (0, 1, 2)
-MESSAGE_BYTES = 1 << 17
+MESSAGE_BYTES = 4096
 POLL_SECONDS = 0.05
 
 # A scheduler signals every process of a job. mpirun does not hear these, and SIGHUP remains to end it with.
@@ -42,7 +41,7 @@ def find_mpirun() -> str | None:
     return shutil.which("mpirun", path=sysconfig.get_path("scripts")) or shutil.which("mpirun")
 
 
-def launch(ranks: int, program: list[str]) -> int:
+def launch(ranks: int) -> int:
     """Runs this process's command in each rank, and gives the exit status."""
     mpirun = find_mpirun()
     if not (mpirun and find_spec("mpi4py")):
@@ -50,12 +49,12 @@ def launch(ranks: int, program: list[str]) -> int:
     command = [mpirun, "--allow-run-as-root", "--host", f"localhost:{ranks}", "--bind-to", "none", "-n", str(ranks)]
     command += ["/bin/sh", "-c", f"exec {shlex.join([sys.executable, *sys.orig_argv[1:]])}"]  # mpirun would read a ":"
     with TemporaryFile() as output:
-        return _Launch(command, program, output).run()
+        return _Launch(command, output).run()
 
 
 class _Launch:
-    def __init__(self, command: list[str], program: list[str], output: IO[bytes]) -> None:
-        self._command, self._program, self._output = command, program, output
+    def __init__(self, command: list[str], output: IO[bytes]) -> None:
+        self._command, self._output = command, output
         self._leader: int | None = None  # the process of rank 0
         self._stop: Signals | None = None
 
@@ -97,7 +96,7 @@ class _Launch:
                 if self._stop:
                     os.kill(self._leader, self._stop)
                 with suppress(BrokenPipeError):
-                    socket.send_fds(connection, [json.dumps(self._program).encode()], STREAMS)
+                    socket.send_fds(connection, [os.fsencode(sys.orig_argv[0])], STREAMS)
                 return connection
         mpirun.send_signal(SIGHUP)
         return None
@@ -121,18 +120,21 @@ class Launcher:
     """Rank 0's end of the connection. There is none where the user has started mpirun or srun."""
 
     def __init__(self) -> None:
-        self.program: list[str] = []  # what the user typed before the options
         self._connection: socket.socket | None = None
         if address := os.environ.pop(ADDRESS_VARIABLE, None):
             self._connection = _new_socket()
             self._connection.connect(address)
             self._connection.send(str(os.getpid()).encode())
-            program, streams, _, _ = socket.recv_fds(self._connection, MESSAGE_BYTES, len(STREAMS))
-            self.program = json.loads(program)
+            interpreter, streams, _, _ = socket.recv_fds(self._connection, MESSAGE_BYTES, len(STREAMS))
+            sys.orig_argv[0] = os.fsdecode(interpreter)  # as the user typed it, for the commands that are printed
             sys.stdout.flush()  # the launcher has printed the same already
             for stream, number in zip(streams, STREAMS, strict=True):
                 os.dup2(stream, number)
                 os.close(stream)
+
+    @property
+    def is_ours(self) -> bool:
+        return self._connection is not None
 
     def is_gone(self) -> bool:
         return bool(self._connection and select.select([self._connection], [], [], 0)[0])

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from gpumodel.options import OptionsParser
@@ -21,8 +22,14 @@ def current_team() -> "Team | None":
     return _team
 
 
-def join_ranks(op: OptionsParser) -> None:
-    """Under mpirun or srun only rank 0 returns. The others serve it, and then raise SystemExit."""
+def parse_among_ranks(op: OptionsParser, argv: Sequence[str] | None) -> None:
+    """`op.parse`, from which only rank 0 returns. The others and their launcher raise SystemExit when it has ended."""
+    _join_if_rank(op)
+    op.parse(argv=argv)
+    _launch_if_asked(op)
+
+
+def _join_if_rank(op: OptionsParser) -> None:
     global _team
     size = next((int(os.environ[name]) for name in SIZE_VARIABLES if name in os.environ), 1)
     if size > 1 and not os.environ.get(ALONE_VARIABLE) and op.builtin("ranks"):
@@ -54,15 +61,14 @@ def _join(size: int) -> "Team":
     raise SystemExit(0)
 
 
-def launch_ranks(op: OptionsParser) -> None:
-    """If the options ask for several ranks, runs this command again in each, and raises SystemExit when they end."""
+def _launch_if_asked(op: OptionsParser) -> None:
     if not (option := op.builtin("ranks")):
         return
     ranks, device, gpus = option.value, _value(op, "device"), _value(op, "gpu") or []
     if _team:
         if ranks and ranks != _team.world.size:
             raise RankError(f"--ranks is {ranks}, but {_team.world.size} ranks were started. Leave out --ranks.")
-        op.program = _team.command(op.program)
+        op.program = [*_team.starter, *op.program]
         return
     if not ranks and len(gpus) > 1 and device != "cpu" and _is_own_command(op):
         from gpumodel.ranks.gpus import has_usable_gpu
@@ -75,7 +81,7 @@ def launch_ranks(op: OptionsParser) -> None:
 
     from gpumodel.ranks.launcher import launch
 
-    raise SystemExit(launch(ranks, op.program))
+    raise SystemExit(launch(ranks))
 
 
 def _value(op: OptionsParser, name: str) -> Any:

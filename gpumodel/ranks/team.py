@@ -39,13 +39,14 @@ class Team:
     @property
     def has_real_output(self) -> bool:
         """mpirun gives a rank a terminal, even where its own output goes to a file."""
-        return bool(self._launcher.program)
+        return self._launcher.is_ours
 
-    def command(self, program: list[str]) -> list[str]:
-        """The words that start these ranks, given those that started this one."""
-        if self._launcher.program:
-            return self._launcher.program
-        return ["mpirun" if "OMPI_COMM_WORLD_SIZE" in os.environ else "srun", "-n", str(self.world.size), *program]
+    @property
+    def starter(self) -> list[str]:
+        """What a command needs in front, to start as many ranks."""
+        if self._launcher.is_ours:
+            return []
+        return ["mpirun" if "OMPI_COMM_WORLD_SIZE" in os.environ else "srun", "-n", str(self.world.size)]
 
     def call(self, function: Callable[..., Any], *arguments: Any, in_background: bool = False) -> Handle:
         """Has each follower call the function, and does not wait. They keep the result while its handle lives."""

@@ -19,7 +19,7 @@ def launched(monkeypatch):
     def count(line, has_gpu):
         monkeypatch.setattr(sys, "argv", ["convnet.py", *f"{RUN} {line}".split()])
         monkeypatch.setattr(gpus, "has_usable_gpu", lambda: has_gpu)
-        monkeypatch.setattr(launcher, "launch", lambda ranks, program: ranks)
+        monkeypatch.setattr(launcher, "launch", lambda ranks: ranks)
         try:
             ConvNet.parse_options(ConvNet.get_options_parser())
         except SystemExit as end:
@@ -57,7 +57,7 @@ def test_each_rank_takes_the_gpu_of_its_place():
 def test_without_mpi_the_cure_is_named(monkeypatch):
     monkeypatch.setattr(launcher, "find_mpirun", lambda: None)
     with pytest.raises(RankError, match=r"mpirun was not found. Run `pip install '.\[mpi\]'`"):
-        launcher.launch(2, [])
+        launcher.launch(2)
 
 
 def test_a_program_with_options_of_its_own_making_is_not_started_again(capsys):
