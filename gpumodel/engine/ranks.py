@@ -44,10 +44,10 @@ class Ranks:
             (struct.items("int32_t", group), len(group), communicator.handle)
             for group, communicator in zip(self._placement.groups, self._communicators, strict=True)
         ]
-        handles = {"sum": MPI.SUM, "byte": MPI.BYTE, "int32": MPI.INT32_T, "float32": MPI.FLOAT}
+        types = {"byte": MPI.BYTE, "int32": MPI.INT32_T, "float32": MPI.FLOAT}
         struct.owners.append(library := ffi().new("char[]", os.fsencode(MPI.__file__)))
-        fields: dict[str, Any] = {name: constant.handle for name, constant in handles.items()}
-        fields |= {"library": library, "in_place": int(MPI.IN_PLACE), "rank": self._comm.rank}
+        fields: dict[str, Any] = {name: datatype.handle for name, datatype in types.items()}
+        fields |= {"library": library, "sum": MPI.SUM.handle, "in_place": int(MPI.IN_PLACE), "rank": self._comm.rank}
         fields |= {"groups": struct.items("gm_group", groups), "group_count": len(groups)}
         struct.pointer = ffi().new("gm_ranks *", fields)
         return struct
