@@ -11,7 +11,7 @@ from gpumodel.runs import RunRecord
 PASSED_OVER = {
     *("name", "save-file", "save-path", "load-file", "force-save", "max-filesize", "zip-save"),
     *("set", "layer-def", "layer-params", "layer-path"),
-    *("device", "gpu", "num-gpus", "threads", "profile", "conserve-mem", "tensorboard"),
+    *("device", "gpu", "num-gpus", "ranks", "threads", "profile", "conserve-mem", "tensorboard"),
 }
 SETTING = "="  # ends a setting's title, which parts the option `epochs` from the epochs that were trained
 

@@ -12,6 +12,7 @@ from gpumodel.model import ConvNet
 from gpumodel.model.libmodel import LibModel
 from gpumodel.model.origin import stored_net
 from gpumodel.options import OptionsParser
+from gpumodel.ranks import parse_among_ranks
 from gpumodel.study.errors import StudyError
 from gpumodel.study.lottery_record import Record, Round
 from gpumodel.study.pruned_net import Cut, MaskedNet
@@ -54,7 +55,7 @@ class Lottery:
     def _settings(self) -> dict[str, str]:
         """Those that all rounds must share."""
         op = ConvNet.get_options_parser()
-        op.parse(argv=self._command.training_words)
+        parse_among_ranks(op, self._command.training_words)  # here, or the launcher would hold the lock
         kept = (option for option in op.options.values() if option.save or option.name == "load_file")
         given = {option.prefixed_letter: option.get_str_value() for option in kept if option.value_given}
         given.pop("--max-time", None)

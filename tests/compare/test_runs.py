@@ -42,6 +42,12 @@ def test_a_comparison_has_the_best_first_and_only_what_differs(capsys):
     assert cells(runs(capsys, "compare"))[0] == ["run", "fast", "runs/a"]
 
 
+def test_the_hardware_is_not_compared(capsys):
+    make_run("a")
+    make_run("b", options={"device": "cuda", "gpu": [0, 1], "ranks": 2, "threads": 4, "share-norm": True})
+    assert [key for key in sheet(capsys, "compare")[0] if key.endswith("=")] == ["share-norm="]
+
+
 def test_a_key_that_differs_in_some_layers_names_them(capsys):
     make_run("a")
     make_run("b", keys={"a.epsW": "0.2", "c.epsW": "0.2", "new.outputs": "5"})

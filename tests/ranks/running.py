@@ -44,10 +44,11 @@ def mpirun(ranks):
 
 
 @contextmanager
-def launch(line, script=CONVNET, starter=(), **variables):
+def launch(line, script=CONVNET, starter=(), verb=None, **variables):
     """Every process is marked by its --name, and none may outlive the test."""
     mark = f"{Path.cwd().name}-{Path.cwd().parent.name}"
-    command = [*starter, sys.executable, str(script), *shlex.split(f"{DEVICE} {line} --name {mark}")]
+    program = ["-m", "gpumodel", verb] if verb else [str(script)]
+    command = [*starter, sys.executable, *program, *shlex.split(f"{DEVICE} {line} --name {mark}")]
     leftovers = dict.fromkeys(("OMPI_MCA_btl_sm_backing_directory", "PRTE_MCA_prte_tmpdir_base"), str(Path.cwd()))
     environment = ENVIRONMENT | (MPI_DEFAULTS if starter else {}) | leftovers | variables
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
