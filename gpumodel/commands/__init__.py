@@ -1,6 +1,7 @@
 """The `gpumodel` command. Each verb is a module here, which is imported only when it is asked for."""
 
 import argparse
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -43,7 +44,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     from gpumodel.errors import UserError
 
     try:
-        return _run_verb(verb, words[1:])
+        status = _run_verb(verb, words[1:])
+        print(end="", flush=True)  # a closed pipe shows here, and not while Python exits
+        return status
+    except BrokenPipeError:  # as in `| head`, which has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     except UserError as error:
         return report_error(error)
     except KeyboardInterrupt:

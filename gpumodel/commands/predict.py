@@ -1,8 +1,6 @@
 """Write a checkpoint's predictions for image files as a CSV file. It needs no data folder and no layer file."""
 
 import argparse
-import os
-import sys
 
 from gpumodel.api import InputError
 from gpumodel.commands import predicting
@@ -21,13 +19,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.out and args.out.suffix.lower() != ".csv":
         raise InputError(f"--out {args.out}: the name must end in .csv, so that no image is ever replaced.")
-    try:
-        _predict(args)
-    except BrokenPipeError:  # as in `| head`, which has all that it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def _predict(args: argparse.Namespace) -> None:
     with predicting.opened_model(args) as (model, columns):
         model.intake.recipe()  # refuses a net that takes no files, before anything is written
         files = find_files(args.paths)
@@ -43,4 +34,3 @@ def _predict(args: argparse.Namespace) -> None:
             left_out.conclude(done)
     if args.out:
         print(f"Wrote {done:,} prediction{'s' * (done != 1)} to {args.out}")
-    sys.stdout.flush()

@@ -116,3 +116,13 @@ def test_help_and_unknown_verbs(line, status, texts, capsys):
 def test_a_verbs_error_is_one_line(capsys):
     assert main(["make-data", "mnist", "--src", "nowhere", "--out", "data"]) == 1
     assert re.fullmatch(r"Error: .*nowhere.*\n", capsys.readouterr().err)
+
+
+@pytest.mark.parametrize("line", ["completion bash", "doctor", "summary"])
+def test_a_reader_that_has_left_gets_no_traceback(line):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as closed_pipe:
+        command = [sys.executable, "-m", "gpumodel", *line.split()]
+        done = subprocess.run(command, env=ENVIRONMENT, stdout=closed_pipe, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (128 + signal.SIGPIPE, "")
