@@ -1,4 +1,5 @@
 # make         set up .venv and build the libraries: the CUDA one too, where nvcc is found
+# make cpu     the same, without the CUDA library
 # make demo    train the built-in example
 # make test    run the tests
 # make lint    run ruff and mypy

@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from providers.errors import UserError
+from providers.errors import UserError, install_advice
 
 __all__ = ["tf"]
 
@@ -11,9 +11,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 try:
     import tensorflow as tf
 except ImportError as error:
-    raise UserError(
-        f"This needs TensorFlow ({error}). In the project's folder, run: pip install '.[tensorflow]'"
-    ) from error
+    raise UserError(f"This needs TensorFlow ({error}). {install_advice('tensorflow')}") from error
 
 with suppress(RuntimeError):  # a script has put TensorFlow to work already, and so has made its own choice
     tf.config.set_visible_devices([], "GPU")

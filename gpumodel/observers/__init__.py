@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 
 from gpumodel.driver import IGPUModel, Observer
+from gpumodel.errors import install_advice
 from gpumodel.observers.best import BestKeeper
 from gpumodel.observers.console import Console
 from gpumodel.observers.files import LogFile, MetricsFile
@@ -32,7 +33,7 @@ def standard_observers(model: IGPUModel) -> list[Observer]:
 
 def _board_observers(model: IGPUModel) -> list[Observer]:
     if find_spec("tensorboard") is None:
-        raise OptionException("TensorBoard is not installed. Run `pip install tensorboard`, or set its options to 0.")
+        raise OptionException(f"TensorBoard is not installed, but its options are on. {install_advice('tensorboard')}")
     from gpumodel.observers.board_events import BoardEvents
     from gpumodel.observers.board_server import BoardServer
 

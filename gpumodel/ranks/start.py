@@ -49,7 +49,7 @@ def _join(size: int) -> "Team":
             f"the MPI that mpi4py loads ({MPI.get_vendor()[0]}). For separate runs, set {ALONE_VARIABLE}=1."
         )
     if MPI.Query_thread() < MPI.THREAD_MULTIPLE:
-        raise RankError(f"This MPI was built without support for threads. {MPI_CURE}")
+        raise RankError(f"This MPI was built without support for threads, which Open MPI's wheel has. {MPI_CURE}")
 
     from gpumodel.ranks.follower import Follower
     from gpumodel.ranks.team import Team

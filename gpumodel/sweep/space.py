@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from gpumodel.errors import install_advice
 from gpumodel.sweep.errors import SweepError
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ def choose_points(axes: Sequence[Axis], random_trials: int | None, seed: int) ->
     try:
         import optuna
     except ImportError as error:
-        raise SweepError("gpumodel sweep needs Optuna. Install it with: pip install 'optuna>=4'") from error
+        raise SweepError(f"gpumodel sweep needs Optuna. {install_advice('optuna>=4')}") from error
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     sampler: optuna.samplers.BaseSampler

@@ -275,7 +275,7 @@ def test_training_needs_no_extra_and_the_rest_says_what_to_install():
     done = subprocess.run([sys.executable, "-c", WITHOUT_EXTRAS], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     extras = [line.partition("pip install ")[2] for line in done.stderr.splitlines() if line.startswith("Error: ")]
-    assert extras == [f"'.[{name}]'" for name in ("tensorflow", "tensorflow", "onnx", "tensorflow", "tensorflow")]
+    assert extras == ["tensorflow", "tensorflow", "onnx", "tensorflow", "tensorflow"]
 
 
 def test_a_net_that_averages_its_weights_exports_the_averages(capsys):

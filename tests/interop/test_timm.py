@@ -182,7 +182,7 @@ def test_the_hub_needs_its_extra_and_a_connection(monkeypatch, capsys):
     monkeypatch.setattr(hub, "hf_hub_download", unreachable)
     assert "could not be fetched from the Hugging Face hub (No connection.)" in refusal(RESNET18, capsys)
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    assert "pip install 'gpumodel[hub]'" in refusal(RESNET18, capsys)
+    assert "-m pip install huggingface_hub" in refusal(RESNET18, capsys)
 
 
 def test_the_real_resnet18_gives_timms_logits():

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from gpumodel.errors import install_advice
 from gpumodel.interop.export.errors import ExportError
 from gpumodel.interop.export.model import DESCRIPTION_FILE, Exportable
 from gpumodel.interop.export.ops import Operand, Pair
@@ -16,7 +17,7 @@ from gpumodel.version import VERSION
 try:
     from onnx import NodeProto, TensorProto, ValueInfoProto, checker, helper, numpy_helper
 except ImportError as error:
-    raise ExportError(f"This needs ONNX ({error}). In the project's folder, run: pip install '.[onnx]'") from error
+    raise ExportError(f"This needs ONNX ({error}). {install_advice('onnx')}") from error
 
 OPSET, IR_VERSION = 13, 7  # the oldest that serve, so that old runtimes load the file too
 

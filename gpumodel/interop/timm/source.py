@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
+from gpumodel.errors import install_advice
 from gpumodel.interop.timm.config import Config, read_config
 from gpumodel.interop.timm.errors import ModelImportError
 from providers.paths import expand_home
@@ -53,7 +54,7 @@ def _from_hub(repository: str, file: str) -> Path:
         from huggingface_hub import errors, hf_hub_download
     except ImportError:
         raise ModelImportError(
-            f"{repository} is no folder, and fetching it needs the package huggingface_hub: pip install 'gpumodel[hub]'"
+            f"{repository} is no folder, and fetching it needs the hub's client. {install_advice('huggingface_hub')}"
         ) from None
     try:
         return Path(hf_hub_download(repository, file))
