@@ -96,7 +96,7 @@ class CIFARDataProvider(PictureProvider, LabeledMemoryDataProvider):
 
     def _views(self, rows: int, columns: int) -> list[View]:
         """The views of a multiview test, given the borders round the centre crop."""
-        return [(y * rows, x * columns, 0) for y in range(3) for x in range(3)] if self._augments else []
+        return geometry.nine_views(rows, columns) if self._augments else []
 
     def _mean_and_offset(self) -> tuple[Any, float]:
         return self.data_mean, -self.dp_params["scalar_mean"] if self._augments else 0.0
@@ -182,7 +182,7 @@ class CroppedCIFARDataProvider(CIFARDataProvider):
         return height - 2 * border, width - 2 * border
 
     def _views(self, rows: int, columns: int) -> list[View]:
-        return [(*corner, mirrored) for mirrored in (0, 1) for corner in geometry.five_crops(2 * rows, 2 * columns)]
+        return geometry.ten_views(2 * rows, 2 * columns)
 
     def _mean_and_offset(self) -> tuple[Any, float]:
         return self.data_mean, 0.0

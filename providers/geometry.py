@@ -56,6 +56,16 @@ def five_crops(max_top: int, max_left: int) -> list[tuple[int, int]]:
     return [(0, 0), (0, max_left), (max_top // 2, max_left // 2), (max_top, 0), (max_top, max_left)]
 
 
+def ten_views(max_top: int, max_left: int) -> list[View]:
+    """The five crops, and then their mirror images."""
+    return [(*corner, mirrored) for mirrored in (0, 1) for corner in five_crops(max_top, max_left)]
+
+
+def nine_views(rows: int, columns: int) -> list[View]:
+    """A grid, given the borders round the centre crop."""
+    return [(y * rows, x * columns, 0) for y in range(3) for x in range(3)]
+
+
 def crop_corners(max_top: int, max_left: int, multiview: bool, fractions: Iterable[float] | None) -> list[Size]:
     """Of one image's crops: all views, or the place that two random fractions pick, or without those the centre."""
     if multiview:

@@ -17,7 +17,7 @@ from gpumodel.net import Net, Shape
 from providers import PixelBatch
 from providers.augmentation import TEST_VIEWS, Averaging, with_views
 from providers.checks import Matrix
-from providers.geometry import View, five_crops, fixed_placements
+from providers.geometry import View, fixed_placements, nine_views, ten_views
 from providers.recipe import Recipe
 
 Images = Sequence[NDArray[Any]] | NDArray[Any]  # each (height, width, channels); they may differ in size
@@ -118,8 +118,8 @@ class Intake:
         rows, columns = height - self._mean.shape[0], width - self._mean.shape[1]
         dialect = imported_version(self._checkpoint) or self._checkpoint["model_state"].get("data_dialect")
         if dialect == 2 and not self._reads_jpegs and self._provider_name != "cifar-cropped":
-            return [(y * (rows // 2), x * (columns // 2), 0) for y in range(3) for x in range(3)]
-        return [(*corner, mirrored) for mirrored in (0, 1) for corner in five_crops(rows, columns)]
+            return nine_views(rows // 2, columns // 2)
+        return ten_views(rows, columns)
 
     @property
     def _reads_jpegs(self) -> bool:

@@ -1,5 +1,7 @@
+"""How the import of a pretrained model fails."""
+
 from gpumodel.errors import UserError
 
 
 class ModelImportError(UserError):
-    pass
+    """The model cannot be fetched or read, or is not one that can be imported."""
