@@ -30,9 +30,10 @@ def main() -> None:
     train, test = rows_and_labels(images, 5), rows_and_labels(images, 1)
     names = images.batch_meta["label_names"]
     try:
-        print(save_sequences(folder, train=train, test=test, label_names=names, steps=ROWS_IN_A_PIECE))
+        batches = save_sequences(folder, train=train, test=test, label_names=names, steps=ROWS_IN_A_PIECE)
     except UserError as error:
         sys.exit(f"Error: {error}")
+    print(f"Wrote {folder}, with batches {batches['train']} to train on and {batches['test']} to test on")
 
 
 if __name__ == "__main__":
