@@ -1,11 +1,12 @@
 // An op, made ready to run on the CPU.
 //
-// A team is the threads that share a slice of cases. In a tiled stage each thread is a team of its own;
-// elsewhere all threads are one team. Kernels are written once for both, with parallel_for.
+// A team is the threads that share a slice of cases. In a tiled stage a team is whichever one thread takes up its
+// cases; elsewhere all threads are one team. Kernels are written once for both, with parallel_for.
 #pragma once
 
 #include <omp.h>
 
+#include <atomic>
 #include <memory>
 #include <string>
 
@@ -55,10 +56,16 @@ template <class Body> void parallel_ranges(int64_t count, int64_t least, const B
     }
 }
 
-// Calls body(i, worker) for items that each hold much work.
+// Cores differ in speed, by design or through their other work. So threads take the work in this many helpings each.
+constexpr int kHelpings = 8;
+
+// Calls body(i, worker) for items that each hold much work. Any thread may get any item, so no sum may go by `worker`.
 template <class Body> void parallel_for(int64_t count, const Body &body) {
-    parallel_ranges(count, 1, [&](int64_t begin, int64_t end, int worker) {
-        for (int64_t i = begin; i < end; ++i) body(i, worker);
+    const int64_t helping = omp_in_parallel() ? count : divide_up(count, omp_get_max_threads() * kHelpings);
+    std::atomic<int64_t> next{0};
+    parallel_ranges(count, 1, [&](int64_t, int64_t, int worker) {
+        for (int64_t first; (first = next.fetch_add(helping, std::memory_order_relaxed)) < count;)
+            for (int64_t i = first; i < lesser(first + helping, count); ++i) body(i, worker);
     });
 }
 

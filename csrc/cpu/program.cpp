@@ -20,7 +20,7 @@ public:
         for (int i = 0; i < program.stage_count; op += program.stages[i++].ops) {
             const gm_stage &stage = program.stages[i];
             const Teams together{1, machine.threads, int(divide_up(program.max_cases, stage.shares))};
-            if (stage.tile) add_stage(program, stage, op, stage.ops, {machine.threads, 1, stage.tile});
+            if (stage.tile) add_stage(program, stage, op, stage.ops, {stage.teams, 1, stage.tile});
             else
                 for (int k = 0; k < stage.ops; ++k) add_stage(program, stage, op + k, 1, together);
         }
@@ -62,7 +62,7 @@ private:
 
     struct Stage {
         size_t begin, end;
-        int tile, share, shares;
+        int tile, teams, share, shares;
         int64_t scratch_bytes = 0;
         bool needs_cases = true;
         std::vector<gm_tensor> sums{};
@@ -78,7 +78,7 @@ private:
     }
 
     void add_stage(const gm_program &program, const gm_stage &given, const gm_op *ops, int count, const Teams &teams) {
-        Stage stage{entries_.size(), entries_.size() + count, given.tile, given.share, given.shares};
+        Stage stage{entries_.size(), entries_.size() + count, given.tile, given.teams, given.share, given.shares};
         int64_t kept_bytes = 0;
         for (int i = 0; i < count; ++i) {
             entries_.push_back({make_kernel(ops[i], teams, stage.tile), kept_bytes, 0, {program, ops[i], given}});
@@ -89,12 +89,12 @@ private:
             stage.scratch_bytes = greater(stage.scratch_bytes, round_up(kernel.scratch_bytes, kPage));
         }
         machine_.kept.reserve(kept_bytes);
-        machine_.scratch.reserve(stage.scratch_bytes * teams.count);
+        machine_.scratch.reserve(stage.scratch_bytes * (stage.tile ? machine_.threads : 1));
         stages_.push_back(stage);
     }
 
     void each_kernel(const Stage &stage, void (Kernel::*phase)(const Work &), Work work) {
-        const bool timed = machine_.profile && work.team == 0;
+        const bool timed = machine_.profile && omp_get_thread_num() == 0;
         for (size_t i = stage.begin; i < stage.end; ++i) {
             Entry &entry = entries_[i];
             work.kept = machine_.kept.data() + entry.kept_offset;
@@ -107,14 +107,13 @@ private:
     }
 
     // A team always has the same cases, in the same tiles, so that its sums repeat.
-    void run_tiles(const Stage &stage, Work work, int team) {
-        const int64_t first = int64_t(work.cases) * team / machine_.threads;
-        const int64_t end = int64_t(work.cases) * (team + 1) / machine_.threads;
+    void run_tiles(const Stage &stage, Work work, int team, int worker) {
+        const auto [first, end] = share_of(work.cases, team, stage.teams);
         work.team = team;
-        work.scratch += team * stage.scratch_bytes;
-        work.spaces[GM_TILE] = machine_.tiles.data() + team * tile_bytes_;
-        for (work.first = int(first); work.first < end; work.first += work.cases) {
-            work.cases = int(lesser<int64_t>(stage.tile, end - work.first));
+        work.scratch += worker * stage.scratch_bytes;
+        work.spaces[GM_TILE] = machine_.tiles.data() + worker * tile_bytes_;
+        for (work.first = first; work.first < end; work.first += work.cases) {
+            work.cases = lesser(stage.tile, end - work.first);
             each_kernel(stage, &Kernel::run, work);
         }
     }
@@ -127,7 +126,8 @@ private:
 
     void run_kernels(const Stage &stage, const Work &work) {
         each_kernel(stage, &Kernel::begin, work);
-        if (stage.tile) parallel_for(machine_.threads, [&](int64_t team, int) { run_tiles(stage, work, int(team)); });
+        if (stage.tile)
+            parallel_for(stage.teams, [&](int64_t team, int worker) { run_tiles(stage, work, int(team), worker); });
         else each_kernel(stage, &Kernel::run, work);
         each_kernel(stage, &Kernel::end, work);
     }

@@ -6,11 +6,12 @@ enum { GM_ABI_VERSION = 1 };
 
 /* ---- Programs: the ops of one step. ---- */
 
-/* The next `ops` ops. With `tile` above 0 (CPU only), each thread takes that many cases at a time through all
- * of them, and sums over cases are ready when the stage ends. With 0, each op takes the whole minibatch.
+/* The next `ops` ops. With `tile` above 0 (CPU only), the cases are cut into `teams` runs. A thread takes a run, `tile`
+ * cases at a time, through all the ops, and sums over cases are ready when the stage ends.
+ * With 0, each op takes the whole minibatch.
  * Of a step's cases, cut evenly into `shares` runs, this rank's ops see only number `share`. */
 typedef struct {
-    int32_t ops, tile;
+    int32_t ops, tile, teams;
     int32_t share, shares;
 } gm_stage;
 

@@ -5,7 +5,7 @@
 namespace gm {
 namespace {
 
-constexpr int kMaxCases = 1 << 24;
+constexpr int kMaxCases = 1 << 24, kMaxTeams = 1 << 13;
 constexpr int kMaxCropSide = 1 << 30;  // so that a place in it, as a float, converts to an int
 constexpr int64_t kMaxBytes = int64_t(1) << 44;
 
@@ -62,6 +62,7 @@ Demands validate_program(const gm_program &program, int64_t state_bytes, const R
         const gm_stage &stage = program.stages[i];
         require(stage.ops >= 1 && stage.ops <= program.op_count - next, "the stages hold more ops than there are");
         require(stage.tile >= 0 && stage.tile <= program.max_cases, "a tile's size is out of range");
+        require(stage.teams >= 1 && stage.teams <= kMaxTeams, "the count of teams is out of range");
         require(stage.share >= 0 && stage.share < stage.shares, "a share is out of range");
         Checker checker(program, state_bytes, stage, demands);
         for (const int end = next + stage.ops; next < end; ++next) {

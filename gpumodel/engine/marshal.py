@@ -53,7 +53,7 @@ def program_struct(plan: Plan, library: Any) -> Struct:
         "ops": struct.items("gm_op", [_op_fields(op, library) for op in ops]),
         "op_count": len(ops),
         "stages": struct.items(
-            "gm_stage", [(len(stage.ops), stage.tile, *stage.ops[0].share) for stage in plan.stages]
+            "gm_stage", [(len(stage.ops), stage.tile, stage.teams, *stage.ops[0].share) for stage in plan.stages]
         ),
         "stage_count": len(plan.stages),
         "constants": struct.array("uint8_t", np.frombuffer(spaces.constants, np.uint8), np.uint8),

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from gpumodel.plan.graph import Op, Tensor
-from gpumodel.plan.methods import is_product, modules
+from gpumodel.plan.graph import Tensor
+from gpumodel.plan.methods import flops_per_case, is_product
 from gpumodel.plan.planner import Plan
 
 
@@ -23,11 +23,6 @@ def list_ops(plan: Plan) -> str:
             words = [f"  {op.kind:<18}{op.layer:<14}", show(op.reads), "->", show(op.writes), *notes]
             lines.append(" ".join(word for word in words if word))
     return "\n".join(lines)
-
-
-def flops_per_case(op: Op) -> int:
-    """As if a product were computed term by term, whatever its method."""
-    return 2 * op.tensors["w"].size * (1 if op.args["local"] else modules(op)) if is_product(op) else 0
 
 
 def list_profile(plan: Plan, timings: Sequence[tuple[str, float]], steps: int, cases: int) -> str:

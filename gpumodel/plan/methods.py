@@ -23,6 +23,11 @@ def modules(op: Op) -> int:
     return int(op.args["rows"]["count"] * op.args["columns"]["count"])
 
 
+def flops_per_case(op: Op) -> int:
+    """As if a product were computed term by term, whatever its method."""
+    return 2 * op.tensors["w"].size * (1 if op.args["local"] else modules(op)) if is_product(op) else 0
+
+
 def winograd_squares(op: Op) -> int:
     return math.prod(math.ceil(op.args[axis]["count"] / WINOGRAD_OUTPUTS) for axis in ("rows", "columns"))
 

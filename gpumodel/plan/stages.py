@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from gpumodel.plan.graph import Op, Tensor
-from gpumodel.plan.methods import is_product, modules, winograd_points, winograd_squares
+from gpumodel.plan.methods import flops_per_case, is_product, modules, winograd_points, winograd_squares
 from gpumodel.plan.target import Target
 
 # Every tile reads a product's weights anew, so large ones take the whole minibatch instead.
@@ -17,12 +17,16 @@ WEIGHT_USES = 24
 UNCACHED_WEIGHT_BYTES = 2 << 20
 # A tile's tensors should fit a core's share of the last-level cache.
 TILE_BYTES = 2 << 20
+MOST_TEAMS_PER_THREAD = 8
+# At this ratio, adding up the teams' sums takes about a hundredth of a stage's time.
+FLOPS_PER_SUMMED_BYTE = 2000
 
 
 @dataclass
 class Stage:
     ops: list[Op]
     tile: int = 0
+    teams: int = 1
 
 
 def _weight_traffic(op: Op) -> tuple[int, int]:
@@ -46,10 +50,19 @@ def _takes_whole_minibatch(op: Op) -> bool:
     return op.args["method"] == "library" or op.args["local"] or _weight_traffic(op)[0] > MAX_TILED_WEIGHT_BYTES
 
 
-def _tile_size(ops: list[Op], cases_per_thread: int) -> int:
+def _tiled_stage(ops: list[Op], cases: int, threads: int) -> Stage:
     largest = max(tensor.bytes() for op in ops for tensor in op.tensors.values() if tensor.per_case)
     tile = max(1, min(max(map(_cases_wanted, ops)), TILE_BYTES // largest))
-    return math.ceil(cases_per_thread / math.ceil(cases_per_thread / tile))  # evenly
+    teams = threads * _teams_per_thread(ops, cases / threads, tile) if threads > 1 else 1
+    cases_per_team = math.ceil(cases / teams)
+    return Stage(ops, math.ceil(cases_per_team / math.ceil(cases_per_team / tile)), teams)  # evenly
+
+
+def _teams_per_thread(ops: list[Op], cases: float, tile: int) -> int:
+    """With more teams than threads a fast core takes over a slow one's work. But each has its own weight gradients."""
+    sums = sum(_weight_traffic(op)[0] for op in ops if op.kind == "conv_grad_weights")
+    affordable = cases * sum(map(flops_per_case, ops)) / (sums * FLOPS_PER_SUMMED_BYTE) if sums else math.inf
+    return max(1, int(min(MOST_TEAMS_PER_THREAD, cases / tile, affordable)))
 
 
 def make_stages(ops: list[Op], target: Target, cases: int) -> list[Stage]:
@@ -62,8 +75,7 @@ def make_stages(ops: list[Op], target: Target, cases: int) -> list[Stage]:
 
     def close() -> None:
         if tiled:
-            cases_per_thread = math.ceil(cases / tiled[0].share[1] / target.threads)
-            stages.append(Stage(tiled.copy(), _tile_size(tiled, cases_per_thread)))
+            stages.append(_tiled_stage(tiled.copy(), math.ceil(cases / tiled[0].share[1]), target.threads))
         if waiting:
             stages.append(Stage(waiting.copy()))
         tiled.clear()

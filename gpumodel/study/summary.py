@@ -11,7 +11,7 @@ from gpumodel.net.layers.trainable import Trainable
 from gpumodel.net.masks import masked_slots
 from gpumodel.plan import Plan, Planner, Target
 from gpumodel.plan.graph import TYPE_BYTES
-from gpumodel.plan.listing import flops_per_case
+from gpumodel.plan.methods import flops_per_case
 from gpumodel.study.pruning import Arrays, current_masks, tally
 from gpumodel.text import table
 

@@ -99,16 +99,8 @@ public:
     void begin(const Work &work) override { memset(work.kept, 0, kept_bytes); }
 
     void run(const Work &work) override {
-        parallel_for(work.cases, [&](int64_t n, int worker) {
-            float *sums = kept(work) + (work.team + worker) * taps * row;
-            const View dy = work(a.y) + n * a.y.size;
-            typed(work(a.x) + n * a.x.size, [&](auto x) {
-                each_output([&](int64_t j, int64_t, int64_t lanes, const auto &each_tap) GM_LAMBDA {
-                    const Vec g = load(dy + j, lanes);
-                    each_tap([&](int64_t i, int64_t k)
-                                 GM_LAMBDA { store(sums + k, load(sums + k) + g * load(x + i, lanes)); });
-                });
-            });
+        parallel_ranges(work.cases, 1, [&](int64_t begin, int64_t end, int worker) {
+            for (int64_t n = begin; n < end; ++n) add_case(work, n, kept(work) + (work.team + worker) * taps * row);
         });
     }
 
@@ -122,6 +114,17 @@ public:
     }
 
 private:
+    void add_case(const Work &work, int64_t n, float *sums) const {
+        const View dy = work(a.y) + n * a.y.size;
+        typed(work(a.x) + n * a.x.size, [&](auto x) {
+            each_output([&](int64_t j, int64_t, int64_t lanes, const auto &each_tap) GM_LAMBDA {
+                const Vec g = load(dy + j, lanes);
+                each_tap([&](int64_t i, int64_t k)
+                             GM_LAMBDA { store(sums + k, load(sums + k) + g * load(x + i, lanes)); });
+            });
+        });
+    }
+
     const int threads;
 };
 

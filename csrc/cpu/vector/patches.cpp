@@ -151,7 +151,9 @@ public:
 
     void run(const Work &work) override {
         // Threads share out the products if there are enough, else the rows.
-        const int64_t rows = int64_t(work.cases) * rows_per_case, parts = products >= 4 * threads ? 1 : threads;
+        const int64_t rows = int64_t(work.cases) * rows_per_case;
+        const int64_t helpings = greater<int64_t>(lesser<int64_t>(rows / (threads * block_rows), kHelpings), 1);
+        const int64_t parts = threads == 1 || products >= 4 * threads ? 1 : threads * helpings;
         parallel_for(products * parts, [&](int64_t item, int worker) {
             const int64_t part = item / products;
             each_block(work, worker, item % products, rows * part / parts, rows * (part + 1) / parts,
