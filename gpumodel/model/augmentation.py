@@ -40,7 +40,7 @@ def require_applied(asked: dict[str, Any], provider: object, train: bool) -> Non
             title, cure = _IF_NOT_APPLIED[key]
             raise OptionException(
                 f"{title} is applied by the built-in image providers, but this batch of {type(provider).__name__} did "
-                f"not come from their get_next_batch. Have yours call it, or {cure}."
+                f"not come from their get_next_batch. If the provider is yours, have it call that; otherwise {cure}."
             )
 
 
