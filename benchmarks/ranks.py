@@ -20,7 +20,7 @@ from pathlib import Path
 
 from gpumodel.checkpoint import load_checkpoint
 from gpumodel.engine import TRAIN
-from gpumodel.model.origin import stored_net
+from gpumodel.model.stored import stored_net
 from gpumodel.plan import Planner, Target
 from gpumodel.runs import read_run
 

@@ -12,7 +12,7 @@ from gpumodel.api.errors import InputError
 from gpumodel.checkpoint import Checkpoint
 from gpumodel.interop.export import Input
 from gpumodel.interop.export.preprocessing import NormalisedInput, Preprocessing
-from gpumodel.model.origin import imported_version
+from gpumodel.model.stored import imported_version
 from gpumodel.net import Net, Shape
 from providers import PixelBatch
 from providers.augmentation import TEST_VIEWS, Averaging, with_views

@@ -19,7 +19,7 @@ from gpumodel.api.intake import Images, Intake
 from gpumodel.api.runner import Runner
 from gpumodel.checkpoint import Checkpoint, load_checkpoint, take_snapshot
 from gpumodel.interop.export.model import needed_for
-from gpumodel.model.origin import imported_version, stored_net
+from gpumodel.model.stored import imported_version, stored_net
 from gpumodel.net.errors import quoted, suggestion
 from gpumodel.net.layers.elementwise import Softmax
 from providers.atomic import writing

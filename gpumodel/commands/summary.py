@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from gpumodel.commands.study_arguments import split_words
 from gpumodel.model.options import Settings
-from gpumodel.model.origin import stored_net
+from gpumodel.model.stored import stored_net
 from gpumodel.net import Shape
 from gpumodel.plan import Target, list_ops
 from gpumodel.study.errors import StudyError

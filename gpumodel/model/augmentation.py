@@ -1,14 +1,17 @@
 """The options for augmentation and normalisation, on their way to the providers."""
 
+from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
-from gpumodel.checkpoint import Checkpoint, load_checkpoint
+from gpumodel.checkpoint import Checkpoint
 from gpumodel.model.options import Settings
 from gpumodel.options import OptionException
 from providers.augmentation import Augmentation, Averaging
 from providers.normalisation import MEASURED, Normalisation
 from providers.pictures import PictureProvider
+
+Loader = Callable[[str], Checkpoint]
 
 MOST_JITTER = 1, 1, 1, 0.5
 
@@ -19,13 +22,13 @@ _IF_NOT_APPLIED = {
 }
 
 
-def provider_settings(settings: Settings, load_dic: Checkpoint | None) -> dict[str, Any]:
-    """Entries of `dp_params`, for only what is asked for."""
+def provider_settings(settings: Settings, load_dic: Checkpoint | None, load: Loader) -> dict[str, Any]:
+    """Entries of `dp_params`, for only what is asked for. `load` reads --init-from."""
     augmentation, tta = _augmentation(settings), _test_views(settings)
     entries = {
         "augmentation": augmentation if augmentation != Augmentation() else None,
         "test_views": tta if tta != "off" else None,
-        "normalisation": _normalisation(settings, load_dic),
+        "normalisation": _normalisation(settings, load_dic, load),
     }
     return {key: value for key, value in entries.items() if value}
 
@@ -85,7 +88,7 @@ def _jitter(given: list[float]) -> tuple[float, ...]:
     return strengths if any(strengths) else ()
 
 
-def _normalisation(settings: Settings, load_dic: Checkpoint | None) -> Normalisation | str | None:
+def _normalisation(settings: Settings, load_dic: Checkpoint | None, load: Loader) -> Normalisation | str | None:
     """A resumed run has its numbers, so that they are never measured on other data."""
     text = settings.normalization
     if load_dic:
@@ -94,7 +97,7 @@ def _normalisation(settings: Settings, load_dic: Checkpoint | None) -> Normalisa
             raise OptionException("--normalize cannot be changed, and this run was trained without it. Leave it out.")
         return recorded
     if not text:
-        return _recorded(load_checkpoint(settings.init_from)) if settings.init_from else None
+        return _recorded(load(settings.init_from)) if settings.init_from else None
     if text == "none":
         return None
     return text if text == MEASURED else Normalisation.parse(text)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -9,32 +10,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel.checkpoint import Checkpoint, Output
-from gpumodel.driver import IGPUModel, ModelStateException, Observer
+from gpumodel.driver import ModelStateException, Observer
 from gpumodel.driver.events import Notice
 from gpumodel.driver.feeds import Feed
-from gpumodel.driver.log_hooks import RULE_WIDTH
 from gpumodel.engine import TRAIN, Device
-from gpumodel.model import augmentation, hardware, options, origin, report
+from gpumodel.model import augmentation, hardware, options, origin, stored
 from gpumodel.model.batches import BatchChecker, CaseOrder
 from gpumodel.model.diagnosis import first_non_finite_layer
 from gpumodel.model.layers import Layers
 from gpumodel.model.libmodel import LibModel
 from gpumodel.model.memory import require_memory
 from gpumodel.model.modes import Driver, driver_for
+from gpumodel.model.reporting import Reporting
 from gpumodel.model.session import Session
 from gpumodel.model.tuning import Tuning, joint_tuning, with_scaled_rates
 from gpumodel.net import Override, arrange_state, overrides_from, parameter_changes, restore_net
 from gpumodel.net.errors import quoted, suggestion
-from gpumodel.net.masks import sparsity
 from gpumodel.options import OptionsParser
-from gpumodel.plan import Position
 from providers import DataProvider
 
 PROVIDER_SETTINGS = ("multiview_test", "crop_border", "inner_size", "scalar_mean", "color_noise", "minibatch_size")
 HOOKS_THAT_SEE_MATRICES = ("get_next_batch", "parse_batch_data", "start_batch")
 
 
-class ConvNet(IGPUModel):
+class ConvNet(Reporting):
     # These are the keys of `model_state`, beside the driver's.
     layers: Layers
     net_description: dict[str, Any]
@@ -65,13 +64,14 @@ class ConvNet(IGPUModel):
         self.batch_name = "The batch"  # the one being started, for messages
         standard = {name: getattr(settings, name) for name in PROVIDER_SETTINGS}
         standard |= {"convnet": self, "dialect": origin.data_dialect(settings, load_dic), "threads": settings.threads}
-        self._image_settings = augmentation.provider_settings(settings, load_dic)
+        self.load_once = cache(self.load_checkpoint)  # --init-from: for the providers first, and then for the net
+        self._image_settings = augmentation.provider_settings(settings, load_dic, self.load_once)
         super().__init__("ConvNet", op, load_dic, dp_params=standard | self._image_settings | dict(dp_params or {}))
 
     # Construction
 
     def fill_excused_options(self) -> None:
-        options.settle_options(self.op, imported=bool(origin.imported_version(self.load_dic)))
+        options.settle_options(self.op, imported=bool(stored.imported_version(self.load_dic)))
 
     def make_observers(self) -> list[Observer]:
         from gpumodel.observers.net import net_observers  # they import this package
@@ -81,10 +81,15 @@ class ConvNet(IGPUModel):
     def init_model_state(self) -> None:
         provider = self._provider_in_use
         self.net, layers = origin.build_net(self, provider)
+        self.load_once.cache_clear()
         self.testing_freq = options.settle_test_frequency(self.op, self.net.dialect)
         self.check_matrices = BatchChecker(self.net)
         self.layers = Layers(layers)
         preprocessing = provider.describe_preprocessing()
+        if not self.load_dic:
+            self.model_state |= stored.starting_entries() | {"engine_precision": ""}  # the device decides
+        elif stored.imported_version(self.load_dic):
+            self.model_state |= stored.starting_entries()
         self.model_state |= {
             "layers": self.layers,
             "net_description": self.net.describe(),
@@ -92,9 +97,6 @@ class ConvNet(IGPUModel):
             "class_names": preprocessing.pop("class_names", []),
             "preprocessing": preprocessing,
         }
-        if not self.load_dic or origin.imported_version(self.load_dic):
-            self.model_state["engine_position"] = asdict(Position())
-            self.model_state["engine_precision"] = "fp32" if self.load_dic else ""
         self.set_driver()
 
     def make_sample_provider(self, feed: Feed) -> DataProvider:
@@ -127,7 +129,7 @@ class ConvNet(IGPUModel):
         on_cpu = device.kind == "cpu"
         require_memory(self.net, on_cpu)
         engine = self.hardware.start_engine(device, with_scaled_rates(self.net, self._tuning.rate_factor))
-        engine.position = origin.engine_position(getattr(self, "engine_position", None))
+        engine.position = stored.engine_position(getattr(self, "engine_position", None))
         self.session = Session(self.net, engine, self.layers, settings.minibatch_size)
         if not (self.test_only or settings.check_grads):
             self.case_order_at.check(self.net)
@@ -246,57 +248,10 @@ class ConvNet(IGPUModel):
 
     # The records
 
-    def get_costs_per_case(self, output: Output) -> dict[str, list[float]]:
-        costs = super().get_costs_per_case(output)
-        return costs | {
-            name: cost.per_case(output[0][name], output[1]) for name, cost in self.net.costs.items() if name in costs
-        }
-
-    def get_rates(self) -> dict[str, float]:
-        """Layers with the same schedule go under the first one's name."""
-        names = {layer.weight_rates[0]: name for name, layer in reversed(self.net.trainable.items())}
-        return {name: rate.at(self.get_progress()) * self._tuning.rate_factor for rate, name in names.items()}
-
     def get_images(self) -> dict[str, NDArray[Any]]:
         from gpumodel.observers.net.pictures import filter_images
 
         return filter_images(self)
 
-    def get_finish_time(self) -> float | None:
-        return self.session.finish_time
-
-    def is_steered(self) -> bool:
-        return super().is_steered() or bool(self.settings.plateau_tests)
-
-    def get_hyperparameters(self) -> dict[str, str]:
-        sections = [*self.net_description["definition"], *self.net_description["parameters"].items()]
-        values = {f"{layer}.{key}": text for layer, texts in sections for key, text in texts.items()}
-        pruned = sparsity(self.net, self.layers)
-        return values | ({"sparsity": f"{pruned:.4g}"} if pruned else {})
-
     def get_source_files(self) -> list[Path]:
         return origin.files_read(self)
-
-    # The log
-
-    def describe_device(self) -> str:
-        return self._device_text
-
-    def get_repeated_options(self) -> list[str]:
-        return [*super().get_repeated_options(), "device", "ranks", "threads", "multiview_test", "visualizer_class"]
-
-    def print_costs(self, cost_outputs: Output) -> None:
-        sums, cases = cost_outputs
-        for name, cost in self.net.costs.items():
-            if name in sums:
-                print(f"{name}:  {cost.text(sums[name], cases, self.class_names)}", end=" ")
-
-    def print_test_results(self) -> None:
-        super().print_test_results()
-        print("-" * RULE_WIDTH, *report.weight_lines(self.net, self.layers), "-" * RULE_WIDTH, sep="\n")
-
-    def cleanup(self) -> None:
-        super().cleanup()
-        if self.settings.profile and self.session.is_idle:
-            for table in report.profile_tables(self.session.engine):
-                print(table)

@@ -3,31 +3,23 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gpumodel import example, net
 from gpumodel.checkpoint import Checkpoint
-from gpumodel.driver import ModelStateException
 from gpumodel.driver.events import Notice
 from gpumodel.model import fine_tuning
 from gpumodel.model.memory import require_memory
 from gpumodel.model.options import Settings
 from gpumodel.model.sample import first_training_cases
+from gpumodel.model.stored import imported_version, source_of, stored_entry, stored_net
 from gpumodel.net import DataSpec, Net, Shape, State
 from gpumodel.net.transfer import match_layers
-from gpumodel.plan import Position
 from providers import DataProvider, DataProviderException
 from providers.paths import expand_home
 
 if TYPE_CHECKING:
     from gpumodel.model.convnet import ConvNet
-
-IMPORTED_VERSIONS = {"cuda-convnet1": 1, "cuda-convnet2": 2}
-
-
-def imported_version(checkpoint: Checkpoint | None) -> int | None:
-    """The version of cuda-convnet that wrote it, if either did."""
-    return IMPORTED_VERSIONS.get(checkpoint.get("written_by", "")) if checkpoint else None
 
 
 def data_dialect(settings: Settings, checkpoint: Checkpoint | None) -> int:
@@ -37,32 +29,6 @@ def data_dialect(settings: Settings, checkpoint: Checkpoint | None) -> int:
     if settings.was_chosen("inner_size") or settings.was_chosen("scalar_mean"):
         return 2
     return net.dialect_of(_cfg_path(settings, settings.layer_def))
-
-
-def stored_entry(checkpoint: Checkpoint, key: str, kind: type) -> Any:
-    value = checkpoint["model_state"].get(key)
-    if not isinstance(value, kind):
-        raise ModelStateException(
-            f"{_source(checkpoint)} has no valid {key!r}, so ConvNet did not write it. Load it with the model that did."
-        )
-    return value
-
-
-def engine_position(stored: object) -> Position:
-    match stored:
-        case {"cases": int(cases), "passes": int(passes)} if 0 <= min(cases, passes) <= max(cases, passes) < 2**62:
-            return Position(cases, passes)
-    raise ModelStateException("The checkpoint has no valid 'engine_position'. Use another.")
-
-
-def stored_net(checkpoint: Checkpoint) -> tuple[Net, State]:
-    """The net and the weights as they were saved, whoever wrote them. Needs no other file."""
-    layers, source = stored_entry(checkpoint, "layers", dict), _source(checkpoint)
-    if version := imported_version(checkpoint):
-        return net.import_layers(layers, version, source)
-    saved = net.restore_net(stored_entry(checkpoint, "net_description", dict), source=source)
-    net.check_state(saved, layers, source)
-    return saved, layers
 
 
 def build_net(model: "ConvNet", provider: DataProvider) -> tuple[Net, State]:
@@ -99,8 +65,8 @@ def _new_net(model: "ConvNet", provider: DataProvider, data: DataSpec) -> tuple[
 
 
 def _taken_weights(model: "ConvNet", new: Net, provider: DataProvider) -> tuple[State, list[Notice]]:
-    checkpoint = model.load_checkpoint(model.settings.init_from)
-    source, (trained, state) = _source(checkpoint), stored_net(checkpoint)
+    checkpoint = model.load_once(model.settings.init_from)
+    source, (trained, state) = source_of(checkpoint), stored_net(checkpoint)
     transfer = match_layers(new, trained, net.for_testing(trained, state))
     fine_tuning.require_common_layers(transfer, source)
     record = checkpoint["model_state"].get("preprocessing", {})
@@ -119,7 +85,7 @@ def _resumed_net(model: "ConvNet", checkpoint: Checkpoint, data: DataSpec) -> tu
     parameters = _parameter_file(model)
     earlier = net.overrides_from(stored.get("cfg_overrides") or {})
     overrides = [replace(override, is_stored=override in earlier) for override in model.get_overrides()]
-    resumed = net.restore_net(saved.describe(), parameters, data, _source(checkpoint), overrides)
+    resumed = net.restore_net(saved.describe(), parameters, data, source_of(checkpoint), overrides)
 
     epochs_done = 0.0 if model.test_only else model.get_num_batches_done() / len(model.train_batch_range)
     lengths = stored.get("num_epochs") or model.num_epochs, model.num_epochs
@@ -155,10 +121,6 @@ def files_read(model: "ConvNet") -> list[Path]:
 
 def _cfg_path(settings: Settings, name: str) -> Path:
     return expand_home(settings.layer_path) / expand_home(name)
-
-
-def _source(checkpoint: Checkpoint) -> str:
-    return str(checkpoint.get("path", "the checkpoint"))
 
 
 def _data_spec(provider: DataProvider) -> DataSpec:

@@ -1,20 +1,18 @@
 """`ShowConvNet`: a checkpoint, and the pictures that the options ask of it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpumodel.checkpoint import Checkpoint
 from gpumodel.driver.events import Notice
-from gpumodel.model import ConvNet, origin
+from gpumodel.model import ConvNet, stored
 from gpumodel.model.batches import BatchChecker
 from gpumodel.model.layers import Layers
 from gpumodel.net import DataSpec, arrange_state, restore_net
 from gpumodel.options import OptionsParser
 from gpumodel.options.usage import values_table
-from gpumodel.plan import Position
 from gpumodel.show import output
 from gpumodel.show.archive import save_predictions
 from gpumodel.show.curves import cost_curves, draw_cost
@@ -61,7 +59,7 @@ class ShowConvNet(ShowAttributes, ConvNet):
 
     def init_model_state(self) -> None:
         """From the checkpoint alone, since the run's parameter file may have changed or gone."""
-        self.net, layers = origin.stored_net(self._checkpoint)
+        self.net, layers = stored.stored_net(self._checkpoint)
         if self.show_preds:
             probability_layer(self.net, self.show_preds)  # a wrong name is refused before the device starts
         if self._runs_the_net:
@@ -71,9 +69,8 @@ class ShowConvNet(ShowAttributes, ConvNet):
             self.check_matrices = BatchChecker(self.net)
             self.set_driver()
         self.model_state["layers"] = Layers(arrange_state(self.net, layers))
-        self.model_state.setdefault("class_names", [])
-        self.model_state.setdefault("engine_position", asdict(Position()))
-        self.model_state.setdefault("engine_precision", "fp32")
+        for key, value in stored.starting_entries().items():
+            self.model_state.setdefault(key, value)
 
     def init_model_lib(self) -> None:
         if self._runs_the_net:

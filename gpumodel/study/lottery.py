@@ -10,7 +10,7 @@ from gpumodel.driver import events
 from gpumodel.driver.outputs import error_rate
 from gpumodel.model import ConvNet
 from gpumodel.model.libmodel import LibModel
-from gpumodel.model.origin import stored_net
+from gpumodel.model.stored import stored_net
 from gpumodel.options import OptionsParser
 from gpumodel.ranks import parse_among_ranks
 from gpumodel.study.errors import StudyError

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from gpumodel.checkpoint import loading
 from tests.checkpoint.old_pickles import old_checkpoint
 from tests.model.running import CONV, COST, HEAD, INPUTS, NEW_RUN, RATES, make, refusal, run, saved, write_net
 from tests.model.test_resume import old_layers
@@ -31,6 +32,13 @@ def test_only_weights_and_statistics_are_taken(source, capsys):
     assert (model.epoch, model.train_outputs, model.settings.minibatch_size) == (1, [], 128)
     out, err = capsys.readouterr()
     assert out.endswith("First weights from run/1.2\n  taken:   conv, norm, out\n") and not err
+
+
+def test_the_source_is_read_once_and_then_let_go(source, monkeypatch):
+    reads, read = [], loading.read_own_checkpoint
+    monkeypatch.setattr(loading, "read_own_checkpoint", lambda path: reads.append(path) or read(path))
+    model = make(TUNING)
+    assert (reads, model.load_once.cache_info().currsize) == ([Path("run/1.2")], 0)
 
 
 def test_other_layers_start_as_they_would_without_it(source, capsys):

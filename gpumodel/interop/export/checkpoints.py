@@ -7,7 +7,7 @@ from pathlib import Path
 from gpumodel.checkpoint import Checkpoint
 from gpumodel.interop.export.model import Exportable, Input, InputType, Units, choose_outputs, needed_for, state_inputs
 from gpumodel.interop.export.preprocessing import Preprocessing
-from gpumodel.model.origin import stored_net
+from gpumodel.model.stored import stored_net
 from gpumodel.net import Net, Shape, for_testing
 
 

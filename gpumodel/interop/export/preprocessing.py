@@ -13,7 +13,7 @@ from gpumodel.interop.export.errors import ExportError
 from gpumodel.interop.export.images import Images, Layout
 from gpumodel.interop.export.model import Input, InputType, Units
 from gpumodel.interop.export.ops import Ops, Tensor
-from gpumodel.model.origin import imported_version, stored_entry
+from gpumodel.model.stored import imported_version, stored_entry
 from gpumodel.net import Net, Shape
 from gpumodel.net.layer import ImageLayer
 from gpumodel.net.layers.convolution import FilterLayer

@@ -13,13 +13,13 @@ from gpumodel.interop.timm import layer_files
 from gpumodel.interop.timm.errors import ModelImportError
 from gpumodel.interop.timm.source import Pretrained, Tensors
 from gpumodel.model import ConvNet
+from gpumodel.model.stored import starting_entries
 from gpumodel.net import DataSpec, LayerParsingError, Net, Shape, State, initial_state, read_net
 from gpumodel.net.layers.batchnorm import BatchNorm
 from gpumodel.net.layers.convolution import Convolution
 from gpumodel.net.layers.trainable import Trainable
 from gpumodel.net.state import Array
 from gpumodel.options import OptionsParser
-from gpumodel.plan import Position
 from providers.normalisation import preprocessing_record
 
 DEFINITION_FILE = "layers.cfg"
@@ -46,7 +46,7 @@ def write_model(model: Pretrained, folder: Path) -> list[str]:
         raise _not_as_described(model, str(error)) from error
 
     class_names = config.class_names(net.layers["fc"].outputs)
-    state = {
+    state = starting_entries() | {
         "epoch": 0,
         "batchnum": 0,
         "train_outputs": [],
@@ -56,8 +56,6 @@ def write_model(model: Pretrained, folder: Path) -> list[str]:
         "data_dialect": 2,
         "class_names": class_names,
         "preprocessing": preprocessing_record(config.recipe, config.normalisation),
-        "engine_position": asdict(Position()),
-        "engine_precision": "fp32",
     }
     snapshot = take_snapshot(state, _options(), asdict(Progress()))
     if place := snapshot.first_non_finite():
