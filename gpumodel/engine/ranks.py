@@ -16,8 +16,6 @@ from gpumodel.plan.steps import Step
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
-Floats = NDArray[np.float32]
-
 
 def own_places(steps: Sequence[Step], group: Group, rank: int) -> NDArray[np.intp]:
     """The places in a batch's order that the rank takes, as a member of the group."""
@@ -52,13 +50,13 @@ class Ranks:
         struct.pointer = ffi().new("gm_ranks *", fields)
         return struct
 
-    def spread(self, layer: str, values: Floats) -> None:
+    def spread(self, layer: str, values: NDArray[np.float32]) -> None:
         """Fills in, at every rank, an array that only the layer's ranks have."""
         group = self._placement.of(layer)
         if group != self._placement.everyone:
             self._comm.Bcast(values.ravel("K"), root=group[0])
 
-    def gather(self, output: Output, values: Floats, steps: Sequence[Step]) -> None:
+    def gather(self, output: Output, values: NDArray[np.float32], steps: Sequence[Step]) -> None:
         """Fills in the rows that other ranks have computed."""
         if not output.tensor.per_case:
             self.spread(output.layer, values)

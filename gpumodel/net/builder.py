@@ -92,6 +92,10 @@ class Optimizer:
     epsilon: float = 1e-8
     iterations: int = 5  # of Newton and Schulz's method
 
+    @property
+    def has_moments(self) -> bool:
+        return self.kind in ("adamw", "muon")
+
 
 @dataclass(frozen=True)
 class Learnt:

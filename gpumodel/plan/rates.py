@@ -38,7 +38,7 @@ class RateColumn:
         use, owner = self.use, self.use.owner or self.use
         rate = use.rate.at(pace.step_progress if use.rate.smooth else pace.progress)
         cases = owner.period * (math.ceil(pace.cases) if use.slot.key == "biases" else pace.cases)
-        adaptive = owner.optimizer.kind in ("adamw", "muon")
+        adaptive = owner.optimizer.has_moments
         # cuda-convnet sums gradients that are already multiplied by their rates. A norm or a moment needs them bare.
         rated_sums = use.own_rate and not adaptive and not owner.clip
         if self.role == "accumulate":

@@ -107,7 +107,7 @@ class State:
         array.inc = array.inc or self._allocate(layout.size)
         if len(array.uses) > 1 or use.period > 1:
             array.pending = array.pending or self._allocate(layout.size)
-        if owner.optimizer.kind in ("adamw", "muon"):
+        if owner.optimizer.has_moments:
             array.mean = array.mean or self._allocate(layout.size)
         if owner.optimizer.kind == "adamw" and not array.squares:
             array.squares, array.updates = self._allocate(layout.size), self._allocate(1)
