@@ -20,6 +20,7 @@ TILE_BYTES = 2 << 20
 MOST_TEAMS_PER_THREAD = 8
 # At this ratio, adding up the teams' sums takes about a hundredth of a stage's time.
 FLOPS_PER_SUMMED_BYTE = 2000
+THREAD_SUM_BYTES = 8 << 20
 
 
 @dataclass
@@ -61,7 +62,8 @@ def _tiled_stage(ops: list[Op], cases: int, threads: int) -> Stage:
 def _teams_per_thread(ops: list[Op], cases: float, tile: int) -> int:
     """With more teams than threads a fast core takes over a slow one's work. But each has its own weight gradients."""
     sums = sum(_weight_traffic(op)[0] for op in ops if op.kind == "conv_grad_weights")
-    affordable = cases * sum(map(flops_per_case, ops)) / (sums * FLOPS_PER_SUMMED_BYTE) if sums else math.inf
+    room = min(THREAD_SUM_BYTES, cases * sum(map(flops_per_case, ops)) / FLOPS_PER_SUMMED_BYTE)
+    affordable = room / sums if sums else math.inf
     return max(1, int(min(MOST_TEAMS_PER_THREAD, cases / tile, affordable)))
 
 
