@@ -1,5 +1,6 @@
 // AddressSanitizer cannot tell one tensor of an arena from the next. So in a checked build the arenas are closed
 // while a batch runs, and each kernel has just its own memory opened. In any other build this does nothing.
+// Among ranks the tensors stay open, since MPI works on them between kernels.
 #pragma once
 
 #include "cpu/program.h"
@@ -23,7 +24,7 @@ inline void set_open(const void *, int64_t, bool) {}
 
 class ClosedArenas {
 public:
-    explicit ClosedArenas(const Machine &machine) : machine_(machine) { set_all(false); }
+    explicit ClosedArenas(const Machine &machine) : machine_(machine) { set_all(machine.exchanges.has_value()); }
     ~ClosedArenas() { set_all(true); }
 
 private:
@@ -39,8 +40,8 @@ private:
 // The memory of one op.
 class Fence {
 public:
-    Fence(const gm_program &program, const gm_op &op, const gm_stage &stage) {
-        if (!kChecked) return;
+    Fence(const gm_program &program, const gm_op &op, const gm_stage &stage, const Machine &machine) {
+        if (!kChecked || machine.exchanges) return;
         Demands unused;
         Checker checker(program, INT64_MAX, stage, unused);
         checker.seen = &tensors_;

@@ -81,7 +81,8 @@ private:
         Stage stage{entries_.size(), entries_.size() + count, given.tile, given.teams, given.share, given.shares};
         int64_t kept_bytes = 0;
         for (int i = 0; i < count; ++i) {
-            entries_.push_back({make_kernel(ops[i], teams, stage.tile), kept_bytes, 0, {program, ops[i], given}});
+            entries_.push_back(
+                {make_kernel(ops[i], teams, stage.tile), kept_bytes, 0, {program, ops[i], given, machine_}});
             for (const gm_tensor &sum : sums_over_cases(ops[i])) stage.sums.push_back(sum);
             stage.needs_cases = !needs_no_case(ops[i]);
             const Kernel &kernel = *entries_.back().kernel;
