@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from gpumodel.engine.device import Device
 from gpumodel.engine.ranks import Ranks
 from gpumodel.net.builder import Slot
+from gpumodel.net.extra_arrays import item_of
 from gpumodel.net.masks import get_mask
 from gpumodel.plan.graph import Tensor
 from gpumodel.plan.state import Array, Layout, State, suffixed
@@ -22,10 +23,8 @@ COUNTER = Layout((1,), (0,))
 
 
 def get_array(layers: Layers, slot: Slot) -> Floats | None:
-    found = layers[slot.layer].get(slot.key)
-    if found is None or slot.index is None:
-        return found
-    return found[slot.index] if slot.index < len(found) else None
+    layer = layers[slot.layer]
+    return layer.get(slot.key) if slot.index is None else item_of(layer, slot.key, slot.index)
 
 
 def _set_array(layers: Layers, slot: Slot, values: Floats) -> None:

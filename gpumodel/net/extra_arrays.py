@@ -9,10 +9,11 @@ from typing import Any
 from gpumodel.net.layers.recurrent import Lstm
 from gpumodel.net.layers.trainable import Trainable
 
-PENDING, AVERAGE = "Pending", "Average"
-MOMENTS = ("Mean", "Squares", "Updates")
-AVERAGES = (AVERAGE, "AverageUpdates")
-COUNTS = ("Updates", "AverageUpdates")  # of one value; the others are shaped like their array
+PENDING, MEAN, SQUARES, UPDATES = "Pending", "Mean", "Squares", "Updates"
+AVERAGE, AVERAGE_UPDATES = "Average", "AverageUpdates"
+MOMENTS = (MEAN, SQUARES, UPDATES)
+AVERAGES = (AVERAGE, AVERAGE_UPDATES)
+COUNTS = (UPDATES, AVERAGE_UPDATES)  # of one value; the others are shaped like their array
 SUFFIXES = (PENDING, *MOMENTS, *AVERAGES)
 
 

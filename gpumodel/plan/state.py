@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel.net.builder import Learnt, Slot
+from gpumodel.net.extra_arrays import AVERAGE, AVERAGE_UPDATES, MEAN, PENDING, SQUARES, UPDATES
 from gpumodel.plan.graph import Precision, Tensor, Type, aligned
 
 
@@ -65,12 +66,12 @@ class Array:
 
     def stored(self) -> dict[Slot, Tensor]:
         """What a checkpoint keeps of it, in its layout."""
-        moments = {"Inc": self.inc, "Pending": self.pending, "Mean": self.mean, "Squares": self.squares}
-        return self._by_slot({"": self.values, **moments, "Average": self.average})
+        moments = {"Inc": self.inc, PENDING: self.pending, MEAN: self.mean, SQUARES: self.squares}
+        return self._by_slot({"": self.values, **moments, AVERAGE: self.average})
 
     def counters(self) -> dict[Slot, Tensor]:
         """What else a checkpoint keeps."""
-        return self._by_slot({"Updates": self.updates, "AverageUpdates": self.average_updates})
+        return self._by_slot({UPDATES: self.updates, AVERAGE_UPDATES: self.average_updates})
 
     def _by_slot(self, tensors: dict[str, Tensor | None]) -> dict[Slot, Tensor]:
         return {suffixed(self.slot, suffix): tensor for suffix, tensor in tensors.items() if tensor}
