@@ -4,7 +4,7 @@
 #   PYTHON=    the interpreter whose wheels hold oneDNN, cuDNN and cuBLAS
 #   OUT=       where the libraries go; BUILD= where the objects go
 #   STRICT=1   warnings are errors
-#   CHECKED=1  AddressSanitizer and UBSan, with the AVX-512 kernels built to run on any AVX2 machine
+#   CHECKED=1  AddressSanitizer and UBSan, with the avx512_bf16 kernels built to run on any AVX2 machine
 
 PYTHON ?= python3
 OUT ?= ../gpumodel/engine/lib
@@ -19,10 +19,11 @@ FLAGS := -std=c++17 -I. -fPIC -fvisibility=hidden -fno-math-errno -fno-trapping-
          -ffp-contract=fast -fno-strict-aliasing -pthread $(WARNINGS) $(CXXFLAGS)
 FLAGS_avx2 := -mavx2 -mfma -DGM_LANES=8
 FLAGS_avx512 := -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -DGM_LANES=16
+FLAGS_avx512_bf16 := $(FLAGS_avx512) -mavx512bf16 -DGM_PAIRS
 FLAGS_portable := -DGM_LANES=4
 ifdef CHECKED
 FLAGS += -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -DGM_EMULATE_AVX512
-FLAGS_avx512 := -mavx2 -mfma -DGM_LANES=16
+FLAGS_avx512_bf16 := -mavx2 -mfma -DGM_LANES=16 -DGM_PAIRS
 endif
 
 RUNTIME_OBJECTS := $(patsubst %.cpp,$(BUILD)/%.o,$(wildcard runtime/*.cpp))
@@ -42,7 +43,8 @@ endif
 
 # In rising order, and linked in it: of an inline function that several sets compile, the linker keeps the first,
 # which is then the one that asks least of the processor.
-INSTRUCTION_SETS := portable $(if $(filter x86_64%,$(shell $(CXX) -dumpmachine)),avx2 avx512)
+X86_SETS := avx2 $(if $(CHECKED),,avx512) avx512_bf16
+INSTRUCTION_SETS := portable $(if $(filter x86_64%,$(shell $(CXX) -dumpmachine)),$(X86_SETS))
 vector_objects = $(patsubst cpu/vector/%.cpp,$(BUILD)/$(1)/%.o,$(wildcard cpu/vector/*.cpp))
 CPU_OBJECTS := $(RUNTIME_OBJECTS) $(CPU_SOURCES:%.cpp=$(BUILD)/%.o) \
                $(foreach set,$(INSTRUCTION_SETS),$(call vector_objects,$(set)))

@@ -17,28 +17,34 @@ KernelPtr make_kernel(const gm_op &, const Teams &);
 namespace avx512 {
 KernelPtr make_kernel(const gm_op &, const Teams &);
 }
+namespace avx512_bf16 {
+KernelPtr make_kernel(const gm_op &, const Teams &);
+}
 
 InstructionSet choose_instruction_set(const std::string &name) {
 #ifdef __x86_64__
     const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-#ifdef GM_EMULATE_AVX512
-    const bool has_avx512 = has_avx2 && name == "avx512";
-#else
-    const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-                            __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-#endif
+    [[maybe_unused]] const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                                             __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
 #endif
     const InstructionSet sets[] = {
-#ifdef __x86_64__
-        {"avx512", has_avx512, avx512::make_kernel},
-        {"avx2", has_avx2, avx2::make_kernel},
+#ifdef GM_EMULATE_AVX512
+        {"avx512_bf16", has_avx2, false, avx512_bf16::make_kernel},
+#elif defined(__x86_64__)
+        // AMD's bf16 product does twice the work of its fp32 one. Intel's is reported to do less.
+        {"avx512_bf16", has_avx512 && __builtin_cpu_supports("avx512bf16"), bool(__builtin_cpu_is("amd")),
+         avx512_bf16::make_kernel},
+        {"avx512", has_avx512, true, avx512::make_kernel},
 #endif
-        {"portable", true, portable::make_kernel},
+#ifdef __x86_64__
+        {"avx2", has_avx2, true, avx2::make_kernel},
+#endif
+        {"portable", true, true, portable::make_kernel},
     };
     std::string usable;
     for (const InstructionSet &set : sets) {
         if (!set.runs_here) continue;
-        if (name.empty() || name == set.name) return set;
+        if (name.empty() ? set.pays : name == set.name) return set;
         usable += std::string(usable.empty() ? "" : ", ") + set.name;
     }
     throw std::invalid_argument("this processor does not run the instruction set '" + name + "'; use " + usable);

@@ -7,11 +7,11 @@ namespace gm::cpu {
 
 struct InstructionSet {
     const char *name;
-    bool runs_here;
+    bool runs_here, pays;
     KernelMaker make_kernel;
 };
 
-// The one of that name, or for an empty name the best that this processor runs.
+// The one of that name, or for an empty name the fastest that this processor runs.
 InstructionSet choose_instruction_set(const std::string &name);
 
 // Denormal numbers are a hundred times slower on some processors, and a decaying momentum makes many.

@@ -17,6 +17,7 @@ namespace gm::cpu {
 struct Teams {
     int count, threads;  // `threads` in each
     int max_cases;       // in one slice
+    bool tiled = false;  // else a step is one slice
 };
 
 struct Work : Slice {

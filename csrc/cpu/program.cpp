@@ -20,7 +20,7 @@ public:
         for (int i = 0; i < program.stage_count; op += program.stages[i++].ops) {
             const gm_stage &stage = program.stages[i];
             const Teams together{1, machine.threads, int(divide_up(program.max_cases, stage.shares))};
-            if (stage.tile) add_stage(program, stage, op, stage.ops, {stage.teams, 1, stage.tile});
+            if (stage.tile) add_stage(program, stage, op, stage.ops, {stage.teams, 1, stage.tile, true});
             else
                 for (int k = 0; k < stage.ops; ++k) add_stage(program, stage, op + k, 1, together);
         }
@@ -68,12 +68,13 @@ private:
         std::vector<gm_tensor> sums{};
     };
 
-    KernelPtr make_kernel(const gm_op &op, const Teams &teams, bool tiled) const {
+    KernelPtr make_kernel(const gm_op &op, const Teams &teams) const {
         if (is_exchange(op.kind)) return machine_.exchanges->make_kernel(op);
         for (KernelMaker make : machine_.makers)
-            if (make != make_library_kernel || !tiled)
+            if (make != make_library_kernel || !teams.tiled)
                 if (KernelPtr kernel = make(op, teams)) return kernel;
-        require(!tiled || sums_over_cases(op).empty(), "a plain kernel cannot sum over the cases of a tiled stage");
+        require(!teams.tiled || sums_over_cases(op).empty(),
+                "a plain kernel cannot sum over the cases of a tiled stage");
         return make_plain_kernel(op, teams);
     }
 
@@ -81,8 +82,7 @@ private:
         Stage stage{entries_.size(), entries_.size() + count, given.tile, given.teams, given.share, given.shares};
         int64_t kept_bytes = 0;
         for (int i = 0; i < count; ++i) {
-            entries_.push_back(
-                {make_kernel(ops[i], teams, stage.tile), kept_bytes, 0, {program, ops[i], given, machine_}});
+            entries_.push_back({make_kernel(ops[i], teams), kept_bytes, 0, {program, ops[i], given, machine_}});
             for (const gm_tensor &sum : sums_over_cases(ops[i])) stage.sums.push_back(sum);
             stage.needs_cases = !needs_no_case(ops[i]);
             const Kernel &kernel = *entries_.back().kernel;

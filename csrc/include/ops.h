@@ -40,13 +40,14 @@ typedef struct {
 } gm_reorder;
 
 enum gm_method {
-    GM_PATCHES,  /* gathered patches times the weights */
+    GM_PATCHES,  /* term by term */
     GM_WINOGRAD, /* stride and dilation 1, 3x3 or 5x5, one group, not local */
     GM_LIBRARY   /* oneDNN; cuDNN or cuBLASLt */
 };
 
 /* Also fc (one pixel) and local. w is [output pixel, if local][filter][row][column][channel of the group].
- * The tensors that an op reads have one type, the bias apart; weight gradients are fp32. */
+ * The tensors that an op reads have one type, the bias apart; weight gradients are fp32. Without the library, fp32
+ * weights may also meet bf16 activations, and a kernel may then round them. */
 typedef struct {
     gm_tensor x, w, y;
     gm_tensor bias; /* optional; fp32, per filter or per output */

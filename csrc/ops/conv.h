@@ -33,8 +33,8 @@ struct ConvBase {
                 "the groups do not divide the channels and filters");
         check.cases(a.x, check.product({a.rows.extent, a.columns.extent, a.channels}));
         check.cases(a.y, check.product({a.rows.count, a.columns.count, a.filters}));
-        check.whole(a.w, check.product({a.local ? a.y.size : a.filters, a.rows.size, a.columns.size,
-                                        a.channels / a.groups}));
+        check.whole(
+            a.w, check.product({a.local ? a.y.size : a.filters, a.rows.size, a.columns.size, a.channels / a.groups}));
         if (given(a.bias)) check.exact(a.bias, a.bias.size == a.filters ? a.filters : a.y.size);
         require(a.method == GM_PATCHES || a.method == GM_LIBRARY || (a.method == GM_WINOGRAD && suits_winograd(a)),
                 "this method does not suit the convolution");
@@ -44,7 +44,8 @@ struct ConvBase {
                               const gm_tensor &result) {
         check_sizes(a, check);
         check.written(result);
-        require(left.type == right.type, "the factors differ in type");
+        require(left.type == right.type || (&right == &a.w && right.type == GM_F32 && a.method != GM_LIBRARY),
+                "the factors differ in type");
         require(&result == &a.y || !(a.relu || given(a.bias)), "a gradient has no bias or neuron");
     }
 

@@ -28,7 +28,7 @@ class DeviceSettings:
     threads: int = 0  # 0: every core that this process may use
     profile: bool = False
     plain: bool = False  # only the single-source kernels, which the tuned ones are tested against
-    vectors: str = ""  # avx512, avx2 or portable; by default $GPUMODEL_VECTORS, or else the best that runs here
+    vectors: str = ""  # an instruction set; by default $GPUMODEL_VECTORS, or else the fastest that runs here
 
 
 def _destroy(destroy_engine: Callable[[Any], None], engine: Any, held: list[Struct]) -> None:

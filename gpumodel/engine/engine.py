@@ -65,6 +65,7 @@ def target_for(device: Device, precision: str, **switches: Any) -> Target:
         threads=device.threads,
         library=device.has_library,
         bf16=device.has_bf16,
+        own_bf16=device.vectors.endswith("bf16"),
         matrix_units=device.has_matrix_units,
         rank=device.comm.rank if device.comm else 0,
         ranks=device.comm.size if device.comm else 1,

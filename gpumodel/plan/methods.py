@@ -58,16 +58,14 @@ def choose_method(op: Op, target: Target, cases: int) -> Method:
     library = target.library and not op.args["local"]
     if target.device == "cuda":
         return "library" if library and target.method != "patches" else "patches"
-    in_bf16 = target.precision == "bf16"
-    library = library and (target.bf16 or not in_bf16)
     if target.method:
+        library = library and (target.bf16 or target.precision != "bf16")
         suits = {"library": library, "winograd": _suits_winograd(op), "patches": True}
         return target.method if suits[target.method] else "patches"
+    library = library and target.prefers_library
     # Winograd saves more than bf16 vector instructions do, but less than matrix units.
-    if _suits_winograd(op) and _winograd_pays(op, cases) and not (library and in_bf16 and target.matrix_units):
+    if _suits_winograd(op) and _winograd_pays(op, cases) and not (library and target.matrix_units):
         return "winograd"
-    if library and modules(op) == 1:
-        return "library" if op.reads["w"].size >= LIBRARY_WEIGHTS else "patches"
-    if library and in_bf16 and op.args["channels"] // op.args["groups"] >= LIBRARY_CHANNELS:
-        return "library"
-    return "patches"
+    if modules(op) == 1:
+        return "library" if library and op.reads["w"].size >= LIBRARY_WEIGHTS else "patches"
+    return "library" if library and op.args["channels"] // op.args["groups"] >= LIBRARY_CHANNELS else "patches"

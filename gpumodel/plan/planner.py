@@ -82,7 +82,8 @@ class Planner:
         self.net = net
         self.target = target
         self.minibatches = Minibatches(minibatch, net.pieces, net.passes, nominal=net.dialect != 1)
-        self.state = State(target.precision, self.minibatches.cases_per_pass(minibatch))
+        copies_all = target.device == "cuda" or target.prefers_library or target.method == "library"
+        self.state = State(target.precision, self.minibatches.cases_per_pass(minibatch), copies_all)
         net.emit(Recorder(tape := Tape(), self.state, training=True))
         self.placement = place_layers(net.placements, self.state.arrays.values(), target.rank, target.ranks)
         self.loading_groups = _loading_groups(tape.ops, self.placement)

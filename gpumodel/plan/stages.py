@@ -51,6 +51,15 @@ def _takes_whole_minibatch(op: Op) -> bool:
     return op.args["method"] == "library" or op.args["local"] or _weight_traffic(op)[0] > MAX_TILED_WEIGHT_BYTES
 
 
+def _follows_the_tiles(op: Op) -> bool:
+    """An fc layer's weight gradient is far larger than a tile's share of what it is made from."""
+    return not op.has_cases or (op.kind == "conv_grad_weights" and modules(op) == 1)
+
+
+def _by_share(ops: list[Op]) -> list[Stage]:
+    return [Stage(list(run)) for _, run in itertools.groupby(ops, key=lambda op: op.share)]
+
+
 def _tiled_stage(ops: list[Op], cases: int, threads: int) -> Stage:
     largest = max(tensor.bytes() for op in ops for tensor in op.tensors.values() if tensor.per_case)
     tile = max(1, min(max(map(_cases_wanted, ops)), TILE_BYTES // largest))
@@ -69,17 +78,16 @@ def _teams_per_thread(ops: list[Op], cases: float, tile: int) -> int:
 
 def make_stages(ops: list[Op], target: Target, cases: int) -> list[Stage]:
     if target.device != "cpu" or not target.tiles:
-        return [Stage(list(run)) for _, run in itertools.groupby(ops, key=lambda op: op.share)]
+        return _by_share(ops)
     stages: list[Stage] = []
     tiled: list[Op] = []
-    waiting: list[Op] = []  # ops without cases, such as updates, which follow the open stage
+    waiting: list[Op] = []  # such as updates, which follow the open stage
     unready: set[Tensor] = set()  # what is known only when both have run
 
     def close() -> None:
         if tiled:
             stages.append(_tiled_stage(tiled.copy(), math.ceil(cases / tiled[0].share[1]), target.threads))
-        if waiting:
-            stages.append(Stage(waiting.copy()))
+        stages.extend(_by_share(waiting))
         tiled.clear()
         waiting.clear()
         unready.clear()
@@ -89,7 +97,7 @@ def make_stages(ops: list[Op], target: Target, cases: int) -> list[Stage]:
             close()
             stages.append(Stage([op]))
             continue
-        if not op.has_cases:
+        if _follows_the_tiles(op):
             waiting.append(op)
         else:
             joins = tiled and op.share == tiled[0].share

@@ -11,6 +11,9 @@ from gpumodel.net.builder import Learnt, Slot
 from gpumodel.net.extra_arrays import AVERAGE, AVERAGE_UPDATES, MEAN, PENDING, SQUARES, UPDATES
 from gpumodel.plan.graph import Precision, Tensor, Type, aligned
 
+# The CPU's own kernels can do without a bf16 copy of the weights, which saves memory where they are many.
+MOST_COPIED = 1 << 20
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -84,8 +87,9 @@ def suffixed(slot: Slot, suffix: str) -> Slot:
 class State:
     """Filled while a net is first recorded; every program of the net then finds its arrays here."""
 
-    def __init__(self, precision: Precision, step_cases: int) -> None:
+    def __init__(self, precision: Precision, step_cases: int, copies_all: bool = True) -> None:
         self.precision = precision
+        self.copies_all = copies_all
         self.step_cases = step_cases
         self.arrays: dict[Slot, Array] = {}
         self._test_memories: dict[Slot, Tensor] = {}
@@ -136,6 +140,6 @@ class State:
 
     def add_copies(self, array: Array) -> None:
         """Of the values and their average, in the type that products are computed in."""
-        if self.precision != "f32" and not array.copy:
+        if self.precision != "f32" and not array.copy and (self.copies_all or array.layout.size <= MOST_COPIED):
             array.copy = self._allocate(array.layout.size, self.precision)
             array.average_copy = array.average and self._allocate(array.layout.size, self.precision)

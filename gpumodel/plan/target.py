@@ -15,6 +15,7 @@ class Target:
     threads: int = 1
     library: bool = False  # oneDNN or cuDNN is there
     bf16: bool = False  # the hardware multiplies in bf16
+    own_bf16: bool = False  # and so do our own kernels
     matrix_units: bool = False
     rank: int = 0
     ranks: int = 1
@@ -25,3 +26,10 @@ class Target:
     reuse_memory: bool = True
     tiles: bool = True
     method: Method | None = None  # for every product that it suits
+
+    @property
+    def prefers_library(self) -> bool:
+        """On a CPU, only where the library has instructions for this precision that our own kernels do not use."""
+        if self.device == "cuda":
+            return self.library
+        return self.library and self.precision == "bf16" and self.bf16 and (self.matrix_units or not self.own_bf16)

@@ -55,7 +55,7 @@ def _runs_here(vectors):
 
 
 HAS_GPU = has_nvidia_driver() and library_path("cuda").exists()
-VECTORS = [name for name in ("portable", "avx2", "avx512") if _runs_here(name)]
+VECTORS = [name for name in ("portable", "avx2", "avx512", "avx512_bf16") if _runs_here(name)]
 
 
 def each(*backends):

@@ -89,7 +89,18 @@ PRODUCTS = "conv", "conv_grad_input", "conv_grad_weights"
 def test_the_method_that_is_asked_for_runs(name):
     for method in "patches", "winograd":
         found = kernels(Backend(method=method), CASES[name])
-        assert [found[kind] for kind in PRODUCTS] == [method] * 3
+        assert [found[kind].replace("banks", "patches") for kind in PRODUCTS] == [method] * 3
+
+
+@pytest.mark.parametrize(("tiles", "name"), [(False, "fc-deep"), (True, "local-gaps")])
+def test_weights_that_a_case_uses_once_are_not_packed_beforehand(tiles, name):
+    found = kernels(Backend(method="patches", tiles=tiles), CASES[name])
+    assert [found[kind] for kind in PRODUCTS] == ["banks"] * 3
+
+
+def test_the_weight_gradient_of_an_fc_layer_waits_for_all_tiles():
+    found = kernels(Backend(method="patches"), CASES["fc-deep"])
+    assert [found[kind] for kind in PRODUCTS] == ["patches", "patches", "banks"]
 
 
 @pytest.mark.skipif(not HAS_LIBRARY, reason="built without oneDNN")

@@ -10,7 +10,9 @@ KernelPtr make_kernel(const gm_op &op, const Teams &teams) {
         case GM_OP_CONV_GRAD_INPUT:
         case GM_OP_CONV_GRAD_WEIGHTS:
             if (KernelPtr kernel = make_depthwise(op.kind, a.conv, teams)) return kernel;
-            return (a.conv.method == GM_WINOGRAD ? make_winograd : make_patches)(op.kind, a.conv, teams);
+            if (a.conv.method == GM_WINOGRAD) return make_winograd(op.kind, a.conv, teams);
+            if (KernelPtr kernel = make_banks(op.kind, a.conv, teams)) return kernel;
+            return make_patches(op.kind, a.conv, teams);
         case GM_OP_SUM_ROWS: return make_sum_rows(a.sum_rows, teams);
         case GM_OP_POOL:
         case GM_OP_POOL_GRAD: return make_pool(op.kind, a.pool, teams);

@@ -7,6 +7,7 @@ namespace gm::cpu::GM_VECTORS {
 
 KernelPtr make_load(const gm_transfer &a, const Teams &teams);
 KernelPtr make_patches(int kind, const gm_conv &a, const Teams &teams);
+KernelPtr make_banks(int kind, const gm_conv &a, const Teams &teams);
 KernelPtr make_depthwise(int kind, const gm_conv &a, const Teams &teams);
 KernelPtr make_winograd(int kind, const gm_conv &a, const Teams &teams);
 KernelPtr make_pool(int kind, const gm_pool &a, const Teams &teams);

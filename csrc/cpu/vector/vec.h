@@ -106,10 +106,20 @@ GM_INLINE Vec load(View p, int64_t lanes = kLanes) {
     return p.bf16 ? Vec(load(p.as<uint16_t>(), lanes) << 16) : load(p.as<float>(), lanes);
 }
 
+GM_INLINE Words round_to_bf16(Vec v) {
+    const Words bits = Words(v), rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    return v == v ? rounded : Words{} + 0x7fc0;
+}
+
 GM_INLINE void store(View p, Vec v, int64_t lanes = kLanes) {
     if (!p.bf16) return store(p.as<float>(), v, lanes);
-    const Words bits = Words(v), rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-    store(p.as<uint16_t>(), v == v ? rounded : Words{} + 0x7fc0, lanes);
+#if defined(__AVX512BF16__) && GM_LANES == 16
+    const __m256i halves = __m256i(_mm512_cvtneps_pbh(v));
+    if (lanes < kLanes) _mm256_mask_storeu_epi16(p.data, __mmask16((1 << lanes) - 1), halves);
+    else store_lanes(p.as<uint16_t>(), halves, kLanes);
+#else
+    store(p.as<uint16_t>(), round_to_bf16(v), lanes);
+#endif
 }
 
 // Calls body(i, lanes) for each vector of 0 .. count - 1. For whole vectors `lanes` is a constant.

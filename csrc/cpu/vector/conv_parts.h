@@ -1,0 +1,43 @@
+// What the kernels that compute a convolution term by term share.
+#pragma once
+
+#include "cpu/vector/multiply.h"
+#include "ops/conv.h"
+
+namespace gm::cpu::GM_VECTORS {
+
+// Values under a window that follow one another both in a filter and in the image.
+struct Stretch {
+    int64_t in_filter, in_image;  // for the first group
+    int length;
+};
+
+// Calls body(stretch) for all of one window that lies inside the image.
+template <class Body> GM_INLINE void each_stretch(const gm_conv &a, int oy, int ox, const Body &body) {
+    const Span ys = window_taps(a.rows, oy), xs = window_taps(a.columns, ox);
+    const int channels = a.channels / a.groups, pixels = a.groups == 1 && a.columns.dilation == 1 ? xs.size() : 1;
+    for (int ky = ys.begin; ky < ys.end; ++ky)
+        for (int kx = xs.begin; kx < xs.end; kx += pixels) {
+            const int64_t pixel = int64_t(tap_place(a.rows, oy, ky)) * a.columns.extent + tap_place(a.columns, ox, kx);
+            body(Stretch{(int64_t(ky) * a.columns.size + kx) * channels, pixel * a.channels, pixels * channels});
+        }
+}
+
+// Stores rows of sums in y, from its index `first` and `step` apart, with the bias and the neuron.
+inline void write_outputs(const gm_conv &a, const Work &work, const Result sums, int64_t first, int64_t step, int rows,
+                          int columns) {
+    const float *bias = work(a.bias).as<float>();
+    const int64_t biases = bias ? a.bias.size : 1, bias_step = step % biases;
+    const Vec least = broadcast(a.relu ? 0 : -INFINITY);
+    typed(work(a.y) + first, [&](auto y) {
+        for (int64_t i = 0, own = first % biases; i < rows;
+             ++i, own += bias_step - (own + bias_step < biases ? 0 : biases))
+            each_vector(columns, [&](int64_t f, int64_t lanes) GM_LAMBDA {
+                const Vec sum =
+                    load(sums.data + i * sums.row + f, lanes) + (bias ? load(bias + own + f, lanes) : Vec{});
+                store(y + (i * step + f), least > sum ? least : sum, lanes);
+            });
+    });
+}
+
+}  // namespace gm::cpu::GM_VECTORS

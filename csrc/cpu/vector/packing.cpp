@@ -1,0 +1,70 @@
+#include "cpu/vector/packing.h"
+
+namespace gm::cpu::GM_VECTORS {
+namespace {
+
+// Calls write(term's depth, line, terms of kLanes lines from it).
+template <class Write> GM_INLINE void each_across(Operand m, int lines, int depth, Terms terms, const Write &write) {
+    for (int64_t k = 0, term = 0; k < depth; k += terms.width(), ++term) {
+        const View first = m.data + k * m.stride, second = k + 1 < depth ? first + m.stride : View{};
+        each_vector(lines,
+                    [&](int64_t i, int64_t lanes) GM_LAMBDA { write(term, i, terms.across(first, second, i, lanes)); });
+    }
+}
+
+int64_t even_part(int64_t all, int64_t parts, int64_t unit) { return round_up(divide_up(all, parts), unit); }
+
+}  // namespace
+
+Left pack_left(Operand a, int rows, int depth, Terms terms, float *room) {
+    if (a.depth_runs == Operand::kAcross) {
+        const int64_t step = skewed(rows);
+        each_across(a, rows, depth, terms,
+                    [&](int64_t k, int64_t i, Vec v) GM_LAMBDA { store(room + k * step + i, v); });
+        return {room, 1, step};
+    }
+    const int64_t count = terms.count(depth), row = skewed(count);
+    for (int64_t i = 0; i < rows; ++i)
+        for (int64_t k = 0; k < count; k += kLanes)
+            store(room + i * row + k,
+                  terms.along(a.data + (i * a.stride + k * terms.width()), depth - k * terms.width()));
+    return {room, row, 1};
+}
+
+void pack_right(Operand b, int columns, int depth, Terms terms, float *panels, int64_t panel_depth) {
+    if (b.depth_runs == Operand::kAcross)
+        return each_across(b, columns, depth, terms, [&](int64_t k, int64_t j, Vec v) GM_LAMBDA {
+            store(panels + packed_index(k, j, panel_depth), v);
+        });
+    for (int64_t j = 0; j < columns; j += kLanes)
+        each_vector(terms.count(depth), [&](int64_t k, int64_t lanes) GM_LAMBDA {
+            const int64_t done = k * terms.width();
+            Vec square[kLanes];
+            GM_UNROLL
+            for (int i = 0; i < kLanes; ++i)
+                square[i] = j + i < columns ? terms.along(b.data + ((j + i) * b.stride + done), depth - done) : Vec{};
+            transpose(square);
+            float *target = panels + packed_index(k, j, panel_depth);
+            for (int i = 0; i < lanes; ++i) store(target + i * kPanel, square[i]);
+        });
+}
+
+void pack_and_multiply(Operand a, Operand b, Result c, int rows, int columns, int depth, Terms terms, float *room) {
+    float *panels = room + left_floats(kMostRows, kPieceTerms);
+    const int64_t piece = even_part(depth, divide_up(terms.count(depth), kPieceTerms), kLineFloats * terms.width());
+    for (int64_t k = 0; k < depth; k += piece, c.add = true) {
+        const int values = int(lesser(piece, depth - k)), count = int(terms.count(values));
+        pack_right(b.from(0, k), columns, values, terms, panels, count);
+        multiply(pack_left(a.from(0, k), rows, values, terms, room), Right::packed(panels, count), c, rows, columns,
+                 count, terms);
+    }
+}
+
+Blocks::Blocks(int rows, int columns, int64_t wanted) : rows_(rows), columns_(columns) {
+    height_ = even_part(rows, divide_up(rows, kMostRows), 1);
+    down_ = divide_up(rows, height_);
+    width_ = even_part(columns, greater(divide_up(columns, kMostColumns), divide_up(wanted, down_)), kPanel);
+    across_ = divide_up(columns, width_);
+}
+
+}  // namespace gm::cpu::GM_VECTORS
