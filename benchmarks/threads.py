@@ -20,9 +20,9 @@ from providers import PixelBatch
 MINIBATCH = 128
 
 
-def new_engine(net: Net, threads: int) -> Engine:
+def new_engine(net: Net, threads: int, precision: str) -> Engine:
     device = Device("cpu", DeviceSettings(threads=threads))
-    return Engine(device, net, initial_state(net, 1), target_for(device, "fp32"), MINIBATCH, seed=1)
+    return Engine(device, net, initial_state(net, 1), target_for(device, precision), MINIBATCH, seed=1)
 
 
 def random_batch(cases: int, side: int, classes: int) -> list[Matrix]:
@@ -53,6 +53,7 @@ def main() -> None:
     parser.add_argument("--side", type=int, default=32)
     parser.add_argument("--classes", type=int, default=10)
     parser.add_argument("--cases", type=int, default=4 * MINIBATCH, help="in a batch")
+    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
     parser.add_argument("--rounds", type=int, default=15)
     arguments = parser.parse_args()
 
@@ -60,8 +61,8 @@ def main() -> None:
     data = DataSpec({0: image.size, 1: 1}, {0: image}, arguments.classes)
     net = read_net(arguments.definition, arguments.parameters, data)
     batch = random_batch(arguments.cases, arguments.side, arguments.classes)
-    single = new_engine(net, 1)
-    setups = [single], [new_engine(net, 2)], [single, new_engine(net, 1)]
+    single, double, second = (new_engine(net, threads, arguments.precision) for threads in (1, 2, 1))
+    setups = [single], [double], [single, second]
     rounds = [[rate(engines, batch) for engines in setups] for _ in range(1 + arguments.rounds)][1:]
     for column, title in (1, "Two threads"), (2, "Two separate engines"):
         low, middle, high = statistics.quantiles(rates[column] / rates[0] for rates in rounds)

@@ -58,12 +58,13 @@ template <class Data> void pool_image(const gm_pool a, int64_t image, Data x, Vi
                 Vec largest = broadcast(-INFINITY);
                 each_value([&](Vec v, int) GM_LAMBDA { largest = v > largest ? v : largest; });
                 largest = sum == sum ? largest : sum;  // a NaN must not be lost
+                if (winners) {                         // before any store, after which the values would be loaded again
+                    Words bits{};
+                    each_value([&](Vec v, int bit) GM_LAMBDA { bits = v == largest ? bits | 1u << bit : bits; });
+                    if (a.one_winner) bits &= -bits;
+                    store(winners + index, a.relu ? (largest > 0 ? bits : Words{}) : bits, lanes);
+                }
                 store(y + index, a.relu ? rectify(largest) : largest, lanes);
-                if (!winners) return;
-                Words bits{};
-                each_value([&](Vec v, int bit) GM_LAMBDA { bits |= Words(v == largest) & (1u << bit); });
-                if (a.one_winner) bits &= -bits;
-                store(winners + index, a.relu ? bits & Words(largest > 0) : bits, lanes);
             });
         });
     });
