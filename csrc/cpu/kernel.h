@@ -9,6 +9,7 @@
 #include <atomic>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "ops/slice.h"
 
@@ -57,16 +58,27 @@ template <class Body> void parallel_ranges(int64_t count, int64_t least, const B
     }
 }
 
-// Cores differ in speed, by design or through their other work. So threads take the work in this many helpings each.
-constexpr int kHelpings = 8;
-
 // Calls body(i, worker) for items that each hold much work. Any thread may get any item, so no sum may go by `worker`.
+// Each begins with the share that parallel_ranges would give it, which is likely to be in its cache. Then it helps
+// the others, since cores differ in speed, by design or through their other work.
 template <class Body> void parallel_for(int64_t count, const Body &body) {
-    const int64_t helping = omp_in_parallel() ? count : divide_up(count, omp_get_max_threads() * kHelpings);
-    std::atomic<int64_t> next{0};
-    parallel_ranges(count, 1, [&](int64_t, int64_t, int worker) {
-        for (int64_t first; (first = next.fetch_add(helping, std::memory_order_relaxed)) < count;)
-            for (int64_t i = first; i < lesser(first + helping, count); ++i) body(i, worker);
+    const int64_t shares = omp_in_parallel() ? 1 : lesser<int64_t>(omp_get_max_threads(), count);
+    if (shares <= 1) {
+        for (int64_t i = 0; i < count; ++i) body(i, 0);
+        return;
+    }
+    struct alignas(64) Taken {
+        std::atomic<int64_t> items{0};
+    };
+    std::vector<Taken> taken(shares);
+    parallel_ranges(shares, 1, [&](int64_t own, int64_t, int worker) {
+        for (int64_t turn = 0; turn < shares; ++turn) {
+            const int64_t share = (own + turn) % shares, begin = count * share / shares,
+                          end = count * (share + 1) / shares;
+            std::atomic<int64_t> &items = taken[share].items;
+            while (begin + items.load(std::memory_order_relaxed) < end)
+                if (const int64_t i = begin + items.fetch_add(1, std::memory_order_relaxed); i < end) body(i, worker);
+        }
     });
 }
 

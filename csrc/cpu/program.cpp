@@ -107,9 +107,22 @@ private:
         }
     }
 
-    // A team always has the same cases, in the same tiles, so that its sums repeat.
+    // A team always has the same cases, in the same tiles, so that its sums repeat. A thread's teams get smaller
+    // and smaller, so that a thread that is ahead finds a small one to take over.
+    Span cases_of(const Stage &stage, int cases, int team) const {
+        const int threads = stage.teams % machine_.threads ? 1 : machine_.threads;
+        const int64_t teams = stage.teams / threads;
+        const Span own = share_of(cases, int(team / teams), threads);
+        const int64_t tiles = divide_up(own.size(), stage.tile);
+        const auto start = [&](int64_t left) {
+            const int64_t tiles_left = divide_up(tiles * left * left, teams * teams);
+            return int(lesser<int64_t>(own.begin + (tiles - tiles_left) * stage.tile, own.end));
+        };
+        return {start(teams - team % teams), start(teams - team % teams - 1)};
+    }
+
     void run_tiles(const Stage &stage, Work work, int team, int worker) {
-        const auto [first, end] = share_of(work.cases, team, stage.teams);
+        const auto [first, end] = cases_of(stage, work.cases, team);
         work.team = team;
         work.scratch += worker * stage.scratch_bytes;
         work.spaces[GM_TILE] = machine_.tiles.data() + worker * tile_bytes_;

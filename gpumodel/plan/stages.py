@@ -64,14 +64,14 @@ def _tiled_stage(ops: list[Op], cases: int, threads: int) -> Stage:
     largest = max(tensor.bytes() for op in ops for tensor in op.tensors.values() if tensor.per_case)
     tile = max(1, min(max(map(_cases_wanted, ops)), TILE_BYTES // largest))
     teams = threads * _teams_per_thread(ops, cases / threads, tile) if threads > 1 else 1
-    cases_per_team = math.ceil(cases / teams)
-    return Stage(ops, math.ceil(cases_per_team / math.ceil(cases_per_team / tile)), teams)  # evenly
+    cases_per_thread = math.ceil(cases / threads)
+    return Stage(ops, math.ceil(cases_per_thread / math.ceil(cases_per_thread / tile)), teams)  # evenly
 
 
 def _teams_per_thread(ops: list[Op], cases: float, tile: int) -> int:
     """With more teams than threads a fast core takes over a slow one's work. But each has its own weight gradients."""
     sums = sum(_weight_traffic(op)[0] for op in ops if op.kind == "conv_grad_weights")
-    room = min(THREAD_SUM_BYTES, cases * sum(map(flops_per_case, ops)) / FLOPS_PER_SUMMED_BYTE)
+    room = min(THREAD_SUM_BYTES, sums + cases * sum(map(flops_per_case, ops)) / FLOPS_PER_SUMMED_BYTE)
     affordable = room / sums if sums else math.inf
     return max(1, int(min(MOST_TEAMS_PER_THREAD, cases / tile, affordable)))
 
