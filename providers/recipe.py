@@ -85,7 +85,7 @@ def store_image(source: ImageSource, recipe: Recipe, name: str = "") -> StoredIm
 
 
 def stored_pixels(stored: StoredImage) -> NDArray[np.uint8]:
-    return np.array(jpeg.decode(stored, "A stored image")) if isinstance(stored, bytes) else stored
+    return jpeg.decode(stored, "A stored image") if isinstance(stored, bytes) else stored
 
 
 def _fitted(image: "Image", recipe: Recipe) -> "Image":

@@ -36,7 +36,10 @@ public:
     void allocate_state(int64_t bytes) override { machine_.state.reserve(bytes); }
 
     void write_state(int64_t offset, const void *source, int64_t bytes) override {
-        std::copy_n(static_cast<const char *>(source), bytes, machine_.state.data() + offset);
+        // Untouched pages read as zeros and take no memory, so a new net's momenta wait until the host's arrays are
+        // freed.
+        char *target = machine_.state.data() + offset;
+        if (!std::equal(target, target + bytes, static_cast<const char *>(source))) memcpy(target, source, bytes);
     }
 
     void read_state(int64_t offset, void *target, int64_t bytes) override {

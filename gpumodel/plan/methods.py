@@ -55,14 +55,12 @@ def _winograd_pays(op: Op, cases: int) -> bool:
 
 def choose_method(op: Op, target: Target, cases: int) -> Method:
     """For a forward op; its gradients follow it."""
-    library = target.library and not op.args["local"]
+    library = target.uses_library and not op.args["local"]
     if target.device == "cuda":
-        return "library" if library and target.method != "patches" else "patches"
+        return "library" if library else "patches"
     if target.method:
-        library = library and (target.bf16 or target.precision != "bf16")
         suits = {"library": library, "winograd": _suits_winograd(op), "patches": True}
         return target.method if suits[target.method] else "patches"
-    library = library and target.prefers_library
     # Winograd saves more than bf16 vector instructions do, but less than matrix units.
     if _suits_winograd(op) and _winograd_pays(op, cases) and not (library and target.matrix_units):
         return "winograd"

@@ -82,7 +82,7 @@ class Planner:
         self.net = net
         self.target = target
         self.minibatches = Minibatches(minibatch, net.pieces, net.passes, nominal=net.dialect != 1)
-        copies_all = target.device == "cuda" or target.prefers_library or target.method == "library"
+        copies_all = target.device == "cuda" or target.uses_library
         self.state = State(target.precision, self.minibatches.cases_per_pass(minibatch), copies_all)
         net.emit(Recorder(tape := Tape(), self.state, training=True))
         self.placement = place_layers(net.placements, self.state.arrays.values(), target.rank, target.ranks)

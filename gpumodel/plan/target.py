@@ -28,8 +28,12 @@ class Target:
     method: Method | None = None  # for every product that it suits
 
     @property
-    def prefers_library(self) -> bool:
-        """On a CPU, only where the library has instructions for this precision that our own kernels do not use."""
+    def uses_library(self) -> bool:
+        """Unasked, a CPU does so only for bf16 instructions that our own kernels do not use."""
         if self.device == "cuda":
-            return self.library
-        return self.library and self.precision == "bf16" and self.bf16 and (self.matrix_units or not self.own_bf16)
+            return self.library and self.method != "patches"
+        if not self.library or (self.precision == "bf16" and not self.bf16):
+            return False
+        if self.method:
+            return self.method == "library"
+        return self.precision == "bf16" and (self.matrix_units or not self.own_bf16)

@@ -43,7 +43,7 @@ def training_statistics(spool: Spool, train: Sequence[int], meta: Meta) -> Meta:
             if isinstance(data, np.ndarray):
                 sums.add_image(data.reshape(channels, height, width).transpose(1, 2, 0))
             else:
-                sums.add_image(np.asarray(jpeg.decode(data, f"Case {case}")))
+                sums.add_image(jpeg.decode(data, f"Case {case}"))
         return sums
 
     total = ImageSums(height, width, channels)

@@ -90,6 +90,6 @@ def _tile(data: Any, source: StoredFolder) -> "Image":
             planes = (planes - planes.min()) * (255 / (np.ptp(planes) or 1))
         image = Image.fromarray(planes.transpose(1, 2, 0).astype(np.uint8))
     else:
-        image = jpeg.decode(data, str(source.path))
+        image = Image.fromarray(jpeg.decode(data, str(source.path)))
     resampling = Image.Resampling.NEAREST if max(image.size) < _TILE else Image.Resampling.BICUBIC
     return ImageOps.contain(image, (_TILE, _TILE), resampling)

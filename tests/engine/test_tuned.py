@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from gpumodel.net import Shape
-from gpumodel.plan import Purpose
-from tests.engine.backends import GRADIENTS, HAS_GPU, PLAIN, VECTORS, Backend, each, run
+from gpumodel.plan import Purpose, state
+from tests.engine.backends import GRADIENTS, HAS_GPU, PLAIN, VECTORS, Backend, arrays_of, each, run
 from tests.engine.compare import assert_close
 from tests.net.cases import CASES, Case, busy_state, conv
 
@@ -82,6 +82,25 @@ def test_minibatch_of_many_blocks(name, backend):
     check(CASES[name], backend, mini=401)
 
 
+@pytest.mark.parametrize(
+    "name", [name for name in CASES if name.startswith(("fc", "local", "conv-3x3", "conv-groups"))]
+)
+def test_weights_without_a_bf16_copy(name, monkeypatch):
+    case, net = CASES[name], CASES[name].net()
+    layers = busy_state(net)
+    for weights in arrays_of(layers).values():  # so that it does not matter whether a kernel rounds them
+        weights.view(np.uint32)[...] &= 0xFFFF0000
+    arguments = net, layers, [case.matrices(MINI, seed=1)], MINI
+    expected = observe(PLAIN.but(precision="bf16"), *arguments)
+    monkeypatch.setattr(state, "MOST_COPIED", 0)
+    for vectors, tiles in itertools.product(VECTORS, (True, False)):
+        backend = Backend(vectors=vectors, method="patches", precision="bf16", tiles=tiles)
+        plan = backend.engine(net, layers, MINI).plan(GRADIENTS)
+        assert {op.reads["w"].type for op in plan.ops if op.kind == "conv" and op.layer == "x"} == {"f32"}
+        for got, wanted in zip(observe(backend, *arguments), expected, strict=True):
+            assert_close(got, wanted, 0.01, "bf16", f"with {backend}")
+
+
 PRODUCTS = "conv", "conv_grad_input", "conv_grad_weights"
 
 
@@ -145,3 +164,15 @@ def test_random_windows(seed):
     for vectors, method in itertools.product(VECTORS, ("patches", "winograd")):
         backend = Backend(vectors=vectors, method=method, threads=threads, tiles=tiles)
         check(random_window_case(seed), backend, mini=1 + seed % 5)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_windows_that_lie_far_apart(seed):
+    random = np.random.default_rng(seed)
+    size, stride, dilation = (int(random.choice(values)) for values in ([1, 2, 3], [1, 2, 4], [1, 2, 7]))
+    channels, filters = (int(random.choice([1, 3, 6, 67])) for _ in range(2))
+    image = channels, *(int(side) for side in random.integers(1, 12, size=2))
+    keys = f"filters={filters} filterSize={size} stride={stride} dilation={dilation} padding={(size - 1) * dilation}"
+    for vectors, precision in itertools.product(VECTORS, PRECISIONS):
+        backend = Backend(vectors=vectors, method="patches", precision=precision, tiles=seed % 2 == 0)
+        check(conv(image, keys), backend, mini=1 + seed % 5)

@@ -1,5 +1,8 @@
+import io
+
 import numpy as np
 import pytest
+from PIL import Image
 
 from providers import DataProviderException, jpeg
 from tests.providers.folders import columns, crop, decoded, dump, encode, provider
@@ -34,7 +37,18 @@ def test_centre_crops_of_images_of_any_shape(tmp_path, scalar_mean, mean):
 )
 def test_decoding_agrees_with_pillows_own_reader(options):
     encoded = encode(np.random.default_rng(1).integers(256, size=(9, 21, 3), dtype=np.uint8), **options)
-    np.testing.assert_array_equal(np.asarray(jpeg.decode(encoded, "")).transpose(2, 0, 1), decoded(encoded))
+    np.testing.assert_array_equal(jpeg.decode(encoded, "").transpose(2, 0, 1), decoded(encoded))
+
+
+def test_stray_bytes_in_a_jpeg_are_passed_over():
+    flawed = JPEGS[1][:-2] + bytes(20) + JPEGS[1][-2:]
+    np.testing.assert_array_equal(jpeg.decode(flawed, "").transpose(2, 0, 1), decoded(JPEGS[1]))
+
+
+@pytest.mark.parametrize("mode", ["L", "CMYK"])
+def test_jpegs_of_other_colours_give_rgb(mode):
+    Image.open(io.BytesIO(JPEGS[1])).convert(mode).save(file := io.BytesIO(), "JPEG")
+    np.testing.assert_array_equal(jpeg.decode(file.getvalue(), ""), Image.open(file).convert("RGB"))
 
 
 def test_multiview(tmp_path):
