@@ -28,7 +28,7 @@ InstructionSet choose_instruction_set(const std::string &name) {
                                              __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
 #endif
     const InstructionSet sets[] = {
-#ifdef GM_EMULATE_AVX512
+#if defined(__x86_64__) && defined(GM_EMULATE_AVX512)
         {"avx512_bf16", has_avx2, false, avx512_bf16::make_kernel},
 #elif defined(__x86_64__)
         // AMD's bf16 product does twice the work of its fp32 one. Intel's is reported to do less.

@@ -21,12 +21,12 @@ def lower_precision(ops: list[Op]) -> None:
 
 
 def match_factors(ops: list[Op]) -> list[Op]:
-    """Converts whatever enters a bf16 product in fp32, but for the state's own arrays."""
+    """Converts the activations that enter a bf16 product in fp32."""
     converted: dict[Tensor, Tensor] = {}
     result = []
     for op in ops:
         for role, tensor in op.reads.items():
-            if op.kind.startswith("conv") and role != "bias" and tensor.space != "state" and tensor.type != "bf16":
+            if op.kind.startswith("conv") and tensor.per_case and tensor.type != "bf16":
                 if tensor not in converted:
                     converted[tensor] = Tensor(tensor.size, "bf16")
                     result.append(copy_op(op.layer, tensor, converted[tensor]))

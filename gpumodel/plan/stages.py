@@ -51,9 +51,11 @@ def _takes_whole_minibatch(op: Op) -> bool:
     return op.args["method"] == "library" or op.args["local"] or _weight_traffic(op)[0] > MAX_TILED_WEIGHT_BYTES
 
 
-def _follows_the_tiles(op: Op) -> bool:
-    """An fc layer's weight gradient is far larger than a tile's share of what it is made from."""
-    return not op.has_cases or (op.kind == "conv_grad_weights" and modules(op) == 1)
+def _is_better_untiled(op: Op, cases: int) -> bool:
+    """Each tile would pass over all of an fc layer's weight gradient. Its factors are kept instead, unless large."""
+    if op.kind != "conv_grad_weights" or modules(op) > 1:
+        return False
+    return sum(x.bytes(cases) for x in op.reads.values()) <= max(TILE_BYTES, 4 * op.writes["w"].bytes())
 
 
 def _by_share(ops: list[Op]) -> list[Stage]:
@@ -97,7 +99,7 @@ def make_stages(ops: list[Op], target: Target, cases: int) -> list[Stage]:
             close()
             stages.append(Stage([op]))
             continue
-        if _follows_the_tiles(op):
+        if not op.has_cases or _is_better_untiled(op, cases):
             waiting.append(op)
         else:
             joins = tiled and op.share == tiled[0].share

@@ -12,7 +12,7 @@ from gpumodel.net.extra_arrays import AVERAGE, AVERAGE_UPDATES, MEAN, PENDING, S
 from gpumodel.plan.graph import Precision, Tensor, Type, aligned
 
 # The CPU's own kernels can do without a bf16 copy of the weights, which saves memory where they are many.
-MOST_COPIED = 1 << 20
+MOST_COPIED_WEIGHTS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -140,6 +140,6 @@ class State:
 
     def add_copies(self, array: Array) -> None:
         """Of the values and their average, in the type that products are computed in."""
-        if self.precision != "f32" and not array.copy and (self.copies_all or array.layout.size <= MOST_COPIED):
+        if self.precision != "f32" and not array.copy and (self.copies_all or array.layout.size <= MOST_COPIED_WEIGHTS):
             array.copy = self._allocate(array.layout.size, self.precision)
             array.average_copy = array.average and self._allocate(array.layout.size, self.precision)

@@ -51,10 +51,8 @@ def test_a_stated_preprocessing(size, resized, corner):
     with Image.open("new.jpg") as image:
         pixels = np.array(image.resize(resized, Image.Resampling.BICUBIC))[corner[1] :, corner[0] :][:10, :10]
     np.testing.assert_array_equal(load_image("new.jpg", recipe), pixels)
-    model, values = (
-        gpumodel.load("stated", device="cpu"),
-        (pixels / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225),
-    )
+    model = gpumodel.load("stated", device="cpu", precision="fp32")
+    values = (pixels / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
     np.testing.assert_allclose(model.features(pixels[None], "data")[0], values.transpose(2, 0, 1).ravel(), atol=1e-5)
     ((_, prediction),) = model.predict_files("new.jpg")
     np.testing.assert_array_equal(prediction.values, model.predict(pixels[None]).values)

@@ -82,21 +82,27 @@ def test_minibatch_of_many_blocks(name, backend):
     check(CASES[name], backend, mini=401)
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in CASES if name.startswith(("fc", "local", "conv-3x3", "conv-groups"))]
+BORROWED = Case(
+    "[flat] type=fc inputs=in outputs=18 initW=0.1 [owner] type=fc inputs=in outputs=5 initW=0.1 "
+    "[borrower] type=fc inputs=flat outputs=5 initW=0.1 weightSource=owner [x] type=eltsum inputs=owner,borrower",
+    image=Shape(2, 3, 3),
 )
-def test_weights_without_a_bf16_copy(name, monkeypatch):
-    case, net = CASES[name], CASES[name].net()
+WEIGHTED = {name: case for name, case in CASES.items() if name.startswith(("fc", "local", "conv-3x3", "conv-groups"))}
+
+
+@pytest.mark.parametrize("case", [*WEIGHTED.values(), BORROWED], ids=[*WEIGHTED, "borrowed"])
+def test_weights_without_a_bf16_copy(case, monkeypatch):
+    net = case.net()
     layers = busy_state(net)
     for weights in arrays_of(layers).values():  # so that it does not matter whether a kernel rounds them
         weights.view(np.uint32)[...] &= 0xFFFF0000
     arguments = net, layers, [case.matrices(MINI, seed=1)], MINI
     expected = observe(PLAIN.but(precision="bf16"), *arguments)
-    monkeypatch.setattr(state, "MOST_COPIED", 0)
+    monkeypatch.setattr(state, "MOST_COPIED_WEIGHTS", 0)
     for vectors, tiles in itertools.product(VECTORS, (True, False)):
         backend = Backend(vectors=vectors, method="patches", precision="bf16", tiles=tiles)
         plan = backend.engine(net, layers, MINI).plan(GRADIENTS)
-        assert {op.reads["w"].type for op in plan.ops if op.kind == "conv" and op.layer == "x"} == {"f32"}
+        assert {op.reads["w"].type for op in plan.ops if op.kind == "conv"} == {"f32"}
         for got, wanted in zip(observe(backend, *arguments), expected, strict=True):
             assert_close(got, wanted, 0.01, "bf16", f"with {backend}")
 
@@ -120,6 +126,11 @@ def test_weights_that_a_case_uses_once_are_not_packed_beforehand(tiles, name):
 def test_the_weight_gradient_of_an_fc_layer_waits_for_all_tiles():
     found = kernels(Backend(method="patches"), CASES["fc-deep"])
     assert [found[kind] for kind in PRODUCTS] == ["patches", "patches", "banks"]
+
+
+def test_a_large_input_is_not_kept_for_the_gradient_of_few_weights():
+    case = Case("[x] type=fc inputs=in outputs=2 initW=0.1", image=Shape(16, 32, 32))
+    assert kernels(Backend(method="patches"), case, mini=128)["conv_grad_weights"] == "patches"
 
 
 @pytest.mark.skipif(not HAS_LIBRARY, reason="built without oneDNN")
@@ -172,7 +183,8 @@ def test_random_windows_that_lie_far_apart(seed):
     size, stride, dilation = (int(random.choice(values)) for values in ([1, 2, 3], [1, 2, 4], [1, 2, 7]))
     channels, filters = (int(random.choice([1, 3, 6, 67])) for _ in range(2))
     image = channels, *(int(side) for side in random.integers(1, 12, size=2))
+    kind = "local" if seed % 3 == 0 else "conv"
     keys = f"filters={filters} filterSize={size} stride={stride} dilation={dilation} padding={(size - 1) * dilation}"
     for vectors, precision in itertools.product(VECTORS, PRECISIONS):
         backend = Backend(vectors=vectors, method="patches", precision=precision, tiles=seed % 2 == 0)
-        check(conv(image, keys), backend, mini=1 + seed % 5)
+        check(conv(image, keys, kind), backend, mini=1 + seed % 5)

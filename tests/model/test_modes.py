@@ -36,7 +36,7 @@ def features(layer, line=""):
 
 def test_features_are_the_layers_outputs_after_its_neuron(capsys):
     write_net(f"{INPUTS} [hidden] type=fc inputs=data outputs=5 neuron=relu {HEAD.format('hidden')} {COST}")
-    run(NEW_RUN)
+    run(f"{NEW_RUN} --precision fp32")
     run("--load-file run --write-features hidden --feature-path features")
     assert "Wrote feature file features/data_batch_4\n" in capsys.readouterr().out
     layer, batch = saved()["layers"]["hidden"], load_pickle("data/data_batch_4")

@@ -15,23 +15,22 @@ public:
     }
 
 protected:
-    // A block of the results of one group at one pixel.
     struct Block {
-        int pixel, group;
+        int64_t matrix;
         Span rows, columns;
         float *room;
         Result sums;
     };
 
-    template <class Body> void each_block(const Work &work, int pixels, int rows, int columns, const Body &body) const {
-        const int64_t products = int64_t(pixels) * a.groups;
-        const Blocks blocks(rows, columns, threads == 1 ? 1 : divide_up(2 * threads, products));
-        parallel_for(products * blocks.count(), [&](int64_t item, int worker) {
-            const int64_t product = item / blocks.count(), block = item % blocks.count();
+    // Calls body(block) for the blocks of that many matrices of results.
+    template <class Body>
+    void each_block(const Work &work, int64_t matrices, int rows, int columns, const Body &body) const {
+        const Blocks blocks(rows, columns, threads == 1 ? 1 : divide_up(2 * threads, matrices));
+        parallel_for(matrices * blocks.count(), [&](int64_t item, int worker) {
+            const int64_t block = item % blocks.count();
             float *room = reinterpret_cast<float *>(work.scratch) + worker * room_floats();
             const Span across = blocks.columns(block);
-            body(Block{int(product / a.groups),
-                       int(product % a.groups),
+            body(Block{item / blocks.count(),
                        blocks.rows(block),
                        across,
                        room,
@@ -39,18 +38,19 @@ protected:
         });
     }
 
-    void add_to_sums(Block &b, Operand left, Operand right, int depth) const {
-        pack_and_multiply(left.from(b.rows.begin, 0), right.from(b.columns.begin, 0), b.sums, b.rows.size(),
-                          b.columns.size(), depth, terms, b.room);
-        b.sums.add = true;
+    // A bank holds the filters of one group at one output pixel.
+    int64_t banks() const { return int64_t(z.modules) * a.groups; }
+
+    // Calls body(stretch) for the bank's window, in its group's channels.
+    template <class Body> void each_stretch_of(int64_t bank, const Body &body) const {
+        const int module = int(bank / a.groups), first_channel = int(bank % a.groups) * z.group_channels;
+        each_stretch(a, module / a.columns.count, module % a.columns.count,
+                     [&](const Stretch s) { body(Stretch{s.in_filter, s.in_image + first_channel, s.length}); });
     }
 
     static void clear(const Result &sums, int rows, int columns) {
         for (int64_t i = 0; i < rows; ++i) std::fill_n(sums.data + i * sums.row, columns, 0.0f);
     }
-
-    // Of a group's first filter at an output pixel: its index in a case of y, and its row of the weights.
-    int64_t first_filter(int module, int group) const { return int64_t(module) * a.filters + group * z.group_filters; }
 
     static int64_t room_floats() { return piece_floats() + kMostRows * skewed(kMostColumns); }
 
@@ -64,40 +64,53 @@ struct Forward final : Banks {
     using Banks::Banks;
 
     void run(const Work &work) override {
-        each_block(work, z.modules, work.cases, z.group_filters, [&](Block b) {
-            const int64_t filter = first_filter(b.pixel, b.group);
-            const View x = work(a.x) + b.group * z.group_channels, w = work(a.w) + filter * z.depth;
-            each_stretch(a, b.pixel / a.columns.count, b.pixel % a.columns.count, [&](const Stretch s) {
-                add_to_sums(b, {x + s.in_image, a.x.size, Operand::kAlong}, {w + s.in_filter, z.depth, Operand::kAlong},
-                            s.length);
+        each_block(work, banks(), work.cases, z.group_filters, [&](Block b) {
+            const int64_t filter = b.matrix * z.group_filters + b.columns.begin;
+            const Operand x{work(a.x), a.x.size, Operand::kAlong}, w{work(a.w), z.depth, Operand::kAlong};
+            each_stretch_of(b.matrix, [&](const Stretch s) {
+                pack_and_multiply(x.from(b.rows.begin, s.in_image), w.from(filter, s.in_filter), b.sums, b.rows.size(),
+                                  b.columns.size(), s.length, terms, b.room);
+                b.sums.add = true;
             });
             if (!b.sums.add) clear(b.sums, b.rows.size(), b.columns.size());
-            write_outputs(a, work, b.sums, b.rows.begin * a.y.size + filter + b.columns.begin, a.y.size, b.rows.size(),
-                          b.columns.size());
+            write_outputs(a, work, b.sums, b.rows.begin * a.y.size + filter, a.y.size, b.rows.size(), b.columns.size());
         });
     }
 };
 
-// Each pixel of the input collects from the windows over it.
+// Each piece of an image's row collects from the windows over it.
 struct InputGradient final : Banks {
     using Banks::Banks;
 
     void run(const Work &work) override {
-        each_block(work, a.rows.extent * a.columns.extent, work.cases, z.group_channels, [&](Block b) {
-            const int y = b.pixel / a.columns.extent, x = b.pixel % a.columns.extent;
-            const Span down = windows_over(a.rows, y), across = windows_over(a.columns, x);
-            for (int oy = down.begin; oy < down.end; ++oy)
-                for (int ox = across.begin; ox < across.end; ++ox) {
-                    const int ky = tap_at(a.rows, oy, y), kx = tap_at(a.columns, ox, x);
-                    if (ky < 0 || kx < 0) continue;
-                    const View dy = work(a.y) + first_filter(oy * a.columns.count + ox, b.group);
-                    const View w = work(a.w) + ConvBase::tap(a, z, b.group * z.group_filters, oy, ox, ky, kx);
-                    add_to_sums(b, {dy, a.y.size, Operand::kAlong}, {w, z.depth, Operand::kAcross}, z.group_filters);
-                }
-            if (!b.sums.add) clear(b.sums, b.rows.size(), b.columns.size());
-            const View dx = work(a.x) + (int64_t(b.pixel) * a.channels + b.group * z.group_channels + b.columns.begin);
+        const int row_values = a.columns.extent * a.channels;
+        each_block(work, a.rows.extent, work.cases, row_values, [&](const Block b) {
+            const int64_t first = b.matrix * row_values + b.columns.begin;
+            const Span down = windows_over(a.rows, int(b.matrix));
+            const Span across{windows_over(a.columns, b.columns.begin / a.channels).begin,
+                              windows_over(a.columns, (b.columns.end - 1) / a.channels).end};
+            clear(b.sums, b.rows.size(), b.columns.size());
+            for (int64_t row = int64_t(down.begin) * a.columns.count; row < int64_t(down.end) * a.columns.count;
+                 row += a.columns.count)
+                for (int64_t bank = (row + across.begin) * a.groups; bank < (row + across.end) * a.groups; ++bank)
+                    collect(work, b, first, bank);
             for (int64_t i = 0; i < b.rows.size(); ++i)
-                copy(dx + (b.rows.begin + i) * a.x.size, b.sums.data + i * b.sums.row, b.columns.size());
+                copy(work(a.x) + ((b.rows.begin + i) * a.x.size + first), b.sums.data + i * b.sums.row,
+                     b.columns.size());
+        });
+    }
+
+    // The block begins at the image's value `first`.
+    void collect(const Work &work, const Block &b, int64_t first, int64_t bank) const {
+        const int64_t filter = bank * z.group_filters;
+        const Operand dy{work(a.y), a.y.size, Operand::kAlong}, w{work(a.w), z.depth, Operand::kAcross};
+        each_stretch_of(bank, [&](const Stretch s) {
+            const int64_t begin = greater(s.in_image, first),
+                          end = lesser(s.in_image + s.length, first + b.columns.size());
+            if (begin >= end) return;
+            pack_and_multiply(dy.from(b.rows.begin, filter), w.from(s.in_filter + begin - s.in_image, filter),
+                              {b.sums.data + (begin - first), b.sums.row, true}, b.rows.size(), int(end - begin),
+                              z.group_filters, terms, b.room);
         });
     }
 };
@@ -106,13 +119,12 @@ struct WeightGradient final : Banks {
     using Banks::Banks;
 
     void run(const Work &work) override {
-        each_block(work, z.modules, z.group_filters, z.depth, [&](const Block b) {
-            const int64_t filter = first_filter(b.pixel, b.group) + b.rows.begin;
-            const Operand dy{work(a.y) + filter, a.y.size, Operand::kAcross};
-            const Operand x{work(a.x) + b.group * z.group_channels, a.x.size, Operand::kAcross};
+        each_block(work, banks(), z.group_filters, z.depth, [&](const Block b) {
+            const int64_t filter = b.matrix * z.group_filters + b.rows.begin;
+            const Operand dy{work(a.y) + filter, a.y.size, Operand::kAcross}, x{work(a.x), a.x.size, Operand::kAcross};
             float *dw = work(a.w).as<float>() + filter * z.depth;
             int64_t done = b.columns.begin;
-            each_stretch(a, b.pixel / a.columns.count, b.pixel % a.columns.count, [&](const Stretch s) {
+            each_stretch_of(b.matrix, [&](const Stretch s) {
                 const int64_t begin = greater(s.in_filter, done),
                               end = lesser<int64_t>(s.in_filter + s.length, b.columns.end);
                 if (begin >= end) return;

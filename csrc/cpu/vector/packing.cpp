@@ -3,6 +3,9 @@
 namespace gm::cpu::GM_VECTORS {
 namespace {
 
+// Fewer would not pay for packing the right factor.
+constexpr int kLeastRows = 24;
+
 // Calls write(term's depth, line, terms of kLanes lines from it).
 template <class Write> GM_INLINE void each_across(Operand m, int lines, int depth, Terms terms, const Write &write) {
     for (int64_t k = 0, term = 0; k < depth; k += terms.width(), ++term) {
@@ -12,7 +15,10 @@ template <class Write> GM_INLINE void each_across(Operand m, int lines, int dept
     }
 }
 
-int64_t even_part(int64_t all, int64_t parts, int64_t unit) { return round_up(divide_up(all, parts), unit); }
+bool holds_terms(Operand m, int depth, Terms terms) {
+    return m.depth_runs == Operand::kAlong && m.data.bf16 == terms.paired() && depth % terms.width() == 0 &&
+           m.stride % terms.width() == 0 && uintptr_t(m.data.data) % sizeof(float) == 0;
+}
 
 }  // namespace
 
@@ -55,16 +61,20 @@ void pack_and_multiply(Operand a, Operand b, Result c, int rows, int columns, in
     for (int64_t k = 0; k < depth; k += piece, c.add = true) {
         const int values = int(lesser(piece, depth - k)), count = int(terms.count(values));
         pack_right(b.from(0, k), columns, values, terms, panels, count);
-        multiply(pack_left(a.from(0, k), rows, values, terms, room), Right::packed(panels, count), c, rows, columns,
-                 count, terms);
+        const Operand part = a.from(0, k);
+        const Left left = columns <= kPanel && holds_terms(part, values, terms)  // used once, so not worth a copy
+                              ? Left{part.data.as<float>(), part.stride / terms.width(), 1}
+                              : pack_left(part, rows, values, terms, room);
+        multiply(left, Right::packed(panels, count), c, rows, columns, count, terms);
     }
 }
 
 Blocks::Blocks(int rows, int columns, int64_t wanted) : rows_(rows), columns_(columns) {
-    height_ = even_part(rows, divide_up(rows, kMostRows), 1);
-    down_ = divide_up(rows, height_);
-    width_ = even_part(columns, greater(divide_up(columns, kMostColumns), divide_up(wanted, down_)), kPanel);
+    const int64_t least_down = divide_up(rows, kMostRows);
+    width_ = even_part(columns, greater(divide_up(columns, kMostColumns), divide_up(wanted, least_down)), kPanel);
     across_ = divide_up(columns, width_);
+    height_ = even_part(rows, greater(least_down, lesser(divide_up(wanted, across_), divide_up(rows, kLeastRows))), 1);
+    down_ = divide_up(rows, height_);
 }
 
 }  // namespace gm::cpu::GM_VECTORS

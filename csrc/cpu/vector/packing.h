@@ -16,6 +16,9 @@ struct Operand {
     }
 };
 
+// The size, in whole units, that cuts `all` into at most that many parts.
+inline int64_t even_part(int64_t all, int64_t parts, int64_t unit) { return round_up(divide_up(all, parts), unit); }
+
 inline int64_t left_floats(int64_t rows, int64_t terms) { return greater(rows * skewed(terms), terms * skewed(rows)); }
 
 Left pack_left(Operand a, int rows, int depth, Terms terms, float *room);

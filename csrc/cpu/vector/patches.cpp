@@ -20,7 +20,7 @@ protected:
           z(args),
           terms(read),
           threads(teams.threads),
-          images(int(lesser<int64_t>(divide_up(kPixelsAtOnce * terms.width(), z.modules), teams.max_cases))) {}
+          block_cases(int(lesser<int64_t>(divide_up(kPixelsAtOnce * terms.width(), z.modules), teams.max_cases))) {}
 
     void set_room(int64_t floats) {
         room_floats_ = round_up(floats, kLineFloats);
@@ -32,9 +32,9 @@ protected:
     }
     static float *kept(const Work &work) { return reinterpret_cast<float *>(work.kept); }
 
-    // Calls body(first case, cases, worker) for blocks of `images`, on the whole team.
+    // Calls body(first case, cases, worker) for blocks of `block_cases`, on the whole team.
     template <class Body> void each_block(const Work &work, const Body &body) const {
-        const int size = int(lesser<int64_t>(images, divide_up(work.cases, threads)));
+        const int size = int(lesser<int64_t>(block_cases, divide_up(work.cases, threads)));
         parallel_for(divide_up(work.cases, size), [&](int64_t block, int worker) {
             body(block * size, int(lesser<int64_t>(size, work.cases - block * size)), worker);
         });
@@ -42,28 +42,40 @@ protected:
 
     // Calls body(first, count) for even parts of `all` that have at most `most`, a multiple of kBlockRows.
     template <class Body> static void each_part(int64_t all, int most, const Body &body) {
-        const int64_t size = round_up(divide_up(all, divide_up(all, most)), kBlockRows);
+        const int64_t size = even_part(all, divide_up(all, most), kBlockRows);
         for (int64_t first = 0; first < all; first += size) body(first, int(lesser(size, all - first)));
+    }
+
+    // Calls body(group, first column, columns, room for `depth` terms of them) for the weights' panels.
+    template <class Body> void each_panel(const Work &work, int columns, int64_t depth, const Body &body) const {
+        const int64_t panels = divide_up(columns, kPanel);
+        parallel_ranges(
+            a.groups * panels, divide_up(kLeastValues, kPanel * depth), [&](int64_t begin, int64_t end, int) {
+                for (int64_t i = begin; i < end; ++i) {
+                    const int first = int(i % panels) * kPanel;
+                    body(i / panels, first, lesser(kPanel, columns - first), kept(work) + i * kPanel * depth);
+                }
+            });
     }
 
     // In bytes, for `window_rows` rows of each of the staged images.
     std::vector<int64_t> window_offsets(const Staging &staging, int window_rows, int value_bytes) const {
         std::vector<int64_t> offsets;
-        for (int image = 0; image < images; ++image)
+        for (int image = 0; image < block_cases; ++image)
             for (int oy = 0; oy < window_rows; ++oy)
                 for (int ox = 0; ox < a.columns.count; ++ox)
                     offsets.push_back((image * staging.size() + staging.window(oy, ox)) * value_bytes);
         return offsets;
     }
 
-    View channels(const Work &work, int64_t n, int group) const {
+    View group_image(const Work &work, int64_t n, int group) const {
         return work(a.x) + (n * a.x.size + group * z.group_channels);
     }
 
     const gm_conv a;
     const ConvSizes z;
     const Terms terms;
-    const int threads, images;
+    const int threads, block_cases;
 
 private:
     int64_t room_floats_ = 0;
@@ -81,22 +93,16 @@ public:
                 taps.push_back(staging.tap(k + i) * 4 / terms.width());
         packed_size = packed_floats(taps.size(), z.group_filters);
         kept_bytes = a.groups * packed_size * int64_t(sizeof(float));
-        set_room(kPixelsAtOnce * sums_row + images * staging.size() / terms.width());
+        set_room(kPixelsAtOnce * sums_row + block_cases * staging.size() / terms.width());
     }
 
     void begin(const Work &work) override {
-        const int64_t panels = divide_up(z.group_filters, kPanel), depth = taps.size();
-        parallel_ranges(
-            a.groups * panels, divide_up(kLeastValues, kPanel * depth), [&](int64_t begin, int64_t end, int) {
-                for (int64_t i = begin; i < end; ++i) {
-                    const int64_t group = i / panels, first = i % panels * kPanel;
-                    const Operand w{work(a.w) + (group * z.group_filters + first) * z.depth, z.depth, Operand::kAlong};
-                    float *panel = kept(work) + i * kPanel * depth;
-                    for (int k = 0; k < z.depth; k += staging.run(), panel += terms.count(staging.run()) * kPanel)
-                        pack_right(w.from(0, k), int(lesser<int64_t>(kPanel, z.group_filters - first)), staging.run(),
-                                   terms, panel, depth);
-                }
-            });
+        each_panel(work, z.group_filters, taps.size(), [&](int64_t group, int first, int columns, float *panel) {
+            const Operand w{work(a.w), z.depth, Operand::kAlong};
+            for (int k = 0; k < z.depth; k += staging.run(), panel += terms.count(staging.run()) * kPanel)
+                pack_right(w.from(group * z.group_filters + first, k), columns, staging.run(), terms, panel,
+                           taps.size());
+        });
     }
 
     void run(const Work &work) override {
@@ -106,7 +112,7 @@ public:
             const TabledLeft patches{staged.as<char>(), windows.data(), taps.data()};
             for (int group = 0; group < a.groups; ++group) {
                 for (int n = 0; n < cases; ++n)
-                    staging.fill(staged + n * staging.size(), channels(work, first_case + n, group));
+                    staging.fill(staged + n * staging.size(), group_image(work, first_case + n, group));
                 const Right weights = Right::packed(kept(work) + group * packed_size, taps.size());
                 each_part(int64_t(cases) * z.modules, kPixelsAtOnce, [&](int64_t first, int rows) {
                     multiply(patches.from(first, 0), weights, sums, rows, int(round_up(z.group_filters, kLanes)),
@@ -134,40 +140,33 @@ public:
           depth(terms.count(z.group_filters)),
           packed_size(packed_floats(depth, z.depth)),
           patch_row(skewed(z.depth)),
-          pixels(int(lesser<int64_t>(kPixelsAtOnce, round_up(int64_t(images) * z.modules, kBlockRows)))) {
+          part_pixels(int(lesser<int64_t>(kPixelsAtOnce, round_up(int64_t(block_cases) * z.modules, kBlockRows)))) {
         kept_bytes = a.groups * packed_size * int64_t(sizeof(float));
-        set_room(pixels * (patch_row + skewed(depth)) + (a.x.type == GM_BF16 ? images * a.x.size : 0));
+        set_room(part_pixels * (patch_row + skewed(depth)) + (a.x.type == GM_BF16 ? block_cases * a.x.size : 0));
     }
 
     void begin(const Work &work) override {
-        const int64_t panels = divide_up(z.depth, kPanel);
-        parallel_ranges(
-            a.groups * panels, divide_up(kLeastValues, kPanel * depth), [&](int64_t begin, int64_t end, int) {
-                for (int64_t i = begin; i < end; ++i) {
-                    const int64_t group = i / panels, first = i % panels * kPanel;
-                    const Operand w{work(a.w) + (group * z.group_filters * z.depth + first), z.depth, Operand::kAcross};
-                    pack_right(w, int(lesser<int64_t>(kPanel, z.depth - first)), z.group_filters, terms,
-                               kept(work) + i * kPanel * depth, depth);
-                }
-            });
+        each_panel(work, z.depth, depth, [&](int64_t group, int first, int columns, float *panel) {
+            const Operand w{work(a.w), z.depth, Operand::kAcross};
+            pack_right(w.from(first, group * z.group_filters), columns, z.group_filters, terms, panel, depth);
+        });
     }
 
     void run(const Work &work) override {
         each_block(work, [&](int64_t first_case, int cases, int worker) {
             const Result patches{room(work, worker), patch_row};
-            float *left = patches.data + pixels * patch_row;
+            float *left = patches.data + part_pixels * patch_row;
             const View dx = work(a.x) + first_case * a.x.size;
-            float *sums = dx.bf16 ? left + pixels * skewed(depth) : dx.as<float>();
+            float *sums = dx.bf16 ? left + part_pixels * skewed(depth) : dx.as<float>();
             std::fill_n(sums, cases * a.x.size, 0.0f);
             for (int group = 0; group < a.groups; ++group) {
                 const Operand dy{work(a.y) + (first_case * a.y.size + group * z.group_filters), a.filters,
                                  Operand::kAlong};
                 const Right weights = Right::packed(kept(work) + group * packed_size, depth);
-                each_part(int64_t(cases) * z.modules, pixels, [&](int64_t first, int rows) {
+                each_part(int64_t(cases) * z.modules, part_pixels, [&](int64_t first, int rows) {
                     multiply(pack_left(dy.from(first, 0), rows, z.group_filters, terms, left), weights, patches, rows,
                              int(round_up(z.depth, kLanes)), int(depth), terms);
-                    for (int i = 0; i < rows; ++i)
-                        add_patch(patches.data + i * patch_row, first + i, sums + group * z.group_channels);
+                    add_patches(patches.data, first, rows, sums + group * z.group_channels);
                 });
             }
             if (dx.bf16) copy(dx, sums, cases * a.x.size);
@@ -175,19 +174,29 @@ public:
     }
 
 private:
-    void add_patch(const float *patch, int64_t pixel, float *sums) const {
-        const int module = int(pixel % z.modules);
-        float *image = sums + pixel / z.modules * a.x.size;
-        each_stretch(a, module / a.columns.count, module % a.columns.count, [&](const Stretch s) GM_LAMBDA {
-            each_vector(s.length, [&](int64_t i, int64_t lanes) GM_LAMBDA {
-                float *sum = image + s.in_image + i;
-                store(sum, load(sum, lanes) + load(patch + s.in_filter + i, lanes), lanes);
+    // Neighbours whose windows overhang the image alike are taken together.
+    void add_patches(const float *patches, int64_t first, int count, float *sums) const {
+        const gm_windows across = a.columns;
+        const int last_whole = (across.extent - window_reach(across) - across.start) / across.stride;
+        const int64_t patch_step = patch_row, image_step = int64_t(across.stride) * a.channels;
+        for (int done = 0, alike; done < count; done += alike) {
+            const int module = int((first + done) % z.modules), ox = module % across.count;
+            const bool whole = window_taps(across, ox).size() == across.size;
+            alike = whole ? lesser(lesser(last_whole + 1, across.count) - ox, count - done) : 1;
+            float *image = sums + (first + done) / z.modules * a.x.size;
+            each_stretch(a, module / across.count, ox, [&, alike](const Stretch s) GM_LAMBDA {
+                const float *patch = patches + done * patch_step + s.in_filter;
+                float *sum = image + s.in_image;
+                for (int k = 0; k < alike; ++k, patch += patch_step, sum += image_step)
+                    each_vector(s.length, [&](int64_t i, int64_t lanes) GM_LAMBDA {
+                        store(sum + i, load(sum + i, lanes) + load(patch + i, lanes), lanes);
+                    });
             });
-        });
+        }
     }
 
     const int64_t depth, packed_size, patch_row;
-    const int pixels;
+    const int part_pixels;
 };
 
 // The sum runs over pixels, so a pair is a pixel of an image's upper half and its like in the lower half.
@@ -205,7 +214,7 @@ public:
           share_size(skewed(a.groups * sums_row * z.depth)) {
         for (int k = 0; k < z.depth; ++k) taps.push_back(staging.tap(k) * sizeof(float));
         kept_bytes = teams.count * share_size * int64_t(sizeof(float));
-        set_room(kDepth * skewed(sums_row) + images * staging.size());
+        set_room(kDepth * skewed(sums_row) + block_cases * staging.size());
     }
 
     void begin(const Work &) override { shares.reset(); }
@@ -221,9 +230,9 @@ public:
                         sums_row, begun};
             float *dy = room(work, worker), *staged = dy + kDepth * skewed(sums_row);
             const TabledLeft patches{reinterpret_cast<char *>(staged), taps.data() + own.begin, windows.data()};
-            for (int n = 0; n < work.cases; n += images) {
-                const int cases = lesser(images, work.cases - n);
-                for (int i = 0; i < cases; ++i) stage(staged + i * staging.size(), channels(work, n + i, group));
+            for (int n = 0; n < work.cases; n += block_cases) {
+                const int cases = lesser(block_cases, work.cases - n);
+                for (int i = 0; i < cases; ++i) stage(staged + i * staging.size(), group_image(work, n + i, group));
                 each_part(int64_t(cases) * per_case, kDepth, [&](int64_t first, int depth) {
                     const Right outputs =
                         pack_outputs(work(a.y) + (n * a.y.size + group * z.group_filters), first, depth, dy);
