@@ -3,8 +3,9 @@
 #include <sys/mman.h>
 
 #include <cstdint>
-#include <stdexcept>
 #include <string>
+
+#include "runtime/out_of_memory.h"
 
 namespace gm::cpu {
 
@@ -26,7 +27,7 @@ public:
 #endif
         if (bytes <= bytes_) return;
         void *pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        if (pages == MAP_FAILED) throw std::runtime_error("out of memory for " + std::to_string(bytes >> 20) + " MiB");
+        if (pages == MAP_FAILED) throw OutOfMemory("out of memory for " + std::to_string(bytes >> 20) + " MiB");
 #ifdef MADV_HUGEPAGE
         madvise(pages, bytes, MADV_HUGEPAGE);  // strided operands touch many pages at once
 #endif

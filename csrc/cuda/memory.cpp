@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/slice.h"
+#include "runtime/out_of_memory.h"
 
 namespace gm::cuda {
 namespace {
@@ -39,9 +40,9 @@ Block Heap::allocate(int64_t bytes) {
         if (Block block = try_allocate(bytes)) return block;
     } while (evict());
     const Room left = room();
-    throw std::runtime_error("the GPU is out of memory: " + std::to_string(divide_up(bytes, kMiB)) +
-                             " MiB more are needed, and " + std::to_string(left.free / kMiB) + " of " +
-                             std::to_string(left.total / kMiB) + " MiB are free");
+    throw OutOfMemory("the GPU is out of memory: " + std::to_string(divide_up(bytes, kMiB)) +
+                      " MiB more are needed, and " + std::to_string(left.free / kMiB) + " of " +
+                      std::to_string(left.total / kMiB) + " MiB are free");
 }
 
 // New pixels never replace kept ones: batches come round in a cycle, so each would be gone before its next turn.

@@ -5,6 +5,7 @@
 
 #include "cuda/products/products.h"
 #include "ops/exchange.h"
+#include "runtime/out_of_memory.h"
 
 namespace gm::cuda {
 namespace {
@@ -44,8 +45,14 @@ void Step::reserve() const {
         int64_t &bytes = needed[script_.turns[i].lane];
         bytes = greater(bytes, kernels_[i].scratch_bytes);
     }
-    machine_.work.reserve(machine_.heap, script_.work_bytes);
-    for (int lane = 0; lane < kLanes; ++lane) machine_.lanes[lane].scratch.reserve(machine_.heap, needed[lane]);
+    try {
+        machine_.work.reserve(machine_.heap, script_.work_bytes);
+        for (int lane = 0; lane < kLanes; ++lane) machine_.lanes[lane].scratch.reserve(machine_.heap, needed[lane]);
+    } catch (const OutOfMemory &) {  // what did fit would be in a smaller step's way
+        machine_.work = {};
+        for (Machine::LaneState &lane : machine_.lanes) lane.scratch = {};
+        throw;
+    }
 }
 
 Step::Addresses Step::addresses() const {

@@ -1,8 +1,9 @@
 /* The interface of both native libraries. It follows ops.h and feeds.h. cffi reads the three, joined, so they have no
  * preprocessor lines; C++ includes them through runtime/api.h.
- * Calls that return a status give 0, or 1 with gm_last_error() set. */
+ * Calls that return a status give GM_OK, or another with gm_last_error() set. */
 
-enum { GM_ABI_VERSION = 1 };
+enum { GM_ABI_VERSION = 2 };
+enum gm_status { GM_OK, GM_FAILED, GM_OUT_OF_MEMORY };
 
 /* ---- Programs: the ops of one step. ---- */
 

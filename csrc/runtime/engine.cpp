@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "runtime/device.h"
+#include "runtime/out_of_memory.h"
 #include "runtime/validate.h"
 #include "runtime/worker.h"
 
@@ -55,15 +56,19 @@ thread_local std::string last_error;
 template <class Call> int32_t guarded(Call call) {
     try {
         call();
-        return 0;
+        return GM_OK;
     } catch (const std::bad_alloc &) {
         last_error = "out of memory";
+        return GM_OUT_OF_MEMORY;
+    } catch (const gm::OutOfMemory &error) {
+        last_error = error.what();
+        return GM_OUT_OF_MEMORY;
     } catch (const std::exception &error) {
         last_error = error.what();
     } catch (...) {
         last_error = "an unknown error";
     }
-    return 1;
+    return GM_FAILED;
 }
 
 }  // namespace

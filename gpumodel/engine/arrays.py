@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel.engine.device import Device
+from gpumodel.engine.library import DeviceMemoryError
 from gpumodel.engine.ranks import Ranks
 from gpumodel.net.builder import Slot
 from gpumodel.net.extra_arrays import item_of
@@ -60,7 +61,10 @@ class DeviceArrays:
         self._state = state
         self._forms: dict[Slot, tuple[tuple[int, ...], Literal["C", "F"]]] = {}
         self._array_of = {use: array for array in state.arrays.values() for use in array.uses}
-        device.allocate_state(state.bytes)
+        try:
+            device.allocate_state(state.bytes)
+        except DeviceMemoryError as error:
+            raise DeviceMemoryError(f"{error}. The weights do not fit with any --mini: make the net smaller.") from None
 
     def write(self, layers: Layers) -> None:
         for array in self._state.arrays.values():

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import NDArray
 
-from gpumodel.engine.library import NCCL, EngineError, ffi, load_library, load_wheel
+from gpumodel.engine.library import NCCL, DeviceMemoryError, EngineError, ffi, load_library, load_wheel
 from gpumodel.engine.marshal import program_struct
 from gpumodel.engine.structs import Struct
 from gpumodel.plan import Plan
@@ -68,7 +68,8 @@ class Device:
 
     def _check(self, status: int) -> None:
         if status:
-            raise EngineError(ffi().string(self._library.gm_last_error()).decode(errors="replace"))
+            kind = DeviceMemoryError if status == self._library.GM_OUT_OF_MEMORY else EngineError
+            raise kind(ffi().string(self._library.gm_last_error()).decode(errors="replace"))
 
     def join(self, ranks: Struct) -> None:
         if self.kind == "cuda":

@@ -1,7 +1,8 @@
 """A net on a device: batches are started and finished, and the state is read and written."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,16 @@ from numpy.typing import NDArray
 from gpumodel.engine.arrays import DeviceArrays, Floats, Layers
 from gpumodel.engine.device import Device
 from gpumodel.engine.feeds import Matrix
-from gpumodel.engine.library import EngineError
+from gpumodel.engine.library import DeviceMemoryError, EngineError
+from gpumodel.engine.limits import measure_limits
 from gpumodel.engine.marshal import batch_struct
 from gpumodel.engine.ranks import Ranks, own_places
 from gpumodel.net.builder import Slot
 from gpumodel.net.masks import masked_slots
 from gpumodel.plan import Network, Plan, Planner, Position, Purpose, Target, list_profile, make_timetable
+from gpumodel.plan.listing import Limits
 from gpumodel.plan.steps import Progress, Step, Timetable
+from providers.cores import usable_memory
 from providers.mixed_labels import MixedLabels
 
 TRAIN = Purpose(training=True, backward="update")
@@ -90,7 +94,8 @@ class Engine:
         if self._ranks:
             device.join(self._ranks.struct())
         self._arrays = DeviceArrays(device, self._planner.state, self._ranks)
-        self._copies = self._compile(self._planner.plan_copies())
+        copies = self._planner.plan_copies()
+        self._copies = _Program(copies, device.add_program(copies), trains=False)
         self._programs: dict[Purpose, _Program] = {}
         self._running: _Running | None = None
         self.write_state(layers)
@@ -104,17 +109,28 @@ class Engine:
     def read_state(self, layers: Layers) -> None:
         self._arrays.read(layers)
 
-    def _compile(self, plan: Plan, trains: bool = False) -> _Program:
+    def _compile(self, purpose: Purpose, mixed: frozenset[int]) -> _Program:
+        plan = self._planner.plan(purpose, mixed)
         try:
-            identity = self.device.add_program(plan)
-        except EngineError as error:
-            if "out of memory" not in str(error):
-                raise
-            needed = (self._planner.state.bytes + plan.spaces.work_bytes) >> 20
-            raise EngineError(
-                f"{error}: the net needs {needed:,} MiB with --mini {self._planner.minibatches.size}; use a smaller one"
-            ) from None
-        return _Program(plan, identity, trains)
+            return _Program(plan, self.device.add_program(plan), purpose.backward == "update", mixed)
+        except DeviceMemoryError as error:
+            needed, size = (self._planner.state.bytes + plan.spaces.work_bytes) >> 20, self._planner.minibatches.size
+            advice = self.minibatch_advice(purpose, self._has_room_for)
+            raise DeviceMemoryError(f"{error}. The net needs {needed:,} MiB with --mini {size}. {advice}") from None
+
+    def minibatch_advice(self, purpose: Purpose, fits: Callable[[Plan], bool]) -> str:
+        size = next((size for size, plan in self._planner.smaller_plans(purpose) if fits(plan)), None)
+        return f"Use --mini {size}, which fits." if size else "No --mini fits: make the net smaller."
+
+    def _has_room_for(self, plan: Plan) -> bool:
+        """Tried out, since only the device knows what its kernels need. A CPU would promise more than it has."""
+        if self.device.kind == "cpu" and self._planner.state.bytes + plan.spaces.work_bytes > usable_memory():
+            return False
+        try:
+            self.device.add_program(plan)
+        except DeviceMemoryError:
+            return False
+        return True
 
     def plan(self, purpose: Purpose) -> Plan:
         """Makes the purpose's program ready, if it is not yet."""
@@ -122,8 +138,7 @@ class Engine:
 
     def _program(self, purpose: Purpose, mixed: frozenset[int] = frozenset()) -> _Program:
         if purpose not in self._programs or not mixed <= self._programs[purpose].mixed:
-            program = self._compile(self._planner.plan(purpose, mixed), trains=purpose.backward == "update")
-            self._programs[purpose] = replace(program, mixed=mixed)
+            self._programs[purpose] = self._compile(purpose, mixed)
         return self._programs[purpose]
 
     def own_cases(self, order: NDArray[np.integer], purpose: Purpose, matrix: int | None = None) -> NDArray[np.integer]:
@@ -180,7 +195,10 @@ class Engine:
         self.device.interrupt()
 
     def finish_batch(self) -> BatchResult:
-        steps = self.device.finish()
+        try:
+            steps = self.device.finish()
+        except DeviceMemoryError as error:
+            raise DeviceMemoryError(f"{error}. Use smaller batch files, or a smaller --mini.") from None
         assert self._running
         program, timetable, outputs = self._running.program, self._running.timetable, self._running.outputs
         ran, self._running = self._running.steps[:steps], None
@@ -213,4 +231,8 @@ class Engine:
         program = self._programs.get(purpose)
         if not program or not program.steps:
             return ""
-        return list_profile(program.plan, self.timings(purpose), program.steps, program.cases)
+        return list_profile(program.plan, self.timings(purpose), program.steps, program.cases, self._limits)
+
+    @cached_property
+    def _limits(self) -> Limits | None:
+        return measure_limits(self.device, self._planner.target)

@@ -29,6 +29,10 @@ class EngineError(UserError):
     """The device cannot be used, or cannot do what is asked."""
 
 
+class DeviceMemoryError(EngineError):
+    """The device's memory is too small for what is asked."""
+
+
 def library_path(device: str) -> Path:
     return FOLDER / f"libgpumodel_{device}.so"
 

@@ -133,8 +133,8 @@ class ConvNet(Reporting):
         self.session = Session(self.net, engine, self.layers, settings.minibatch_size)
         if not (self.test_only or settings.check_grads):
             self.case_order_at.check(self.net)
-            plan = engine.plan(TRAIN)  # so that a lack of memory shows before there is a run folder
-            require_memory(self.net, on_cpu, plan.spaces.work_bytes if on_cpu else 0)
+            engine.plan(TRAIN)  # so that a lack of memory shows before there is a run folder
+            require_memory(self.net, on_cpu, engine)
 
     def retune(self) -> None:
         """Between batches: if the observers ask for other hyper-parameters, starts a new engine, as a resume would."""

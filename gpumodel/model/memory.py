@@ -2,24 +2,25 @@
 
 import math
 
-from gpumodel.engine import EngineError
+from gpumodel.engine import TRAIN, Engine, EngineError
 from gpumodel.net import Net
 from providers.cores import usable_memory
 
 BYTES_PER_WEIGHT = 8  # with its momentum
 
 
-def require_memory(net: Net, on_cpu: bool = False, work_bytes: int = 0) -> None:
+def require_memory(net: Net, on_cpu: bool = False, engine: Engine | None = None) -> None:
     """Counts only what is certain: a checkpoint's copy of the weights and, on the CPU, the engine's memory."""
     weights = {
         name: sum(math.prod(shape) for index, shape in enumerate(layer.weight_shapes) if layer.owns(index))
         for name, layer in net.trainable.items()
     }
     for_weights, usable = sum(weights.values()) * BYTES_PER_WEIGHT * (1 + on_cpu), usable_memory()
+    work_bytes = engine.plan(TRAIN).spaces.work_bytes if engine and on_cpu else 0
     if for_weights + work_bytes <= usable:
         return
-    if for_weights <= usable:
-        cure = "Use a smaller --mini."
+    if engine and for_weights <= usable:
+        cure = engine.minibatch_advice(TRAIN, lambda plan: for_weights + plan.spaces.work_bytes <= usable)
     else:
         largest = max(weights, key=weights.__getitem__)
         cure = f"Make it smaller: layer '{largest}' has {weights[largest]:,} weights."

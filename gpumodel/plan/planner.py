@@ -1,7 +1,7 @@
 """From a net to the flat list of ops that a native library runs at each step."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
@@ -113,6 +113,12 @@ class Planner:
         ports = frozenset(op.args["port"] for op in ops if op.kind == "load")
         ops = self._alone(ops) if self.target.ranks == 1 else self._among_ranks(ops, passes)
         return replace(self._finish(ops, cases), outputs=outputs, rate_columns=columns, ports=ports)
+
+    def smaller_plans(self, purpose: Purpose) -> Iterator[tuple[int, Plan]]:
+        """For each power of two below the minibatch's size, from the largest."""
+        masked = [slot for slot, array in self.state.arrays.items() if array.mask]
+        for power in reversed(range((self.minibatches.size - 1).bit_length())):
+            yield 1 << power, Planner(self.net, self.target, 1 << power, masked).plan(purpose)
 
     def _alone(self, ops: list[Op]) -> list[Op]:
         if self.target.fuse and self.target.device == "cpu":

@@ -1,8 +1,11 @@
 """What only the emulator can arrange: other cards, little memory, libraries that refuse. And the table of layers."""
 
+import gc
+import re
+
 import pytest
 
-from gpumodel.engine import TEST, Device, DeviceSettings, EngineError
+from gpumodel.engine import TEST, TRAIN, Device, DeviceSettings, EngineError, limits, target_for
 from tests.cuda.checks import check
 from tests.cuda.nets import NET, pixel_batch
 from tests.engine.backends import Backend, arrays_of, run, state_of
@@ -107,11 +110,38 @@ def test_running_out_of_memory_says_how_much_and_loses_nothing(emulator):
     emulator.set(memory=4 * MIB)
     engine = start()
     expected = run(engine, pixel_batch(24), TEST).costs
-    with pytest.raises(EngineError, match=r"out of memory: 7 MiB more are needed, and 3 of 4 MiB are free"):
+    with pytest.raises(
+        EngineError, match=r"out of memory: 7 MiB more are needed, and 3 of 4 MiB are free. Use smaller batch"
+    ):
         run(engine, pixel_batch(32, side=256), TEST)
     assert run(engine, pixel_batch(24), TEST).costs == expected
-    with pytest.raises(EngineError, match=r"out of memory.*--mini 10000"):
-        start(mini=10000).plan(TEST)
+
+
+def test_a_net_that_is_too_large_is_told_the_minibatch_that_fits(emulator):
+    def refusal(mini):
+        with pytest.raises(EngineError) as caught:
+            start(mini).plan(TRAIN)
+        message = str(caught.value)
+        del caught  # it holds the engine, and so its memory
+        gc.collect()
+        return message
+
+    emulator.set(memory=4 * MIB)
+    [size] = re.findall(r"out of memory.* MiB with --mini 10000. Use --mini (\d+), which fits", refusal(10000))
+    assert f"Use --mini {size}," in refusal(2 * int(size))
+    assert run(start(int(size)), pixel_batch(int(size))).complete
+    emulator.set(memory=4096)
+    assert "do not fit with any --mini" in refusal(8)
+
+
+def test_the_limits_of_a_card(emulator, monkeypatch):
+    monkeypatch.setattr(limits, "GPU_SIDE", 16)
+    monkeypatch.setattr(limits, "COPIED_BYTES", MIB)
+    device = GPU.open()
+    found = limits.measure_limits(device, target_for(device, "bf16"))
+    assert (found.flops, found.bytes) == pytest.approx((2 * 16**3 * 1000, 2 * MIB * 1000))  # any op takes 1 ms
+    emulator.set(memory=2 * MIB)
+    assert limits.measure_limits(device, target_for(device, "bf16")) is None
 
 
 CARDS = "Pascal 61 200 Turing 75 40 Ada 89 128 Hopper 90 114"

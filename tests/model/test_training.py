@@ -105,11 +105,8 @@ def test_several_gpus_get_one_note_and_old_options_are_taken(capsys):
 def test_profile_lists_the_operations(capsys):
     run(f"{NEW_RUN} --profile")
     training, testing = capsys.readouterr().out.split("Profile of ")[1:]
-    assert ("conv_grad_weights" in training, "conv_grad_weights" in testing, "cost" in testing) == (
-        True,
-        False,
-        True,
-    )
+    assert "conv_grad_weights" in training and "conv_grad_weights" not in testing
+    assert "cost" in testing and "of limit" in testing
 
 
 def test_no_host_copy_of_the_weights_outlives_the_start_of_a_batch():

@@ -1,6 +1,7 @@
 """Past a limit, convnet.py refuses within a cap on memory and time. Below it, a long run costs little."""
 
 import gzip
+import re
 import struct
 from pathlib import Path
 
@@ -44,7 +45,10 @@ def test_nets(layers, message):
 def test_a_minibatch_beyond_the_memory(monkeypatch, capsys):
     monkeypatch.setattr("gpumodel.model.memory.usable_memory", lambda: 50 << 20)
     write_net(wide_net(10_000))
-    assert "may use 50 MiB. Use a smaller --mini" in refusal(f"{NEW_RUN} --mini 20000", capsys)
+    message = refusal(f"{NEW_RUN} --mini 20000", capsys)
+    [size] = re.findall(r"may use 50 MiB. Use --mini (\d+), which fits", message)
+    assert "may use 50 MiB" in refusal(f"{NEW_RUN} --mini {2 * int(size)}", capsys)
+    run(f"{NEW_RUN} --mini {size}")
 
 
 def test_decompressed_size():
