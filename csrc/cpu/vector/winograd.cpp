@@ -178,9 +178,13 @@ private:
             if (!backward) transpose(square);
         }
         float *weights = reinterpret_cast<float *>(work.kept);
-        for (int i = 0; i < lesser(kLanes, in.channels - k); ++i)
-            Transform<kTaps, kG>::to_points([&](int y, int x) GM_LAMBDA { return taps[y * kTaps + x][i]; },
-                                            weights + packed_index(k + i, j, in.channels), weight_stride);
+        for (int i = 0; i < lesser(kLanes, in.channels - k); ++i) {
+            float *points = weights + packed_index(k + i, j, in.channels);
+            // The points are more streams than the processor follows by itself.
+            for (int p = 0; p < kPoints; ++p) __builtin_prefetch(points + p * weight_stride + 2 * kPanel, 1, 2);
+            Transform<kTaps, kG>::to_points([&](int y, int x) GM_LAMBDA { return taps[y * kTaps + x][i]; }, points,
+                                            weight_stride);
+        }
     }
 
     void finish(const Work &work, int64_t index, const float *products, int64_t stride) const {
