@@ -121,6 +121,15 @@ def has_nvidia_driver() -> bool:
     return True
 
 
+def count_gpus() -> int:
+    """Asks the driver, since opening a device would keep some of its memory from the runs."""
+    if not has_nvidia_driver():
+        return 0
+    driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+    failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    return 0 if failed else count.value
+
+
 def open_device(choice: str, settings: DeviceSettings, comm: "Intracomm | None" = None) -> tuple[Device, str]:
     """For auto, cpu or cuda: the device, and why auto passed over a GPU if it did."""
     note = ""

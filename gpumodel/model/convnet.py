@@ -164,6 +164,10 @@ class ConvNet(Reporting):
         """Whether a script sees the matrices, and so may edit them."""
         return self._replaces(*HOOKS_THAT_SEE_MATRICES)
 
+    @property
+    def has_own_loader(self) -> bool:
+        return self._replaces("load_batch")
+
     def _replaces(self, *hooks: str) -> bool:
         """Whether a script has its own version of any of them, or its own driver."""
         replaced = (getattr(getattr(self, hook), "__func__", None) is not getattr(ConvNet, hook) for hook in hooks)

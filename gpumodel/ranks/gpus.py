@@ -1,20 +1,10 @@
 """The GPUs of this machine, and which of them a rank takes."""
 
-import ctypes
 from collections.abc import Sequence
 
-from gpumodel.engine.device import has_nvidia_driver
+from gpumodel.engine.device import count_gpus
 from gpumodel.engine.library import library_path
 from gpumodel.ranks.errors import RankError
-
-
-def count_gpus() -> int:
-    """Asks the driver, since opening a device would keep some of its memory from the runs."""
-    if not has_nvidia_driver():
-        return 0
-    driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
-    failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
-    return 0 if failed else count.value
 
 
 def has_usable_gpu() -> bool:

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from gpumodel.engine import Device, DeviceSettings, Engine, open_device
+from gpumodel.engine.device import count_gpus
 from gpumodel.model.hardware import NO_GPU_NOTE, Hardware
 from gpumodel.net import Net
 from gpumodel.ranks import shares
 from gpumodel.ranks.engine import LeadingEngine
 from gpumodel.ranks.follower import Handle
-from gpumodel.ranks.gpus import count_gpus, has_usable_gpu, own_gpu
+from gpumodel.ranks.gpus import has_usable_gpu, own_gpu
 from gpumodel.ranks.team import Team
 from gpumodel.ranks.world import world
 from providers import DataProvider
@@ -61,7 +62,7 @@ class RankHardware(Hardware):
         """Any batch that the followers cannot load for themselves is sent to them when it is started."""
         model, engine = self.model, self.model.session.engine
         assert isinstance(engine, LeadingEngine)
-        if model._replaces("load_batch") or not shares.can_be_shared(provider):
+        if model.has_own_loader or not shares.can_be_shared(provider):
             return super().next_batch(provider, train)
         if provider not in self._memories:
             self._memories[provider] = self._team.call(shares.new_memory, provider.dp_params.get("cache_mb"))

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from gpumodel.engine.device import count_gpus
 from gpumodel.options import OptionsParser
-from gpumodel.ranks.gpus import count_gpus
 from gpumodel.sweep.errors import SweepError
 from providers.cores import usable_cores
 
