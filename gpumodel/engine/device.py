@@ -32,7 +32,6 @@ class DeviceSettings:
 
 
 def _destroy(destroy_engine: Callable[[Any], None], engine: Any, held: list[Struct]) -> None:
-    """Looks nothing up in the library: the collector may call this while cffi holds the lock for look-ups."""
     destroy_engine(engine)  # waits for the batch under way
     held.clear()
 

@@ -69,4 +69,7 @@ def load_library(device: str) -> Any:
         raise EngineError(f"{error}; run `make` (or {cure}) in the project's folder") from None
     if library.gm_abi_version() != library.GM_ABI_VERSION:
         raise EngineError(f"{path} is from another version of gpumodel; run `make` to build it again")
+    # cffi looks a name up at its first use, under a lock that a signal handler or the collector would deadlock on.
+    for name in dir(library):
+        getattr(library, name)
     return library
