@@ -21,6 +21,7 @@ MAX_MINIBATCH = 1 << 20
 MAX_ALPHA = 1000
 TEST_FREQUENCIES = {1: 50, 2: 57}  # the defaults of the two versions
 DATA_OPTIONS = ["data_path", "train_batch_range", "test_batch_range"]
+PRECISIONS = ["auto", "fp32", "tf32", "bf16", "fp16"]
 
 
 def adapt_base_options(op: OptionsParser) -> None:
@@ -82,7 +83,7 @@ def add_net_options(op: OptionsParser) -> None:
 
     add = partial(op.add_option, group="Device", save=False, yields=True)
     add("device", "device", String, "Device to run on", default="auto", choices=["auto", "cpu", "cuda"])
-    add("precision", "precision", String, "Number format", default="auto", choices=["auto", "fp32", "bf16"], save=True)
+    add("precision", "precision", String, "Number format", default="auto", choices=PRECISIONS, save=True)
     add("threads", "threads", Integer, "CPU threads; 0 for all cores", default=0, minimum=0, maximum=MAX_THREADS)
     add(
         "ranks",
