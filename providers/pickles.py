@@ -5,7 +5,7 @@ import os
 import pickle
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -53,6 +53,15 @@ def load_pickle(path: StrPath, extra_globals: Mapping[tuple[str, str], object] =
     return value
 
 
+def opening_bytes(path: Path, count: int) -> bytes:
+    """Up to `count` bytes from the start of a file, unpacked as `load_pickle` would, and as far as that works."""
+    start = b""
+    with path.open("rb") as file, suppress(Exception), _content(file) as stream:
+        while len(start) < count:
+            start += stream.read(1)
+    return start
+
+
 @contextmanager
 def _content(file: IO[bytes]) -> Iterator[LimitedStream]:
     too_large = Refused(f"it decompresses to more than the limit of {MAX_DECOMPRESSED_BYTES:,} bytes")
@@ -79,7 +88,5 @@ def save_pickle(path: StrPath, value: object, compress: bool = False) -> None:
                 file.write(gzip.compress(pickle.dumps(value, protocol=4), mtime=0))
             else:
                 pickle.dump(value, file, protocol=4)
-            file.flush()
-            os.fsync(file.fileno())
     except OSError as error:
         raise UserError(f"{target}: cannot be written: {error.strerror}. Free space or use another folder.") from error

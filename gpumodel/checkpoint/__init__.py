@@ -1,11 +1,11 @@
 """Checkpoints: our file format, the run folder, the writer thread and the reader of cuda-convnet's pickles."""
 
 from gpumodel.checkpoint.errors import CheckpointError, DamagedCheckpoint
-from gpumodel.checkpoint.folder import BEST_LINK, RunFolder, mark_best
+from gpumodel.checkpoint.folder import RunFolder, mark_best
 from gpumodel.checkpoint.history import Output
-from gpumodel.checkpoint.loading import Checkpoint, has_newer_checkpoint, is_renamed, load_checkpoint
+from gpumodel.checkpoint.loading import Checkpoint, has_newer_checkpoint, is_renamed, load_checkpoint, load_for_use
 from gpumodel.checkpoint.lock import is_in_use
-from gpumodel.checkpoint.names import checkpoint_files
+from gpumodel.checkpoint.names import BEST_LINK, checkpoint_files
 from gpumodel.checkpoint.snapshot import Snapshot, check_storable, take_snapshot
 from gpumodel.checkpoint.writer import CheckpointWriter
 
@@ -24,6 +24,7 @@ __all__ = [
     "is_in_use",
     "is_renamed",
     "load_checkpoint",
+    "load_for_use",
     "mark_best",
     "take_snapshot",
 ]

@@ -9,11 +9,11 @@ from pathlib import Path
 from gpumodel.checkpoint.errors import CheckpointError
 from gpumodel.checkpoint.loading import Checkpoint, is_renamed
 from gpumodel.checkpoint.lock import FolderLock
-from gpumodel.checkpoint.names import name_order
+from gpumodel.checkpoint.names import BEST_LINK, name_order
 from gpumodel.checkpoint.snapshot import Snapshot
+from providers.atomic import replacing, sync
 
 UNFINISHED_FILE = ".unfinished"
-BEST_LINK = "best"
 ALWAYS_KEPT = 2  # so that there is one to fall back on
 
 
@@ -27,7 +27,7 @@ class RunFolder:
             self.path = _make_new_folder(path) if must_be_new else path
             self.path.mkdir(exist_ok=True)
             self._location = self.path.resolve()  # the working directory may change
-            _sync_folder(self._location.parent)
+            sync(self._location.parent)
             if not os.access(self.path, os.R_OK | os.W_OK | os.X_OK):
                 raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
             self._lock = FolderLock(self.path)
@@ -60,17 +60,12 @@ class RunFolder:
 
     def write(self, snapshot: Snapshot, max_bytes: int, keep_last: int | None = None) -> Path:
         """Returns once the checkpoint would survive a power cut."""
-        unfinished = self._location / UNFINISHED_FILE
         try:
             self._own = {name: time for name, time in self._own.items() if self._modified(name) == time}
             name = self._free_name(snapshot.name)
             earlier = {other: time for other, time in self._own.items() if other != name}
-            with unfinished.open("wb") as file:
+            with replacing(self._location / name, UNFINISHED_FILE) as file:
                 snapshot.write(file, str(self._location), earlier, name)
-                file.flush()
-                os.fsync(file.fileno())
-            unfinished.replace(self._location / name)
-            _sync_folder(self._location)
             self._own = earlier | {name: self._modified(name)}
             self.prune(max_bytes, keep_last)
         except OSError as error:
@@ -78,8 +73,6 @@ class RunFolder:
                 f"Checkpoint {self.path / snapshot.name} could not be written: {error.strerror}. "
                 "Earlier checkpoints are intact. Free some space, or resume with --save-file on another disk."
             ) from error
-        finally:
-            self._clear_unfinished()
         return self.path / name
 
     def close(self) -> None:
@@ -126,6 +119,7 @@ def mark_best(checkpoint: Path) -> None:
     unfinished.unlink(missing_ok=True)
     unfinished.symlink_to(checkpoint.name)
     unfinished.replace(link)
+    sync(link.parent)
 
 
 def _make_new_folder(wanted: Path) -> Path:
@@ -138,15 +132,3 @@ def _make_new_folder(wanted: Path) -> Path:
             path = wanted.with_name(f"{wanted.name}_{number}")
         else:
             return path
-
-
-def _sync_folder(path: Path) -> None:
-    with suppress(PermissionError):  # a parent that may be entered but not listed
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        except OSError as error:
-            if error.errno != errno.EINVAL:  # which means that this file system syncs no folders
-                raise
-        finally:
-            os.close(descriptor)

@@ -8,7 +8,7 @@ from gpumodel.checkpoint.container import is_container
 from gpumodel.checkpoint.errors import MALFORMED, CheckpointError, DamagedCheckpoint
 from gpumodel.checkpoint.history import HISTORIES
 from gpumodel.checkpoint.legacy import read_legacy_checkpoint
-from gpumodel.checkpoint.names import checkpoint_files, name_for, name_order
+from gpumodel.checkpoint.names import BEST_LINK, checkpoint_files, name_for, name_order
 from gpumodel.checkpoint.snapshot import read_own_checkpoint
 from providers.paths import expand_home
 
@@ -38,6 +38,23 @@ def load_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
         raise CheckpointError(f"{path} does not fit in memory. Load it where there is more.") from None
     except OSError as error:
         raise CheckpointError(f"{path} cannot be read: {error}") from error
+
+
+def load_for_use(path: str | os.PathLike[str]) -> Checkpoint:
+    """Like `load_checkpoint`, but a run folder gives its best checkpoint if it has one. `is_best` says that it did."""
+    best = expand_home(path) / BEST_LINK
+    skipped = []
+    if os.path.isfile(best):  # noqa: PTH113  A copy of the folder may hold a file in place of the link.
+        try:
+            checkpoint = load_checkpoint(best.parent / best.readlink() if best.is_symlink() else best)
+        except DamagedCheckpoint as error:
+            skipped = [str(error)]
+        else:
+            return checkpoint | {"from_folder": True, "is_best": True}
+    elif os.path.islink(best):  # noqa: PTH114  Path's methods raise in a folder that may not be entered.
+        skipped = [f"{best} leads to {best.readlink()}, which is gone."]
+    checkpoint = load_checkpoint(path)
+    return checkpoint | {"skipped": skipped + checkpoint["skipped"], "is_best": False}
 
 
 def is_renamed(checkpoint: Checkpoint) -> bool:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+BEST_LINK = "best"
+
 _NAME = re.compile(r"([0-9]+)\.([0-9]+)(?:-([0-9]+))?")
 
 

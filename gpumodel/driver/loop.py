@@ -115,10 +115,13 @@ class TrainingLoop:
         if testing:
             self._begin_work()
             run.drop_extra_tests()
-            run.test(scheduled)
+            if model.has_test_data:
+                run.test(scheduled)
+            else:
+                self._progress.test_pending, run.unsaved = False, True
             model.conditional_save()
         if testing or not resumed:
-            self._notify(events.RoundFinished(time.perf_counter() - started, testing))
+            self._notify(events.RoundFinished(time.perf_counter() - started, testing and model.has_test_data))
         run.store.poll()
 
     def _begin_work(self) -> None:
@@ -181,7 +184,7 @@ class TrainingLoop:
 
     def _warn_of_overlap(self) -> None:
         shared = sorted(set(self._model.train_batch_range) & set(self._model.test_batch_range))
-        if shared:
+        if shared and self._model.has_test_data:
             batches = f"batch {shared[0]}" if len(shared) == 1 else f"batches {shared[0]}-{shared[-1]}"
             text = f"--train-range and --test-range overlap in {batches}, so the test error will be too low."
             self._notify(events.Notice(text, warning=True))

@@ -33,6 +33,7 @@ class IGPUModel(LogHooks, RecordHooks):
 
     skip_steps = 0  # in `start_batch`: how many steps of this training batch were done before an interruption
     owns_process = True  # if not, it leaves signals, the exception hook and the global random generators alone
+    has_test_data = True  # if not, a round that is due a test only saves
 
     # Scripts
 
@@ -225,7 +226,8 @@ class IGPUModel(LogHooks, RecordHooks):
 
     def conditional_save(self) -> None:
         """Called after each test. The end of a run, a signal and a provider's error save regardless."""
-        if self.max_test_err is not None and (error := error_rate(self.test_outputs[-1])) > self.max_test_err:
+        limit = self.max_test_err if self.has_test_data else None
+        if limit is not None and (error := error_rate(self.test_outputs[-1])) > limit:
             self.notify(Notice(f"The test error, {error:g}, is above --max-test-err, so no checkpoint is due."))
         else:
             self.save_state()

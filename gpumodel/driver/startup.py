@@ -3,14 +3,14 @@
 import os
 from collections.abc import Sequence
 
-from gpumodel.checkpoint import Checkpoint, CheckpointError, checkpoint_files, load_checkpoint
+from gpumodel.checkpoint import Checkpoint, CheckpointError, checkpoint_files, load_checkpoint, load_for_use
 from gpumodel.driver.process import warn
 from gpumodel.options import OptionsParser
 from providers.paths import expand_home
 
 
-def load_and_warn(path: str | os.PathLike[str]) -> Checkpoint:
-    checkpoint = load_checkpoint(path)
+def load_and_warn(path: str | os.PathLike[str], prefer_best: bool = False) -> Checkpoint:
+    checkpoint = load_for_use(path) if prefer_best else load_checkpoint(path)
     for problem in checkpoint["skipped"]:
         warn(f"{problem} Taking {checkpoint['path']} instead.")
     return checkpoint

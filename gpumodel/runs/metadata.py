@@ -53,7 +53,7 @@ class Metadata:
 
 
 def write_metadata(folder: Path, metadata: Metadata) -> None:
-    with replacing(folder / METADATA_FILE, only_writer=True) as file:
+    with replacing(folder / METADATA_FILE, f".{METADATA_FILE}.unfinished") as file:
         file.write(json.dumps(HEADER | asdict(metadata), indent=1).encode() + b"\n")
 
 
