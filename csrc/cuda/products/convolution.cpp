@@ -31,6 +31,8 @@ std::optional<ConvolutionPlan> plan_most(Convolution &c, Cudnn &cudnn) {
 }  // namespace
 
 MaybeKernel make_cudnn_kernel(int kind, const gm_conv &a, int cases, Cudnn &cudnn) {
+    const bool fully_connected = is_pointwise(a) && a.x.size == a.channels;
+    if (a.method != GM_LIBRARY || a.local || fully_connected) return {};
     const bool forward = kind == GM_OP_CONV, for_input = kind == GM_OP_CONV_GRAD_INPUT;
     // Not every engine takes uneven padding. A copy of the input in a frame of zeros leaves them all to choose from.
     const bool in_frame = !is_symmetric(a.rows) || !is_symmetric(a.columns);

@@ -93,6 +93,8 @@ bool choose_engine(Graph &graph, const Convolution &c, cudnnHandle_t handle) {
 
 }  // namespace
 
+int64_t Cudnn::version() { return int64_t(cudnnGetVersion()); }
+
 std::optional<ConvolutionPlan> Cudnn::plan(const Convolution &convolution) {
     if (!handle_) {
         cudnnHandle_t handle;

@@ -40,6 +40,8 @@ struct ConvolutionPlan {
 
 class Cudnn {
 public:
+    static int64_t version();  // of the library that was loaded: 91901 is 9.19.1
+
     // Nothing if no engine is precompiled, deterministic and precise enough. The plan does not outlive this object.
     std::optional<ConvolutionPlan> plan(const Convolution &convolution);
 

@@ -91,6 +91,8 @@ struct Call {
 
 }  // namespace
 
+int64_t Cublas::version() { return int64_t(cublasLtGetVersion()); }
+
 std::optional<MatmulPlan> Cublas::plan(const Matmul &m) {
     if (!handle_) {
         cublasLtHandle_t handle;

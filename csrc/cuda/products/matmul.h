@@ -35,6 +35,8 @@ struct MatmulPlan {
 
 class Cublas {
 public:
+    static int64_t version();  // of the library that was loaded: 130102 is 13.1.2
+
     // Nothing if cuBLASLt has no algorithm for it. The plan does not outlive this object.
     std::optional<MatmulPlan> plan(const Matmul &matmul);
 

@@ -7,6 +7,7 @@
 
 namespace gm::cuda {
 
+// Each gives nothing for an op that its library has nothing for, and throws if the library is broken.
 MaybeKernel make_cudnn_kernel(int kind, const gm_conv &a, int cases, Cudnn &cudnn);
 MaybeKernel make_patches_kernel(int kind, const gm_conv &a, int cases, Cublas &cublas);
 MaybeKernel make_matmul_kernel(const gm_matmul &a, Cublas &cublas);
@@ -23,9 +24,7 @@ inline MaybeKernel make_product_kernel(const gm_op &op, int cases, Cudnn &cudnn,
     if (op.kind == GM_OP_MATMUL) return make_matmul_kernel(op.args.matmul, cublas);
     if (op.kind != GM_OP_CONV && op.kind != GM_OP_CONV_GRAD_INPUT && op.kind != GM_OP_CONV_GRAD_WEIGHTS) return {};
     const gm_conv &a = op.args.conv;
-    const bool fully_connected = is_pointwise(a) && a.x.size == a.channels;
-    if (a.method == GM_LIBRARY && !a.local && !fully_connected)
-        if (MaybeKernel kernel = make_cudnn_kernel(op.kind, a, cases, cudnn)) return kernel;
+    if (MaybeKernel kernel = make_cudnn_kernel(op.kind, a, cases, cudnn)) return kernel;
     return make_patches_kernel(op.kind, a, cases, cublas);
 }
 

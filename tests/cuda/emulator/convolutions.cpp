@@ -31,6 +31,8 @@ template <class Op> void run_all(const gm_conv &a, const Slice &slice) {
 
 }  // namespace
 
+int64_t Cudnn::version() { return std::stoll(emulator::setting("EMULATED_CUDNN", "91901")); }
+
 std::optional<ConvolutionPlan> Cudnn::plan(const Convolution &c) {
     if (emulator::refuses("cudnn") || ((c.bias || c.relu) && emulator::refuses("fusion")) ||
         (c.factor_type != c.result_type && emulator::refuses("mixed")))

@@ -56,6 +56,7 @@ bool is_supported(const Operation &op, const Layout &a, const Layout &b, const L
 
 }  // namespace
 
+size_t cublasLtGetVersion() { return std::stoull(emulator::setting("EMULATED_CUBLAS", "130102")); }
 const char *cublasLtGetStatusString(cublasStatus_t) { return "an emulated error"; }
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *handle) { return make(handle, 0); }
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) { return destroy<int>(handle); }
