@@ -1,5 +1,5 @@
 # make cuda
-#   NVCC=           the CUDA 13 compiler
+#   NVCC=           a CUDA 13 compiler, if not that of the wheels. The PATH is never searched for one
 #   ARCHITECTURES=  compute capabilities to make machine code for; newer cards compile the last one's PTX
 #   CUDNN_INCLUDE=, CUDNN_LIB=, CUBLAS_INCLUDE=, CUBLAS_LIB=, FRONTEND_INCLUDE=  folders, if not those of the wheels
 
@@ -9,16 +9,23 @@ cuda: $(OUT)/libgpumodel_cuda.so $(OUT)/gpumodel.h
 # Finding the wheels takes a moment, which other goals are spared.
 ifneq ($(filter cuda%,$(MAKECMDGOALS)),)
 
-NVCC ?= nvcc
-ARCHITECTURES ?= 75 80 90
+ARCHITECTURES ?= 75 80 89 90 100 120
 
 missing = $(error $(1) is missing; run `$(PYTHON) -m pip install -r $(CURDIR)/cuda/requirements.txt`)
 in_wheel = $(or $(call locate,$(1),$(2)),$(call missing,$(1)))
+ifndef NVCC
+NVCC := $(call in_wheel,nvidia-cuda-nvcc,nvcc)/nvcc
+# nvcc looks for the runtime in lib64, but its wheel puts it in lib.
+RUNTIME_LIBS := -L$(call in_wheel,nvidia-cuda-runtime,libcudart_static.a)
+endif
 CUDNN_INCLUDE := $(call in_wheel,nvidia-cudnn-cu13,cudnn.h)
 CUDNN_LIB := $(call in_wheel,nvidia-cudnn-cu13,libcudnn.so.9)
 CUBLAS_INCLUDE := $(call in_wheel,nvidia-cublas,cublasLt.h)
 CUBLAS_LIB := $(call in_wheel,nvidia-cublas,libcublasLt.so.13)
 FRONTEND_INCLUDE := $(call in_wheel,nvidia-cudnn-frontend,cudnn_frontend.h)
+
+# A toolkit that is named here would be searched for headers before the wheels.
+unexport CPATH
 
 CUDA_SOURCES := $(wildcard cuda/*.cpp cuda/products/*.cpp cuda/kernels/*.cu)
 CUDA_OBJECTS := $(CUDA_SOURCES:%=$(BUILD)/%.o)
@@ -31,7 +38,18 @@ CUDA_TARGETS := $(foreach a,$(ARCHITECTURES),-gencode arch=compute_$(a),code=sm_
 $(BUILD)/cuda/products/cudnn.cpp.o: CUDA_FLAGS += -DCUDNN_FRONTEND_SKIP_JSON_LIB \
                                                   -isystem $(CUDNN_INCLUDE) -isystem $(FRONTEND_INCLUDE)
 
-$(CUDA_OBJECTS): $(BUILD)/%.o: %
+# Rewritten only when it differs, so that another compiler or list of cards builds everything again.
+CUDA_SETTINGS := $(BUILD)/cuda-settings
+$(CUDA_SETTINGS): SETTINGS := $(NVCC) $(ARCHITECTURES) $(CUDA_FLAGS) $(CUDNN_INCLUDE) $(FRONTEND_INCLUDE)
+$(CUDA_SETTINGS): always
+	@mkdir -p $(@D)
+	@$(NVCC) --version > $@.new && grep -q 'release 13\.' $@.new || \
+	    { echo "$(NVCC) is not CUDA 13's nvcc. Leave out NVCC= to use that of NVIDIA's wheels." >&2; exit 1; }
+	@echo '$(SETTINGS)' >> $@.new
+	@cmp -s $@.new $@ && rm $@.new || mv $@.new $@
+.PHONY: always
+
+$(CUDA_OBJECTS): $(BUILD)/%.o: % $(CUDA_SETTINGS)
 	@mkdir -p $(@D)
 	@echo "  compile  $<"
 	@$(NVCC) $(CUDA_FLAGS) $(CUDA_TARGETS) -MMD -MP -c $< -o $@
@@ -40,7 +58,8 @@ $(CUDA_OBJECTS): $(BUILD)/%.o: %
 $(OUT)/libgpumodel_cuda.so: $(RUNTIME_OBJECTS) $(CUDA_OBJECTS) | $(OUT)
 	@echo "  link     $(@F)"
 	@$(NVCC) -ccbin $(CXX) -shared -cudart static --no-device-link $^ -Xlinker --no-undefined,--exclude-libs=ALL \
-	    -L$(CUDNN_LIB) -l:libcudnn.so.9 -L$(CUBLAS_LIB) -l:libcublasLt.so.13 -o $@.new && mv $@.new $@
+	    $(RUNTIME_LIBS) -Xlinker $(CUDNN_LIB)/libcudnn.so.9,$(CUBLAS_LIB)/libcublasLt.so.13 \
+	    -o $@.new && mv $@.new $@
 
 -include $(CUDA_OBJECTS:.o=.d) $(RUNTIME_OBJECTS:.o=.d)
 
