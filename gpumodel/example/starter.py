@@ -138,17 +138,7 @@ def _options(meta: Meta, batches: list[int], border: int) -> dict[str, str | int
         options["--inner-size"] = height - 2 * border
     elif border or meta["dp_type"] != "cifar" or (meta.get("mirror", 1) and min(height, width) > 1):
         options |= {"--data-provider": "cifar-cropped", "--crop-border": border}
-    mini = _minibatch_size(batches)
+    mini = min(32 if sum(batches) < _FEW_CASES else 64 if sum(batches) < _MANY_CASES else 128, max(batches))
     epochs = min(max(round(_STEPS * mini / sum(batches) / 5) * 5, _LEAST_EPOCHS), _MOST_EPOCHS)
     options |= {"--mini": mini, "--epochs": epochs, "--test-freq": len(batches) * max(epochs // _TESTS, 1)}
     return options | ({"--test-one": 0} if len(meta["parts"][TEST]) > 1 else {})
-
-
-def _minibatch_size(batches: list[int]) -> int:
-    """Near the usual size, but such that no batch ends in a few cases, whose statistics would upset batchnorm."""
-    usual = 32 if sum(batches) < _FEW_CASES else 64 if sum(batches) < _MANY_CASES else 128
-
-    def flaws(mini: int) -> tuple[int, int]:
-        return sum(0 < size % mini < mini / 2 for size in batches), abs(mini - usual)
-
-    return min(min(range(usual // 2, 2 * usual), key=flaws), max(batches))

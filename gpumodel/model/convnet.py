@@ -1,7 +1,7 @@
 """`ConvNet`: the driver's hooks, filled in for a net of layers."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -39,6 +39,7 @@ class ConvNet(Reporting):
     net_description: dict[str, Any]
     engine_position: dict[str, int]
     engine_precision: str
+    imported: bool
     data_dialect: int
     class_names: list[str]
     preprocessing: dict[str, Any]
@@ -86,6 +87,7 @@ class ConvNet(Reporting):
         self.check_matrices = BatchChecker(self.net)
         self.layers = Layers(layers)
         preprocessing = provider.describe_preprocessing()
+        imported = stored.is_imported(self.load_dic)
         if not self.load_dic:
             self.model_state |= stored.starting_entries() | {"engine_precision": ""}  # the device decides
         elif stored.imported_version(self.load_dic):
@@ -93,6 +95,7 @@ class ConvNet(Reporting):
         self.model_state |= {
             "layers": self.layers,
             "net_description": self.net.describe(),
+            "imported": imported,
             "data_dialect": int(self.dp_params["dialect"]),
             "class_names": preprocessing.pop("class_names", []),
             "preprocessing": preprocessing,
@@ -128,6 +131,7 @@ class ConvNet(Reporting):
         self._tuning = joint_tuning(self.observers)
         on_cpu = device.kind == "cpu"
         require_memory(self.net, on_cpu)
+        self.net = replace(self.net, imported=self.model_state.get("imported", False))
         engine = self.hardware.start_engine(device, with_scaled_rates(self.net, self._tuning.rate_factor))
         engine.position = stored.engine_position(getattr(self, "engine_position", None))
         self.session = Session(self.net, engine, self.layers, settings.minibatch_size)

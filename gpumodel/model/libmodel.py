@@ -11,6 +11,7 @@ from gpumodel.engine import TEST, BatchResult
 from gpumodel.model.batches import Checked
 from gpumodel.model.multiview import ViewAverager
 from gpumodel.plan import Purpose
+from gpumodel.plan.steps import Progress
 from providers import geometry
 from providers.cores import usable_cores
 from providers.jpeg import decode_crops
@@ -34,8 +35,9 @@ class LibModel:
         if test:
             model.session.start(batch, TEST)
         else:
-            span = self.batch_share()
-            model.session.start_training(batch, progress, span, model.get_case_order(batch.cases), model.skip_steps)
+            span = Progress(progress, progress, progress + self.batch_share())
+            opens_run = model.get_num_batches_done() == 1 < len(model.train_batch_range)
+            model.session.start_training(batch, span, model.get_case_order(batch.cases), model.skip_steps, opens_run)
 
     def batch_share(self) -> float:
         """How much of the run's progress one training batch makes."""

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpumodel.checkpoint import Output
 from gpumodel.driver import ModelStateException
-from gpumodel.engine import TRAIN, BatchResult, Engine
+from gpumodel.engine import TEST, TRAIN, BatchResult, Engine
 from gpumodel.model.batches import Checked
 from gpumodel.model.layers import HostCopy
 from gpumodel.model.waiter import Waiter
@@ -20,6 +21,7 @@ from gpumodel.plan.steps import Minibatches, Progress
 Conclusion = Callable[[BatchResult], BatchResult]
 
 BRIEF_WAIT = 0.1  # of a batch's time; a device that is waited for less may have been idle
+FEW_CASES = 8  # the mean and variance of fewer are mostly chance
 
 
 class Session:
@@ -37,7 +39,7 @@ class Session:
         self._conclude: Conclusion | None = None
         self._result: BatchResult | None = None
         self._skipped = 0
-        self._minibatches = Minibatches(minibatch, net.pieces, net.passes)
+        self._minibatches = Minibatches.of(net, minibatch)
         self._host = HostCopy(net, layers, self._read_state)
 
     def start(self, batch: Checked, purpose: Purpose, conclude: Conclusion = lambda result: result) -> None:
@@ -48,24 +50,41 @@ class Session:
         self._trains = False
 
     def start_training(
-        self, batch: Checked, progress: float, span: float, order: NDArray[np.integer], skip_cases: int
+        self, batch: Checked, progress: Progress, order: NDArray[np.integer], skip_cases: int, opens_run: bool
     ) -> None:
-        """`span` is the share of the run that the batch makes up."""
+        """`opens_run` says that it is the run's first batch, and that others follow whose size is not yet known."""
         self._require_idle()
         if skip_cases >= batch.cases:  # the data has changed since the batch was interrupted
             skip_cases = 0
-        firsts = [step.first for step in self._minibatches.steps(batch.cases)] if skip_cases else [0]
-        if skip_cases in firsts:
-            self.engine.start_batch(
-                batch, TRAIN, Progress(progress, progress, progress + span), order, firsts.index(skip_cases)
-            )
-        else:  # the batch was interrupted under another --mini
-            rest = Progress(progress, progress + span * skip_cases / batch.cases, progress + span)
-            self.engine.start_batch(batch.select(order[skip_cases:]), TRAIN, rest)
+        end = batch.cases
+        if self.net.carries_state and self._is_too_few(rest := end % self._minibatches.size, end, opens_run=False):
+            end = end - rest or end  # its minibatches cannot be evened out
+        firsts = [step.first for step in self._minibatches.steps(end)] if skip_cases else [0]
+        if self._is_too_few(end if skip_cases in firsts else end - skip_cases, end, opens_run):
+            self.engine.start_batch(batch.select(order[skip_cases:]), TEST)
+        elif skip_cases not in firsts:  # the batch was interrupted under another --mini
+            rest_of_it = replace(progress, first=progress.within(skip_cases / end))
+            self.engine.start_batch(batch.select(order[skip_cases:end]), TRAIN, rest_of_it)
+        elif end < batch.cases:
+            self.engine.start_batch(batch.select(order[:end]), TRAIN, progress, None, firsts.index(skip_cases))
+        else:
+            self.engine.start_batch(batch, TRAIN, progress, order, firsts.index(skip_cases))
         self._started(batch, lambda result: result, skip_cases)
         self._trains = True
         if self._may_be_starved:  # otherwise the thread is spared
             self._waiter = Waiter(self.engine)
+
+    def _is_too_few(self, cases: int, batch_cases: int, opens_run: bool) -> bool:
+        """Whether a minibatch is such a scrap of a whole one that learning from it would do harm.
+
+        A small share of a step does none, but a batch norm would take its statistics from the scrap. And at the run's
+        start nothing says yet that it is only a share.
+        """
+        minibatches = self._minibatches
+        if not (minibatches.proportional and (opens_run or self.net.measures_minibatches)):
+            return False
+        largest = minibatches.size if opens_run else max(self.engine.position.largest_batch, batch_cases)
+        return cases < min(FEW_CASES * minibatches.passes, minibatches.full_size(largest) // 2)
 
     @property
     def is_idle(self) -> bool:

@@ -17,6 +17,17 @@ def imported_version(checkpoint: Checkpoint | None) -> int | None:
     return IMPORTED_VERSIONS.get(checkpoint.get("written_by", "")) if checkpoint else None
 
 
+def is_imported(checkpoint: Checkpoint | None) -> bool:
+    """Whether its run began in cuda-convnet, whoever saved it last."""
+    if not checkpoint or imported_version(checkpoint):
+        return bool(checkpoint)
+    state = checkpoint["model_state"]
+    if "imported" in state:
+        return bool(state["imported"])
+    # Before that entry there is this sign: the history counts cases that no engine of ours has trained on.
+    return sum(cases for _, cases in state["train_outputs"]) > engine_position(state.get("engine_position")).cases
+
+
 def starting_entries() -> dict[str, Any]:
     """Those of a net that no engine of ours has trained. A new entry of `ConvNet`'s gets its default here."""
     return {"class_names": [], "engine_position": asdict(Position()), "engine_precision": "fp32"}
@@ -37,9 +48,10 @@ def stored_entry(checkpoint: Checkpoint, key: str, kind: type) -> Any:
 
 
 def engine_position(stored: object) -> Position:
-    match stored:
-        case {"cases": int(cases), "passes": int(passes)} if 0 <= min(cases, passes) <= max(cases, passes) < 2**62:
-            return Position(cases, passes)
+    if isinstance(stored, dict):
+        counts = [stored.get("cases"), stored.get("passes"), stored.get("largest_batch", 0)]
+        if all(isinstance(count, int) and 0 <= count < 2**62 for count in counts):
+            return Position(*counts)
     raise ModelStateException("The checkpoint has no valid 'engine_position'. Use another.")
 
 

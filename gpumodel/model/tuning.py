@@ -40,7 +40,7 @@ def joint_tuning(observers: Iterable[Observer]) -> Tuning:
 def with_scaled_rates(net: Net, factor: float) -> Net:
     if factor == 1:
         return net
-    scaled = restore_net(net.describe())
+    scaled = replace(restore_net(net.describe()), imported=net.imported)
     for layer in scaled.trainable.values():
         layer.weight_rates = tuple(replace(rate, base=rate.base * factor) for rate in layer.weight_rates)
         if layer.use_bias:

@@ -9,9 +9,11 @@ from gpumodel.net.data_spec import DataSpec, Labels
 from gpumodel.net.description import describe
 from gpumodel.net.errors import LayerParsingError, quoted, suggestion
 from gpumodel.net.layer import HiddenLayer, Layer
+from gpumodel.net.layers.batchnorm import BatchNorm
 from gpumodel.net.layers.costs import Cost, LogReg
 from gpumodel.net.layers.data import Data
 from gpumodel.net.layers.elementwise import drop_or_scale
+from gpumodel.net.layers.recurrent import Lstm
 from gpumodel.net.layers.trainable import Trainable
 from gpumodel.net.neurons import NEURONS
 
@@ -23,6 +25,17 @@ class Net:
     dialect: int
     data: DataSpec
     notes: list[str]  # warnings, for the caller to print
+    imported: bool = False  # its run began in cuda-convnet, and so keeps that program's way with short minibatches
+
+    @property
+    def carries_state(self) -> bool:
+        """Whether a case may continue the one at its place in the minibatch before."""
+        return any(isinstance(layer, Lstm) and layer.carries for layer in self.layers.values())
+
+    @property
+    def measures_minibatches(self) -> bool:
+        """Whether training takes statistics over the cases of a minibatch."""
+        return any(isinstance(layer, BatchNorm) and not layer.is_fixed for layer in self.layers.values())
 
     @property
     def pieces(self) -> int:

@@ -19,6 +19,18 @@ class Rates(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Fill:
+    """How full a batch's minibatches are."""
+
+    share: float = 1.0  # of the cases that they could hold
+    passes: int = 1  # that they take together
+
+    def of_update(self, period: int) -> float:
+        """The share of a whole step that an update is worth. Its passes in other batches count as full."""
+        return 1 - (1 - self.share) * min(1, self.passes / period)
+
+
+@dataclass(frozen=True)
 class Pace:
     """What the rates of one step depend on."""
 
@@ -26,6 +38,7 @@ class Pace:
     step_progress: float
     cases: float  # that a pass's gradient is divided by
     due: frozenset[int]  # the periods that end with this step
+    fill: Fill
 
 
 @dataclass(frozen=True)
@@ -45,9 +58,12 @@ class RateColumn:
             weight = rate if rated_sums else use.rate.base / owner.rate.base if use.own_rate else 1
             return Rates(take=weight / cases)
 
-        decay, due = rate * max(use.decay, 0), owner.period in pace.due
+        fill = pace.fill.of_update(owner.period)
+        decay, due = rate * max(use.decay, 0) * fill, owner.period in pace.due
         if self.role == "orthogonal":
-            return Rates(take=1, gain=rate * self.scale, decay=decay, due=due)
+            return Rates(take=1, gain=rate * self.scale * fill, decay=decay, due=due)
         take = 1 / cases if self.role == "at once" else 1
-        gain = take if adaptive or (rated_sums and self.role == "pending") else take * rate
-        return Rates(take, gain, decay, use.momentum, rate, due)
+        if adaptive:  # fewer cases give a smaller gradient, but these rules step as far on any
+            return Rates(take, take, decay, use.momentum, rate * fill, due)
+        gain = take if rated_sums and self.role == "pending" else take * rate
+        return Rates(take / fill if owner.clip else take, gain, decay, use.momentum, rate, due)

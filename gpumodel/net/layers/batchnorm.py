@@ -39,10 +39,15 @@ class BatchNorm(Standardising, name="batchnorm", kind="batch normalization"):
         "frozenStats", BOOLEAN, "Training too uses the running statistics, and leaves them alone", False, file="either"
     )
 
+    @property
+    def is_fixed(self) -> bool:
+        """Whether training uses the running statistics."""
+        return self.frozen or self.frozen_statistics
+
     def transform(self, builder: Builder, x: Value) -> Value:
         mean, variance = Slot(self.name, "mean"), Slot(self.name, "variance")
         # To the builder exactly 1 means frozen, while a file's keep=1 still normalises by the minibatch.
-        keep = 1.0 if self.frozen or self.frozen_statistics else min(self.keep, math.nextafter(1, 0))
+        keep = 1.0 if self.is_fixed else min(self.keep, math.nextafter(1, 0))
         return builder.batch_norm(x, self.weights(0), self.biases(), mean, variance, keep, self.epsilon)
 
 
