@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import numpy as np
-import simplejpeg
 from numpy.typing import NDArray
 
 from providers.errors import DataProviderException
@@ -20,6 +19,7 @@ Corners = Callable[[int, int, int], Sequence[tuple[int, int]]]
 
 def decode(encoded: bytes | str, where: str) -> NDArray[np.uint8]:
     """(height, width, 3). Python 2's byte strings arrive as latin-1 text."""
+    import simplejpeg
     from PIL import Image, UnidentifiedImageError
 
     try:
