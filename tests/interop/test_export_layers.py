@@ -28,6 +28,31 @@ MORE_CASES = {
         "[c] type=conv inputs=in filters=16 filterSize=3 padding=1 initW=0.2 [b] type=batchnorm inputs=c neuron=relu"
         " [x] type=pool inputs=b pool=max sizeX=3 stride=2"
     ),
+    "pool-max-of-negative-channels": Case(
+        "[n] type=neuron inputs=in neuron=linear[1,-9] [x] type=cmpool inputs=n pool=max size=2 stride=2 start=-1"
+    ),
+    **{
+        f"batchnorm-after-{name}": Case(f"[c] {product} initW=0.2 [x] type=batchnorm inputs=c")
+        for name, product in {
+            "fc": "type=fc inputs=in outputs=6",
+            "fc-without-bias": "type=fc inputs=in outputs=6 useBias=0",
+            "sfc": "type=sfc inputs=in outputs=2 parts=3",
+            "two-inputs": "type=conv inputs=in,in filters=2 filterSize=3 padding=1",
+            "groups": "type=conv inputs=in filters=2 groups=3 filterSize=2",
+            "unshared-biases": "type=conv inputs=in filters=2 filterSize=2 sharedBiases=0",
+            "local": "type=local inputs=in filters=2 filterSize=2",
+        }.items()
+    },
+    "batchnorm-beside-another-reader": Case(
+        "[c] type=fc inputs=in outputs=6 initW=0.2 [b] type=batchnorm inputs=c [x] type=concat inputs=b,c"
+    ),
+    "batchnorm-of-other-channels": Case(
+        "[c] type=fc inputs=in outputs=8 initW=0.2 [x] type=batchnorm inputs=c channels=2"
+    ),
+    "batchnorm-after-shared-weights": Case(
+        "[c] type=fc inputs=in outputs=6 initW=0.2 [d] type=fc inputs=in outputs=6 initW=0.2 weightSource=c"
+        " [b] type=batchnorm inputs=c [x] type=concat inputs=b,d"
+    ),
     "conv-depth-multiplier": one("type=conv filters=2 groups=3 filterSize=2 stride=2 initW=0.2"),
 }
 ALL_CASES = CASES | MORE_CASES

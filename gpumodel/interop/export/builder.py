@@ -8,13 +8,12 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from gpumodel.interop.export.folding import Fold
 from gpumodel.interop.export.images import PLANAR, Images, Layout, inside, places_under, resized, sides
 from gpumodel.interop.export.neurons import NEURONS, affine
-from gpumodel.interop.export.ops import Binary, Ops, Tensor
+from gpumodel.interop.export.ops import Binary, Ops, Sliding, Tensor
 from gpumodel.net.builder import Axis, AxisMap, Dense, Filters, Learnt, PoolKind, Shape, Slot, Windows
 from gpumodel.net.state import Arrays
-
-LOWEST = float(np.finfo(np.float32).min)
 
 
 class ExportBuilder:
@@ -22,17 +21,19 @@ class ExportBuilder:
 
     training = False
 
-    def __init__(self, ops: Ops, state: Arrays, inputs: Mapping[int | str, Images]) -> None:
+    def __init__(self, ops: Ops, state: Arrays, inputs: Mapping[int | str, Images], folds: Mapping[str, Fold]) -> None:
         """`inputs` has the matrices by number, and what is recalled by layer."""
         self._ops = ops
         self._layout = Layout(ops)
         self._state = state
         self._inputs = inputs
-        self._matrices: dict[Slot, Tensor] = {}  # a recurrent layer uses its weights in every step
+        self._folds = folds
+        self._fold: Fold | None = None  # of the layer being built
+        self._matrices: dict[tuple[Slot, Fold | None], Tensor] = {}  # a recurrent layer uses its weights in every step
         self.remembered: dict[str, Images] = {}  # by layer
 
     def enter(self, layer: str) -> None:
-        pass
+        self._fold = self._folds.get(layer)
 
     def data(self, matrix: int, start: int, size: int) -> Images:
         x = self._inputs[matrix]
@@ -56,20 +57,23 @@ class ExportBuilder:
     # Weights
 
     def linear(self, terms: Sequence[Dense | Filters], bias: Learnt | None, bias_per_filter: bool) -> Images:
-        total = self._combined("Add", [self._term(term) for term in terms])
-        if bias is None:
+        first, *others = terms
+        biases = self._folded_biases(bias, first.outputs if isinstance(first, Dense) else first.filters)
+        shared = biases.ravel() if biases is not None and biases.shape[1] == 1 else None
+        total = self._combined("Add", [self._term(first, shared), *(self._term(term, None) for term in others)])
+        if biases is None or shared is not None:
             return total
-        places = (1, 1) if bias_per_filter else (total.shape.height, total.shape.width)
-        return self._with_planes("Add", total, self._array(bias.slot).reshape(-1, *places))
+        return self._with_planes("Add", total, biases.reshape(sides(total.shape, PLANAR)))
 
     def batch_norm(
         self, x: Images, scale: Learnt, shift: Learnt, mean: Slot, variance: Slot, keep: float, epsilon: float
     ) -> Images:
         """The mean goes first: folded into the shift, a large one would cost precision."""
-        factor = self._array(scale.slot) / np.sqrt(self._array(variance) + epsilon)
-        centred = self._with_planes("Add", x, -self._array(mean)[..., None])
-        scaled = self._with_planes("Mul", centred, factor[..., None])
-        return self._with_planes("Add", scaled, self._array(shift.slot)[..., None])
+        if any(fold.norm == mean.layer for fold in self._folds.values()):
+            return x
+        centred = self._with_planes("Sub", x, self._array(mean)[..., None])
+        standard = self._with_planes("Div", centred, np.sqrt(self._array(variance) + epsilon)[..., None])
+        return self._scaled_and_shifted(standard, scale, shift)
 
     def group_norm(
         self, x: Images, scale: Learnt, shift: Learnt, groups: int, per_pixel: bool, epsilon: float
@@ -78,45 +82,75 @@ class ExportBuilder:
         count = x.shape.size // (groups * places)
 
         def mean(runs: Tensor) -> Tensor:
-            return ops.reshape(affine(ops, ops.total(runs, 2), 1 / count), [-1, groups, 1, places])
+            return ops.reshape(ops.apply("Div", ops.total(runs, 2), count), [-1, groups, 1, places])
 
         runs = ops.reshape(self._layout.flat(x), [-1, groups, count, places])
         centred = ops.apply("Sub", runs, mean(runs))
-        factors = ops.apply("Pow", ops.apply("Add", mean(ops.apply("Mul", centred, centred)), epsilon), -0.5)
-        standard = self._layout.from_flat(ops.apply("Mul", centred, factors), x.shape)
-        scaled = self._with_planes("Mul", standard, self._array(scale.slot)[..., None])
+        spreads = ops.apply("Sqrt", ops.apply("Sub", mean(ops.apply("Pow", centred, 2.0)), -epsilon))
+        standard = self._layout.from_flat(ops.apply("Div", centred, spreads), x.shape)
+        return self._scaled_and_shifted(standard, scale, shift)
+
+    def _scaled_and_shifted(self, x: Images, scale: Learnt, shift: Learnt) -> Images:
+        scaled = self._with_planes("Mul", x, self._array(scale.slot)[..., None])
         return self._with_planes("Add", scaled, self._array(shift.slot)[..., None])
 
     def _array(self, slot: Slot) -> NDArray[Any]:
         stored = self._state[slot.layer][slot.key]
         return np.asarray(stored if slot.index is None else stored[slot.index])
 
-    def _term(self, term: Dense | Filters) -> Images:
-        x, weights = cast(Images, term.input), self._array(term.weights.slot)
-        if isinstance(term, Dense):
-            return self._layout.from_flat(self._dense(self._layout.flat(x), weights, term), Shape(term.outputs))
-        shape = Shape(term.filters, term.rows.count, term.columns.count)
-        if term.local:
-            return self._layout.from_flat(self._local(x, weights, term), shape)
-        padded = self._layout.covered(x, {"height": term.rows, "width": term.columns}, 0.0)
-        filters = weights.reshape(-1, term.rows.size, term.columns.size, term.filters)
-        strides, dilations = (term.rows.stride, term.columns.stride), (term.rows.dilation, term.columns.dilation)
-        return Images(self._ops.convolve(padded.tensor, filters, strides, dilations, term.groups), shape)
+    def _folded_biases(self, bias: Learnt | None, channels: int) -> NDArray[Any] | None:
+        """(channels, 1), or (channels, places) if each place has its own."""
+        own = None if bias is None else self._array(bias.slot).reshape(channels, -1)
+        if not self._fold:
+            return own
+        return self._fold.terms[:, None] + (0 if own is None else own * self._fold.factors[:, None])
 
-    def _dense(self, flat: Tensor, weights: NDArray[Any], term: Dense) -> Tensor:
-        ops, slot = self._ops, term.weights.slot
-        if term.parts == 1:
-            if slot not in self._matrices:
-                self._matrices[slot] = ops.constant(weights)
-            return ops.apply("MatMul", flat, self._matrices[slot])
-        blocks = weights.reshape(term.parts, -1, weights.shape[1])
+    def _folded_weights(self, term: Dense | Filters) -> NDArray[Any]:
+        weights = self._array(term.weights.slot)
+        if not self._fold:
+            return weights
+        parts, columns = term.parts if isinstance(term, Dense) else 1, weights.shape[1]
+        scaled = weights.reshape(parts, -1, columns) * self._fold.factors.reshape(parts, 1, columns).astype(np.float32)
+        return scaled.reshape(weights.shape)
+
+    def _term(self, term: Dense | Filters, bias: NDArray[Any] | None) -> Images:
+        """`bias` has a value for each channel of the result."""
+        x = cast(Images, term.input)
+        if isinstance(term, Dense) and term.parts == 1:
+            return self._layout.from_flat(self._dense(self._layout.flat(x), term, bias), Shape(term.outputs))
+        weights = self._folded_weights(term)
+        if isinstance(term, Dense):
+            y = self._layout.from_flat(self._split_dense(self._layout.flat(x), weights, term), Shape(term.outputs))
+        elif term.local:
+            shape = Shape(term.filters, term.rows.count, term.columns.count)
+            y = self._layout.from_flat(self._local(x, weights, term), shape)
+        else:
+            return self._convolution(x, weights, term, bias)
+        return y if bias is None else self._with_planes("Add", y, bias[:, None, None])
+
+    def _convolution(self, x: Images, weights: NDArray[Any], term: Filters, bias: NDArray[Any] | None) -> Images:
+        filters = weights.reshape(-1, term.rows.size, term.columns.size, term.filters)
+
+        def convolve(tensor: Tensor, sliding: Sliding) -> Tensor:
+            return self._ops.convolve(tensor, filters, bias, sliding, term.groups)
+
+        return self._layout.slide(x, term.rows, term.columns, term.filters, convolve)
+
+    def _dense(self, flat: Tensor, term: Dense, bias: NDArray[Any] | None) -> Tensor:
+        key = term.weights.slot, self._fold
+        if key not in self._matrices:
+            self._matrices[key] = self._ops.constant(self._folded_weights(term))
+        return self._ops.dense(flat, self._matrices[key], bias)
+
+    def _split_dense(self, flat: Tensor, weights: NDArray[Any], term: Dense) -> Tensor:
+        ops, blocks = self._ops, weights.reshape(term.parts, -1, weights.shape[1])
         runs = ops.transpose(ops.reshape(flat, [-1, *blocks.shape[:2]]), [1, 0, 2])
         return ops.transpose(ops.apply("MatMul", runs, blocks), [1, 0, 2])
 
     def _local(self, x: Images, weights: NDArray[Any], term: Filters) -> Tensor:
         """No format has this layer. It is one matrix product for each output pixel and group."""
         ops, pixels = self._ops, term.rows.count * term.columns.count
-        padded = self._layout.covered(x, {"height": term.rows, "width": term.columns}, 0.0)
+        padded = self._layout.covered(x, {"height": term.rows, "width": term.columns})
         rows, columns = (places_under(along) - along.start for along in (term.rows, term.columns))
         index = np.arange(padded.shape.size).reshape(-1, padded.shape.height, padded.shape.width)
         index = index[:, rows][..., columns].transpose(1, 3, 0, 2, 4)  # row, column, channel, and the two taps
@@ -165,16 +199,14 @@ class ExportBuilder:
     # Windows
 
     def pool(self, x: Images, kind: PoolKind, rows: Windows, columns: Windows) -> Images:
-        """The formats' own pools differ on overhangs, so the padding is explicit and the divisors are corrected."""
+        """The formats' own pools differ on overhangs, so the margins are explicit and the divisors are corrected."""
         rows, columns = _trimmed(rows, x.shape.height), _trimmed(columns, x.shape.width)
         if kind == "maxabs":
             return self._largest_magnitudes(self._largest_magnitudes(x, "width", columns), "height", rows)
-        padded = self._layout.covered(x, {"height": rows, "width": columns}, LOWEST if kind == "max" else 0.0)
-        sizes, strides = (rows.size, columns.size), (rows.stride, columns.stride)
-        pooled = self._ops.pool(padded.tensor, "max" if kind == "max" else "avg", sizes, strides)
-        result = Images(pooled, Shape(x.shape.channels, rows.count, columns.count))
+        operation = self._ops.max_pool if kind == "max" else self._ops.average_pool
+        result = self._layout.slide(x, rows, columns, x.shape.channels, operation)
         if kind == "sum":
-            return self.weighted_sum([result], [math.prod(sizes)])
+            return self.weighted_sum([result], [rows.size * columns.size])
         shares = np.outer(inside(rows, x.shape.height).mean(1), inside(columns, x.shape.width).mean(1))
         return result if kind == "max" or shares.min() == 1 else self._with_planes("Mul", result, 1 / shares[None])
 
@@ -185,17 +217,19 @@ class ExportBuilder:
         def larger(best: Tensor, other: Tensor) -> Tensor:
             return apply("Where", apply("Greater", apply("Abs", best), apply("Abs", other)), best, other)
 
-        taps = self._layout.taps(x, axis, windows, 0.0)
+        taps = self._layout.taps(x, axis, windows)
         return Images(reduce(larger, (tap.tensor for tap in taps)), taps[0].shape)
 
     def pool_channels(self, x: Images, kind: PoolKind, channels: Windows) -> Images:
         assert kind == "max"
-        return self.maximum(self._layout.taps(x, "channels", _trimmed(channels, x.shape.channels), LOWEST))
+        # A window that overhangs holds the first or last channel, so that can stand in for those beyond.
+        places = places_under(_trimmed(channels, x.shape.channels)).clip(0, x.shape.channels - 1)
+        return self.maximum([self._layout.gather(x, "channels", tap) for tap in places.T])
 
     def cross_map_norm(self, x: Images, size: int, blocked: bool, floor: float, scale: float, power: float) -> Images:
         channels = x.shape.channels
         windows = Windows(size, size, 0, -(-channels // size)) if blocked else Windows(size, 1, -(size // 2), channels)
-        squares = self._layout.taps(self.neuron(x, "square"), "channels", _trimmed(windows, channels), 0.0)
+        squares = self._layout.taps(self.neuron(x, "square"), "channels", _trimmed(windows, channels))
         factors = self.neuron(self._combined("Add", squares), "power", floor, scale, -power)
         if blocked:
             factors = self._layout.gather(factors, "channels", np.arange(channels) // size)

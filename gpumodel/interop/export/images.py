@@ -1,11 +1,12 @@
 """Tensors of images in a format's layout: changes of shape, and windows that may overhang."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gpumodel.interop.export.ops import Ops, Tensor
+from gpumodel.interop.export.ops import Ops, Pair, Sliding, Tensor
 from gpumodel.net.builder import Axis, Shape, Windows
 
 PLANAR: tuple[Axis, ...] = ("channels", "height", "width")
@@ -67,23 +68,38 @@ class Layout:
     def gather(self, x: Images, axis: Axis, places: NDArray[np.integer]) -> Images:
         return Images(self._ops.gather(x.tensor, self.position(axis), places), resized(x.shape, axis, len(places)))
 
-    def covered(self, x: Images, windows: dict[Axis, Windows], fill: float) -> Images:
-        """Exactly the places from the first window's start to the last one's end, with `fill` outside the image."""
+    def covered(self, x: Images, windows: dict[Axis, Windows]) -> Images:
+        """Exactly the places from the first window's start to the last one's end, with zeros outside the image."""
         margins, shape = [(0, 0)] * 4, x.shape
         for axis, along in windows.items():
             length = getattr(x.shape, axis)
-            margins[self.position(axis)] = margin = max(0, -along.start), max(0, along.start + _span(along) - length)
+            margins[self.position(axis)] = margin = _overhang(along, length)
             shape = resized(shape, axis, length + sum(margin))
         if shape != x.shape:
-            x = Images(self._ops.pad(x.tensor, margins, fill), shape)
+            x = Images(self._ops.pad(x.tensor, margins), shape)
         for axis, along in windows.items():
             first = max(0, along.start)
             x = self.cut(x, axis, range(first, first + _span(along)))
         return x
 
-    def taps(self, x: Images, axis: Axis, windows: Windows, fill: float) -> list[Images]:
+    def slide(
+        self, x: Images, rows: Windows, columns: Windows, channels: int, operation: Callable[[Tensor, Sliding], Tensor]
+    ) -> Images:
+        """Applies a convolution or a pool that gives `channels`. Any windows beyond those wanted are cut."""
+        margins = _overhang(rows, x.shape.height), _overhang(columns, x.shape.width)
+        x = self.cut(x, "height", range(max(0, rows.start), x.shape.height))
+        x = self.cut(x, "width", range(max(0, columns.start), x.shape.width))
+        sliding = Sliding(
+            (rows.size, columns.size), (rows.stride, columns.stride), (rows.dilation, columns.dilation), margins
+        )
+        height = 1 + (x.shape.height + sum(margins[0]) - rows.reach) // rows.stride
+        width = 1 + (x.shape.width + sum(margins[1]) - columns.reach) // columns.stride
+        made = Images(operation(x.tensor, sliding), Shape(channels, height, width))
+        return self.cut(self.cut(made, "height", range(rows.count)), "width", range(columns.count))
+
+    def taps(self, x: Images, axis: Axis, windows: Windows) -> list[Images]:
         """For each place in a window, what all windows have there."""
-        x = self.covered(x, {axis: windows}, fill)
+        x = self.covered(x, {axis: windows})
         last = (windows.count - 1) * windows.stride
         return [self.cut(x, axis, range(tap, tap + last + 1, windows.stride)) for tap in range(windows.size)]
 
@@ -94,6 +110,10 @@ def _order_matters(shape: Shape) -> bool:
 
 def _span(windows: Windows) -> int:
     return (windows.count - 1) * windows.stride + windows.reach
+
+
+def _overhang(windows: Windows, length: int) -> Pair:
+    return max(0, -windows.start), max(0, windows.start + _span(windows) - length)
 
 
 def places_under(windows: Windows) -> NDArray[np.integer]:

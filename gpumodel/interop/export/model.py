@@ -5,10 +5,12 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from typing import Any, Literal, cast
 
+import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel.interop.export.builder import ExportBuilder
 from gpumodel.interop.export.errors import ExportError
+from gpumodel.interop.export.folding import find_folds
 from gpumodel.interop.export.images import INTERLEAVED, Images, Layout, sides
 from gpumodel.interop.export.ops import Ops, Tensor
 from gpumodel.net import Layer, Net, Shape
@@ -91,11 +93,14 @@ class Exportable:
     def compute(self, ops: Ops, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """From the inputs to the outputs, which are (cases, values). Both go by name."""
         prepared = {source: given.prepared(ops, tensors[given.name]) for source, given in self.inputs.items()}
-        builder = ExportBuilder(ops, self.state, prepared)
+        builder = ExportBuilder(ops, self.state, prepared, find_folds(self.net, self.state, self.outputs.values()))
         values = self.net.emit(cast(Builder, builder))
         results = {name: Layout(ops).flat(cast(Images, values[layer])) for name, layer in self.outputs.items()}
-        for name, (factors, terms) in self.units.items():
-            results[name] = ops.apply("Add", ops.apply("Mul", results[name], factors), terms)
+        for name, (
+            factors,
+            terms,
+        ) in self.units.items():  # as Mul and Add, a quantiser would give all targets one scale
+            results[name] = ops.apply("Sub", ops.apply("Div", results[name], 1 / np.array(factors)), np.negative(terms))
         return results | {name: Layout(ops).flat(builder.remembered[layer]) for name, layer in self.states.items()}
 
     def description(self) -> str:

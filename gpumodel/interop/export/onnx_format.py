@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from gpumodel.errors import install_advice
 from gpumodel.interop.export.errors import ExportError
 from gpumodel.interop.export.model import DESCRIPTION_FILE, Exportable
-from gpumodel.interop.export.ops import Operand, Pair
+from gpumodel.interop.export.ops import Operand, Pair, Sliding
 from gpumodel.net.builder import Axis
 from gpumodel.version import VERSION
 
@@ -63,8 +63,8 @@ class OnnxOps:
     def gather(self, x: str, axis: int, places: NDArray[Any]) -> str:
         return self.apply("Gather", x, self._constant(places, np.int32), axis=axis)
 
-    def pad(self, x: str, margins: Sequence[Pair], fill: float) -> str:
-        return self.apply("Pad", x, self._constant(np.transpose(margins).ravel()), fill)
+    def pad(self, x: str, margins: Sequence[Pair]) -> str:
+        return self.apply("Pad", x, self._constant(np.transpose(margins).ravel()))
 
     def total(self, x: str, axis: int) -> str:
         return self.apply("ReduceSum", x, self._constant([axis]), keepdims=0)
@@ -76,17 +76,23 @@ class OnnxOps:
         doubled = self.apply("Mul", x, self.apply("Add", self.apply("Erf", self.apply("Div", x, 2**0.5)), 1.0))
         return self.apply("Mul", doubled, 0.5)
 
-    def convolve(self, x: str, filters: NDArray[Any], strides: Pair, dilations: Pair, groups: int) -> str:
-        kernel = filters.transpose(3, 0, 1, 2)
-        return self.apply(
-            "Conv", x, kernel, kernel_shape=kernel.shape[2:], strides=strides, dilations=dilations, group=groups
-        )
+    def dense(self, x: str, weights: str, bias: NDArray[Any] | None) -> str:
+        return self.apply("MatMul", x, weights) if bias is None else self.apply("Gemm", x, weights, bias)
 
-    def pool(self, x: str, kind: str, sizes: Pair, strides: Pair) -> str:
-        if kind == "max":
-            return self.apply("MaxPool", x, kernel_shape=sizes, strides=strides)
-        # The attribute keeps the divisor right in a runtime that merges the Pad before it into the pool.
-        return self.apply("AveragePool", x, kernel_shape=sizes, strides=strides, count_include_pad=1)
+    def convolve(self, x: str, filters: NDArray[Any], bias: NDArray[Any] | None, sliding: Sliding, groups: int) -> str:
+        arrays = [filters.transpose(3, 0, 1, 2), *([] if bias is None else [bias])]
+        return self.apply("Conv", x, *arrays, **_attributes(sliding), dilations=sliding.dilations, group=groups)
+
+    def max_pool(self, x: str, sliding: Sliding) -> str:
+        return self.apply("MaxPool", x, **_attributes(sliding))
+
+    def average_pool(self, x: str, sliding: Sliding) -> str:
+        return self.apply("AveragePool", x, **_attributes(sliding), count_include_pad=1)
+
+
+def _attributes(sliding: Sliding) -> dict[str, Sequence[int]]:
+    (top, bottom), (left, right) = sliding.margins
+    return {"kernel_shape": sliding.sizes, "strides": sliding.strides, "pads": (top, left, bottom, right)}
 
 
 def _port(name: str, dtype: str, sides: Sequence[int]) -> ValueInfoProto:

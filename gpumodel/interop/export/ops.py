@@ -1,6 +1,7 @@
 """The few tensor operations that each format supplies, and of which `ExportBuilder` makes every layer."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from numpy.typing import NDArray
@@ -10,16 +11,28 @@ from gpumodel.net.builder import Axis
 Tensor = Any  # the format's own; only the count of cases is unknown
 Operand = Any  # a tensor, or a number or array that stands for a float32 constant
 Pair = tuple[int, int]  # along the height, and along the width
+Margins = tuple[Pair, Pair]  # above and below an image, and to its left and right
 
-# These broadcast, and have ONNX's names.
+# These broadcast, and have ONNX's names. ONNX Runtime's quantiser rounds what Add and Mul read and give to 8 bits, and
+# leaves Sub, Div and Pow alone. So those three take the values that are too widely spread for one scale.
 Unary = Literal["Abs", "Exp", "Log", "Relu", "Sigmoid", "Sqrt", "Tanh"]
-Binary = Literal["Add", "Sub", "Mul", "Pow", "Min", "Max", "Greater", "MatMul"]
+Binary = Literal["Add", "Sub", "Mul", "Div", "Pow", "Min", "Max", "Greater", "MatMul"]
+
+
+@dataclass(frozen=True)
+class Sliding:
+    """How windows move over an image and its margins."""
+
+    sizes: Pair
+    strides: Pair
+    dilations: Pair
+    margins: Margins
 
 
 class Ops(Protocol):
     @property
     def layout(self) -> tuple[Axis, Axis, Axis]:
-        """The axes of an image that follow the cases, as `convolve` and `pool` want them."""
+        """The axes of an image that follow the cases, as `convolve` and the pools want them."""
 
     def apply(self, name: Unary | Binary | Literal["Where"], *operands: Operand) -> Tensor: ...
 
@@ -38,8 +51,8 @@ class Ops(Protocol):
 
     def gather(self, x: Tensor, axis: int, places: NDArray[Any]) -> Tensor: ...
 
-    def pad(self, x: Tensor, margins: Sequence[Pair], fill: float) -> Tensor:
-        """`margins` has (before, after) for every axis."""
+    def pad(self, x: Tensor, margins: Sequence[Pair]) -> Tensor:
+        """Adds zeros. `margins` has (before, after) for every axis."""
 
     def total(self, x: Tensor, axis: int) -> Tensor: ...
 
@@ -49,8 +62,16 @@ class Ops(Protocol):
     def gelu(self, x: Tensor) -> Tensor:
         """LiteRT has this, but no erf to make it of."""
 
-    def convolve(self, x: Tensor, filters: NDArray[Any], strides: Pair, dilations: Pair, groups: int) -> Tensor:
-        """Without padding. `filters` is (channels per group, height, width, filters)."""
+    def dense(self, x: Tensor, weights: Tensor, bias: NDArray[Any] | None) -> Tensor:
+        """The bias is part of the operation, here and in `convolve`, so that a quantiser rounds only the sum."""
 
-    def pool(self, x: Tensor, kind: Literal["max", "avg"], sizes: Pair, strides: Pair) -> Tensor:
-        """Without padding."""
+    def convolve(
+        self, x: Tensor, filters: NDArray[Any], bias: NDArray[Any] | None, sliding: Sliding, groups: int
+    ) -> Tensor:
+        """`filters` is (channels per group, height, width, filters). The margins count as zeros."""
+
+    def max_pool(self, x: Tensor, sliding: Sliding) -> Tensor:
+        """The margins never win. They must not be filled with a low number, which would be a quantiser's range."""
+
+    def average_pool(self, x: Tensor, sliding: Sliding) -> Tensor:
+        """The margins count as zeros."""

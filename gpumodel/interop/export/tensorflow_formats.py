@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel.interop.export.model import DESCRIPTION_FILE, Exportable
-from gpumodel.interop.export.ops import Operand, Pair, Tensor
+from gpumodel.interop.export.ops import Operand, Pair, Sliding, Tensor
 from gpumodel.net.builder import Axis
 from providers.tensorflow_import import tf
 
@@ -24,6 +24,7 @@ FUNCTIONS = {
     "Add": tf.add,
     "Sub": tf.subtract,
     "Mul": tf.multiply,
+    "Div": tf.divide,
     "Pow": tf.pow,
     "Min": tf.minimum,
     "Max": tf.maximum,
@@ -68,8 +69,8 @@ class TensorFlowOps:
     def gather(self, x: Tensor, axis: int, places: NDArray[Any]) -> Tensor:
         return tf.gather(x, places.astype(np.int32), axis=axis)
 
-    def pad(self, x: Tensor, margins: Sequence[Pair], fill: float) -> Tensor:
-        return tf.pad(x, margins, constant_values=fill)
+    def pad(self, x: Tensor, margins: Sequence[Pair]) -> Tensor:
+        return tf.pad(x, margins)
 
     def total(self, x: Tensor, axis: int) -> Tensor:
         return tf.reduce_sum(x, axis)
@@ -80,11 +81,34 @@ class TensorFlowOps:
     def gelu(self, x: Tensor) -> Tensor:
         return tf.nn.gelu(x)
 
-    def convolve(self, x: Tensor, filters: NDArray[Any], strides: Pair, dilations: Pair, groups: int) -> Tensor:
-        return tf.nn.conv2d(x, tf.constant(filters.transpose(1, 2, 0, 3)), strides, "VALID", dilations=dilations)
+    def dense(self, x: Tensor, weights: Tensor, bias: NDArray[Any] | None) -> Tensor:
+        return _with_bias(tf.matmul(x, weights), bias)
 
-    def pool(self, x: Tensor, kind: str, sizes: Pair, strides: Pair) -> Tensor:
-        return (tf.nn.max_pool2d if kind == "max" else tf.nn.avg_pool2d)(x, sizes, strides, "VALID")
+    def convolve(
+        self, x: Tensor, filters: NDArray[Any], bias: NDArray[Any] | None, sliding: Sliding, groups: int
+    ) -> Tensor:
+        kernel = tf.constant(filters.transpose(1, 2, 0, 3), tf.float32)
+        products = tf.nn.conv2d(_with_zeros(x, sliding), kernel, sliding.strides, "VALID", dilations=sliding.dilations)
+        return _with_bias(products, bias)
+
+    def max_pool(self, x: Tensor, sliding: Sliding) -> Tensor:
+        """LiteRT's pools take no margins. A window that overhangs holds the edge, so copies of that change nothing."""
+        for axis, (before, after) in enumerate(sliding.margins, start=1):
+            if before or after:
+                first, last = (self.cut(x, axis, range(place, place + 1)) for place in (0, x.shape[axis] - 1))
+                x = tf.concat([*[first] * before, x, *[last] * after], axis)
+        return tf.nn.max_pool2d(x, sliding.sizes, sliding.strides, "VALID")
+
+    def average_pool(self, x: Tensor, sliding: Sliding) -> Tensor:
+        return tf.nn.avg_pool2d(_with_zeros(x, sliding), sliding.sizes, sliding.strides, "VALID")
+
+
+def _with_zeros(x: Tensor, sliding: Sliding) -> Tensor:
+    return tf.pad(x, [(0, 0), *sliding.margins, (0, 0)]) if np.any(sliding.margins) else x
+
+
+def _with_bias(x: Tensor, bias: NDArray[Any] | None) -> Tensor:
+    return x if bias is None else tf.nn.bias_add(x, _tensor(bias))
 
 
 def write_savedmodel(model: Exportable, path: Path) -> None:
