@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 OLDEST_PYTHON = (3, 10)
-NEEDED_MODULES = ("numpy", "cffi", "safetensors", "tqdm", "PIL", "matplotlib")
+NEEDED_MODULES = ("numpy", "cffi", "safetensors", "tqdm")
 
 
 def prepare_script(script: str) -> None:

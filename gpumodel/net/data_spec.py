@@ -13,6 +13,7 @@ class DataSpec:
     dims: Mapping[int, int] | Callable[[int], int]
     shapes: Mapping[int, Shape] = field(default_factory=dict)
     classes: int | None = None
+    task: str | None = None  # what matrix 1 holds, if the data says: classes, labels or regression
 
     def width(self, matrix: int) -> int | None:
         """None where there is no such matrix."""

@@ -1,5 +1,6 @@
 """A net's test form in plain float64 NumPy: slow, but exact enough for very short finite differences."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -17,9 +18,7 @@ LOG_OF_ZERO = -50.0
 
 
 def _gelu(x: Doubles) -> Any:
-    from scipy.special import ndtr
-
-    return x * ndtr(x)
+    return x * np.vectorize(math.erfc, otypes=[float])(-x / math.sqrt(2)) / 2
 
 
 NEURONS: dict[str, Callable[[Any, float, float, float], Any]] = {
