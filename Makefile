@@ -1,9 +1,10 @@
-# make         set up .venv and build the libraries: the CUDA one too, where nvcc is found
-# make cpu     the same, without the CUDA library
-# make demo    train the built-in example
-# make test    run the tests
-# make lint    run ruff and mypy
-# make clean   remove what was built, but not .venv or your runs
+# make            set up .venv and build the libraries: the CUDA one too, where there is a GPU
+# make cpu        the same, without the CUDA library
+# make cuda       the same, with it, even without a GPU
+# make demo       train the built-in example
+# make test       run the tests, several at a time
+# make lint       run ruff and mypy
+# make clean      remove what was built, but not .venv or your runs
 
 PYTHON ?= python3
 VENV_PYTHON := .venv/bin/python
@@ -11,26 +12,32 @@ PIP := GPUMODEL_BUILD= $(VENV_PYTHON) -m pip install --quiet --disable-pip-versi
 NATIVE := $(MAKE) --silent --no-print-directory -C csrc -j$(shell getconf _NPROCESSORS_ONLN) PYTHON=../$(VENV_PYTHON)
 
 has = $(shell command -v $(1))
-CUDA := $(if $(call has,nvcc),cuda)
-# To run something, the CUDA library is worth its download and build only beside a GPU.
-USABLE := cpu $(if $(call has,nvidia-smi),$(CUDA))
 
-.PHONY: all cpu cuda demo test lint clean compiler
+.PHONY: all cpu cuda cuda-library demo test lint clean compiler
 .NOTPARALLEL:
 
-all: cpu $(CUDA)
+# The CUDA library is worth its download and build only beside a GPU. If it fails, one from older sources must not stay.
+all: cpu
+	@if $(VENV_PYTHON) -m gpumodel.nvidia && ! $(MAKE) --no-print-directory cuda-library; then \
+	    rm -f gpumodel/engine/lib/libgpumodel_cuda.so; \
+	    echo 'The CUDA library was not built, for the reason above. The CPU can be used; `make cuda` tries again.' >&2; \
+	fi
 
 cpu: compiler .venv/has-build
 	@$(NATIVE) cpu
 
-cuda: compiler .venv/has-cuda-build
+cuda: cpu
+	@$(VENV_PYTHON) -m gpumodel.nvidia || true
+	@$(MAKE) --no-print-directory cuda-library
+
+cuda-library: .venv/has-cuda-build
 	@$(NATIVE) cuda
 
-demo: $(USABLE)
+demo: all
 	$(VENV_PYTHON) convnet.py --train-range 1-5 --test-range 6
 
-test: $(USABLE) .venv/has-test
-	$(VENV_PYTHON) -m pytest -q
+test: all .venv/has-test
+	$(VENV_PYTHON) -m pytest -q --numprocesses logical --maxprocesses 8
 
 lint: .venv/has-lint .venv/has-test
 	.venv/bin/ruff check
@@ -48,7 +55,7 @@ compiler:
 	$(PYTHON) -m venv .venv
 
 .venv/has-cuda-build: csrc/cuda/requirements.txt .venv/has-build
-	@echo "Installing cuDNN and cuBLAS into .venv"
+	@echo "Installing NVIDIA's compiler, cuDNN and cuBLAS into .venv (about 1 GB)"
 	@$(PIP) -r $< && touch $@
 
 .venv/has-%: pyproject.toml | .venv/bin/pip

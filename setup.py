@@ -1,9 +1,11 @@
 """Builds the native libraries with csrc/Makefile. Everything else is in pyproject.toml.
 
-GPUMODEL_BUILD names the libraries to build: by default `cpu`, and `cuda` too where nvcc is found.
+GPUMODEL_BUILD names the libraries to build: by default `cpu`. A build is not told which extras were asked for, so the
+CUDA library's sources go into the package, and gpumodel/engine/compiling.py compiles them where they are needed.
 """
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -15,7 +17,7 @@ from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_py import build_py
 
 ROOT = Path(__file__).resolve().parent
-LIBRARIES = os.environ.get("GPUMODEL_BUILD", "cpu cuda" if shutil.which("nvcc") else "cpu").split()
+LIBRARIES = os.environ.get("GPUMODEL_BUILD", "cpu").split()
 
 
 class BuildWithLibraries(build_py):
@@ -24,6 +26,9 @@ class BuildWithLibraries(build_py):
             for package in "gpumodel", "providers":
                 shutil.rmtree(Path(self.build_lib, package), ignore_errors=True)
         super().run()
+        if not self.editable_mode:
+            sources = Path(self.build_lib, "gpumodel/engine/csrc")
+            shutil.copytree(ROOT / "csrc", sources, ignore=shutil.ignore_patterns("__pycache__"))
         if not LIBRARIES:
             return
         if not (shutil.which(os.environ.get("CXX", "g++")) and shutil.which("make")):
@@ -31,7 +36,8 @@ class BuildWithLibraries(build_py):
         target = (ROOT if self.editable_mode else Path(self.build_lib)) / "gpumodel/engine/lib"
         # Objects from an earlier build would name headers in its own, vanished, build environment.
         with tempfile.TemporaryDirectory() as work:
-            settings = [f"PYTHON={sys.executable}", f"OUT={work}/lib", f"BUILD={work}", f"-j{os.cpu_count()}"]
+            python = shlex.quote(sys.executable)
+            settings = [f"PYTHON={python}", f"OUT={work}/lib", f"BUILD={work}", f"-j{os.cpu_count()}"]
             subprocess.run(["make", "-C", ROOT / "csrc", *settings, *LIBRARIES], check=True)
             shutil.copytree(f"{work}/lib", target, dirs_exist_ok=True)
 

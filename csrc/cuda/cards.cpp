@@ -8,6 +8,7 @@ namespace gm::cuda {
 namespace {
 
 constexpr int kOldestCapability = 75;
+constexpr int kOldestDriver = 580;
 
 int count_cards() {
     int version = 0, count = 0;
@@ -16,7 +17,8 @@ int count_cards() {
     const cudaError_t status = cudaGetDeviceCount(&count);
     if (status == cudaErrorInsufficientDriver)
         throw std::runtime_error("the NVIDIA driver is for CUDA " + std::to_string(version / 1000) + ", but CUDA " +
-                                 std::to_string(CUDART_VERSION / 1000) + " is needed; update the driver");
+                                 std::to_string(CUDART_VERSION / 1000) + " is needed; update the driver to release " +
+                                 std::to_string(kOldestDriver) + " or later");
     if (status == cudaErrorNoDevice)
         throw std::runtime_error("the NVIDIA driver shows no GPU; see `nvidia-smi` and $CUDA_VISIBLE_DEVICES");
     check(status, "looking for GPUs");

@@ -30,22 +30,22 @@ unexport CPATH
 CUDA_SOURCES := $(wildcard cuda/*.cpp cuda/products/*.cpp cuda/kernels/*.cu)
 CUDA_OBJECTS := $(CUDA_SOURCES:%=$(BUILD)/%.o)
 
-CUDA_FLAGS := -ccbin $(CXX) -std=c++17 -O1 -I. -isystem $(CUBLAS_INCLUDE) $(if $(STRICT),-Werror all-warnings) \
+CUDA_FLAGS := -ccbin $(CXX) -std=c++17 -O1 -I. -isystem $(CUBLAS_INCLUDE) -isystem $(CUDNN_INCLUDE) \
+              $(if $(STRICT),-Werror all-warnings) \
               $(addprefix -Xcompiler=,-fPIC -fvisibility=hidden -fno-strict-aliasing $(WARNINGS)) $(NVCCFLAGS)
 CUDA_TARGETS := $(foreach a,$(ARCHITECTURES),-gencode arch=compute_$(a),code=sm_$(a)) \
                 $(foreach a,$(lastword $(ARCHITECTURES)),-gencode arch=compute_$(a),code=compute_$(a))
 
-$(BUILD)/cuda/products/cudnn.cpp.o: CUDA_FLAGS += -DCUDNN_FRONTEND_SKIP_JSON_LIB \
-                                                  -isystem $(CUDNN_INCLUDE) -isystem $(FRONTEND_INCLUDE)
+$(BUILD)/cuda/products/cudnn.cpp.o: CUDA_FLAGS += -DCUDNN_FRONTEND_SKIP_JSON_LIB -isystem $(FRONTEND_INCLUDE)
 
 # Rewritten only when it differs, so that another compiler or list of cards builds everything again.
 CUDA_SETTINGS := $(BUILD)/cuda-settings
-$(CUDA_SETTINGS): SETTINGS := $(NVCC) $(ARCHITECTURES) $(CUDA_FLAGS) $(CUDNN_INCLUDE) $(FRONTEND_INCLUDE)
+$(CUDA_SETTINGS): SETTINGS := $(NVCC) $(ARCHITECTURES) $(CUDA_FLAGS) $(FRONTEND_INCLUDE)
 $(CUDA_SETTINGS): always
 	@mkdir -p $(@D)
 	@$(NVCC) --version > $@.new && grep -q 'release 13\.' $@.new || \
 	    { echo "$(NVCC) is not CUDA 13's nvcc. Leave out NVCC= to use that of NVIDIA's wheels." >&2; exit 1; }
-	@echo '$(SETTINGS)' >> $@.new
+	@echo $(SETTINGS) >> $@.new
 	@cmp -s $@.new $@ && rm $@.new || mv $@.new $@
 .PHONY: always
 
@@ -54,11 +54,12 @@ $(CUDA_OBJECTS): $(BUILD)/%.o: % $(CUDA_SETTINGS)
 	@echo "  compile  $<"
 	@$(NVCC) $(CUDA_FLAGS) $(CUDA_TARGETS) -MMD -MP -c $< -o $@
 
-# Our copy of the CUDA runtime is hidden, so that it cannot be mixed up with another in the process.
+# Our copy of the CUDA runtime is hidden, so that it cannot be mixed up with another in the process. cuBLAS is named by
+# its path, since its folder also holds the wheels' runtime, which another NVCC must not take.
 $(OUT)/libgpumodel_cuda.so: $(RUNTIME_OBJECTS) $(CUDA_OBJECTS) | $(OUT)
 	@echo "  link     $(@F)"
 	@$(NVCC) -ccbin $(CXX) -shared -cudart static --no-device-link $^ -Xlinker --no-undefined,--exclude-libs=ALL \
-	    $(RUNTIME_LIBS) -Xlinker $(CUDNN_LIB)/libcudnn.so.9,$(CUBLAS_LIB)/libcublasLt.so.13 \
+	    $(RUNTIME_LIBS) -Xlinker \"$(CUDNN_LIB)/libcudnn.so.9\",\"$(CUBLAS_LIB)/libcublasLt.so.13\" \
 	    -o $@.new && mv $@.new $@
 
 -include $(CUDA_OBJECTS:.o=.d) $(RUNTIME_OBJECTS:.o=.d)

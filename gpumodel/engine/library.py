@@ -2,24 +2,31 @@
 
 import functools
 import os
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import cffi
 
+from gpumodel.engine.compiling import CompileError, can_compile, compile_library, compiled_path
+from gpumodel.engine.wheels import CUDNN, CUDNN_WHEEL, LOADING_FLAGS, cudnn_problem
+from gpumodel.engine.wheels import load_wheel as load_wheel
 from gpumodel.errors import UserError
+from gpumodel.nvidia import driver_version, gpu_problem, old_driver_problem
 
 # Another folder can be named to run a build with sanitizers, or one made for another machine.
-FOLDER = Path(os.environ.get("GPUMODEL_LIBRARIES") or Path(__file__).parent / "lib")
+NAMED_FOLDER = os.environ.get("GPUMODEL_LIBRARIES")
+FOLDER = Path(NAMED_FOLDER or Path(__file__).parent / "lib")
 
 # Libraries that wheels bring. Loading them first, in this order, lets the linker find them wherever they lie.
 WHEEL_LIBRARIES = {
     "cpu": {"onednn-cpu-gomp": ["libdnnl.so.3"]},
-    "cuda": {"nvidia-cublas": ["libcublasLt.so.13"], "nvidia-cudnn-cu13": ["libcudnn.so.9"]},
+    "cuda": {"nvidia-cublas": ["libcublasLt.so.13"], CUDNN_WHEEL: [CUDNN]},
 }
 NCCL = "nvidia-nccl-cu13", ["libnccl.so.2"]
-LOADING_FLAGS = os.RTLD_NOW | os.RTLD_NODELETE  # never unloaded: their threads outlive the handles
+CURES = {
+    "cpu": "`make` (or `pip install .`) in the project's folder",
+    "cuda": "`make cuda` (or `pip install '.[cuda]'`) in the project's folder",
+}
 
 # OpenMP's default keeps a waiting thread busy for milliseconds, on the core that the thread it waits for may need.
 SPINS_BEFORE_SLEEP = 50_000
@@ -33,8 +40,21 @@ class DeviceMemoryError(EngineError):
     """The device's memory is too small for what is asked."""
 
 
-def library_path(device: str) -> Path:
+def _built_path(device: str) -> Path:
     return FOLDER / f"libgpumodel_{device}.so"
+
+
+def _is_compiled_on_use(device: str) -> bool:
+    return device == "cuda" and not NAMED_FOLDER and not _built_path(device).exists() and can_compile()
+
+
+def library_path(device: str) -> Path:
+    return compiled_path() if _is_compiled_on_use(device) else _built_path(device)
+
+
+def has_library(device: str) -> bool:
+    """Whether it is built, or will be when it is first loaded."""
+    return _built_path(device).exists() or _is_compiled_on_use(device)
 
 
 @functools.cache
@@ -44,20 +64,48 @@ def ffi() -> Any:
     return result
 
 
-def load_wheel(wheel: str, names: list[str]) -> None:
-    """Does nothing if it is not installed: the linker may know another copy."""
-    for found in metadata.distributions(name=wheel):
-        for file in found.files or ():
-            if file.name in names:
-                ffi().dlopen(str(file.locate()), LOADING_FLAGS)
+def build_cuda_library() -> Path:
+    """Compiles it, unless it is there."""
+    if not has_library("cuda"):
+        raise _not_built("cuda")
+    if not library_path("cuda").exists():
+        _check_cudnn()
+        try:
+            compile_library()
+        except CompileError as error:
+            raise EngineError(str(error)) from None
+    return library_path("cuda")
+
+
+def _not_built(device: str) -> EngineError:
+    return EngineError(f"{library_path(device)} is not built; run {CURES[device]}")
+
+
+def _check_cudnn() -> None:
+    if problem := cudnn_problem():
+        raise EngineError(problem)
+
+
+def _prepare_cuda() -> None:
+    if problem := old_driver_problem():
+        raise EngineError(problem)
+    if not library_path("cuda").exists():
+        problem = gpu_problem()
+        if problem and has_library("cuda"):
+            raise EngineError(f"{problem}, so the CUDA library is not compiled; `gpumodel build-cuda` does it anyway")
+        if problem and driver_version():
+            raise EngineError(problem)
+        build_cuda_library()
+    _check_cudnn()
 
 
 @functools.cache
 def load_library(device: str) -> Any:
+    if device == "cuda":
+        _prepare_cuda()
     path = library_path(device)
     if not path.exists():
-        needs = " on a machine where nvcc is on the PATH" if device == "cuda" else ""
-        raise EngineError(f"{path} is not built; run `make` (or `pip install .`) in the project's folder{needs}")
+        raise _not_built(device)
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", str(SPINS_BEFORE_SLEEP))
     try:
@@ -65,8 +113,7 @@ def load_library(device: str) -> Any:
             load_wheel(wheel, names)
         library = ffi().dlopen(str(path), LOADING_FLAGS)
     except OSError as error:
-        cure = "`pip install '.[cuda]'`" if device == "cuda" else "`pip install .`"
-        raise EngineError(f"{error}; run `make` (or {cure}) in the project's folder") from None
+        raise EngineError(f"{error}; run {CURES[device]}") from None
     if library.gm_abi_version() != library.GM_ABI_VERSION:
         raise EngineError(f"{path} is from another version of gpumodel; run `make` to build it again")
     # cffi looks a name up at its first use, under a lock that a signal handler or the collector would deadlock on.

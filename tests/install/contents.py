@@ -20,6 +20,7 @@ def source_files(root):
 def problems(sources, in_sdist, in_wheel, devices):
     built = {"gpumodel.h", *(f"libgpumodel_{device}.so" for device in devices)}
     for_wheel = {name for name in sources if name.startswith(PACKAGES)} | {f"gpumodel/engine/lib/{n}" for n in built}
+    for_wheel |= {f"gpumodel/engine/{name}" for name in sources if name.startswith("csrc/")}
     for_sdist = {name for name in sources if name.startswith(PACKAGES + FOR_BUILDING)}
     found = {
         "The sdist lacks": for_sdist - in_sdist,

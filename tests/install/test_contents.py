@@ -8,6 +8,7 @@ def test_missing_and_stale_files_are_both_found():
     assert problems(sources, sdist, wheel, ["cpu"]) == [
         "The sdist lacks csrc/Makefile",
         "The sdist has a stray csrc/old.o",
+        "The wheel lacks gpumodel/engine/csrc/Makefile",
         "The wheel lacks gpumodel/engine/lib/libgpumodel_cpu.so",
         "The wheel lacks gpumodel/example/data/NOTICE",
         "The wheel has a stray gpumodel/old.py",

@@ -40,4 +40,4 @@ def test_without_libraries_it_fails_and_says_how_to_build_them(tmp_path):
     words = [sys.executable, "-m", "gpumodel", "doctor"]
     done = subprocess.run(words, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (1, "Error: No device can be used, for the reasons above.\n")
-    assert done.stdout.count("is not built; run `make`") == 2
+    assert all(f"is not built; run `{cure}`" in done.stdout for cure in ("make", "make cuda"))

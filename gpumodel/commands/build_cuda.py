@@ -1,0 +1,13 @@
+"""Compile the CUDA library now, and not at its first use. It needs the extra [cuda], but no GPU."""
+
+import argparse
+
+from gpumodel.engine.library import build_cuda_library
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It has none."""
+
+
+def run(args: argparse.Namespace) -> None:
+    print(f"The CUDA library is {build_cuda_library()}")
