@@ -7,14 +7,15 @@ from gpumodel.net import forks, limits
 from gpumodel.net.data_spec import DataSpec
 from gpumodel.net.errors import LayerParsingError, listed, nearest, quoted, suggestion
 from gpumodel.net.graph import Net
-from gpumodel.net.groups import group_notes
+from gpumodel.net.groups import group_notes, refuse_intended_shared_keys
 from gpumodel.net.ini import Entry, IniFile, Section
-from gpumodel.net.keys import Sections, refuse_fork_key
+from gpumodel.net.keys import Sections
 from gpumodel.net.layer import INPUTS, LAYER_TYPES, TYPE, Context, HiddenLayer, Layer
 from gpumodel.net.layers.costs import Cost
 from gpumodel.net.layers.elementwise import NeuronLayer
 from gpumodel.net.layers.trainable import count_values
 from gpumodel.net.neurons import NEURONS
+from gpumodel.net.spelling import plain
 
 COST_PREFIX = "cost."
 
@@ -56,7 +57,7 @@ class _Assembly:
     def _make(self, layer_type: type[Layer], sections: Sections, sources: list[Layer]) -> Layer:
         layer = layer_type(sections, sources, self.context)
         self.context.layers[layer.name] = layer
-        sections.note_unknown_keys(layer.keys.values(), self.context.notes)
+        sections.note_unknown_keys([*layer.keys.values(), *[INPUTS] * bool(sources)], self.context.notes)
         return layer
 
     def _add_neuron(self, layer: HiddenLayer) -> None:
@@ -115,16 +116,28 @@ class _Assembly:
     def note_leftovers(self) -> None:
         for file, other_file in (self.definition, "parameter"), (self.parameters, "definition"):
             self.context.notes += islice(group_notes(file, other_file, self.context.layers), limits.NOTES + 1)
-            for entry in file.defaults.values():
-                if not entry.used:
-                    refuse_fork_key("DEFAULT", entry)
-                    self.context.notes.append(f"{entry.place}: no layer reads {quoted(entry.key)} of [DEFAULT]")
+            unread = [entry for entry in file.defaults.values() if not entry.used]
+            refuse_intended_shared_keys("DEFAULT", unread, file, other_file, self.context.layers.values())
+            for entry in unread:
+                if entry.place.line is None:  # it is from --set, and so is meant for this very net
+                    raise LayerParsingError(f"{entry.place}: every layer has its own value; set *.{entry.key}")
+                self.context.notes.append(f"{entry.place}: no layer reads {quoted(entry.key)} of [DEFAULT]")
         if spare := [name for name in self.parameters.sections if name not in self.context.layers]:
+            self._refuse_misspelt_sections(spare)
             note = f"{self.parameters.name}: this net has no layers for {listed([f'[{name}]' for name in spare], 4)}"
             uses = {name.partition(".")[0] for name in self.context.layers}
             if use := next((name for name in spare if name in uses), None):
                 note += f"; the layers of a block are [{use}.*]"
             self.context.notes.append(note)
+
+    def _refuse_misspelt_sections(self, spare: list[str]) -> None:
+        """Only case and separators may differ: [conv3] beside a layer conv2 is for a deeper net."""
+        written = {name for name, section in self.parameters.sections.items() if section.place.line}
+        wanted = {plain(name): name for name in ["DEFAULT", *self.context.layers] if name not in written}
+        for name in spare:
+            if meant := wanted.get(plain(name)):
+                place = self.parameters.sections[name].place
+                raise LayerParsingError(f"{place}: the net has no layer {quoted(name)}; write [{meant}]")
 
 
 def _layer_type(sections: Sections) -> type[Layer]:

@@ -10,6 +10,7 @@ from gpumodel.net.forms import BOOLEAN, Form, integer, matrix_name
 from gpumodel.net.ini import REFERENCE, Entry, IniFile, Section
 from gpumodel.net.keys import refuse_fork_key
 from gpumodel.net.layer import LAYER_TYPES
+from gpumodel.net.spelling import intended_keys
 
 BLOCK = "block"
 INPUT = "input"
@@ -137,6 +138,9 @@ class _Expansion:
         for key, entry in use.entries.items():
             if key.removeprefix(FIRST) not in known and not entry.used:
                 refuse_fork_key(use.name, entry)
+                if meant := intended_keys(key.removeprefix(FIRST), known):
+                    problem = f"{quoted(entry.key)} is no parameter of its block; write {' or '.join(meant)}"
+                    raise LayerParsingError(entry.place.about(use.name, problem))
                 if len(self.file.notes) <= limits.NOTES:
                     problem = f"{quoted(entry.key)} is no parameter of its block; {suggestion(key, known)}"
                     self.file.notes.append(entry.place.about(use.name, problem))

@@ -6,9 +6,9 @@ from fnmatch import fnmatchcase
 
 from gpumodel.net import limits
 from gpumodel.net.errors import LayerParsingError, quoted, suggestion
-from gpumodel.net.ini import IniFile, Section
-from gpumodel.net.keys import refuse_fork_key
-from gpumodel.net.layer import Layer
+from gpumodel.net.ini import Entry, IniFile, Section
+from gpumodel.net.keys import refuse_fork_key, refuse_intended_key
+from gpumodel.net.layer import LAYER_TYPES, Layer
 
 BY_TYPE = "@"
 ITEM = re.compile(r"(?:\[[^][]*\]|[^,])+")  # a comma in a pattern's brackets, as in conv[1,2], ends no item
@@ -62,13 +62,25 @@ def group_notes(file: IniFile, other_file: str, layers: Mapping[str, Layer]) -> 
             yield f"{group.place}: no layer matches {quoted(group.name)}"
 
 
+def refuse_intended_shared_keys(
+    name: str, unread: Iterable[Entry], file: IniFile, other_file: str, layers: Iterable[Layer]
+) -> None:
+    """In [DEFAULT] or a group. Their variables, and the keys of other types, may serve layers that this net lacks."""
+    keys = [key for kind in dict.fromkeys(map(type, layers)) for key in kind.keys.values()]
+    harmless = file.references | {key.name.lower() for kind in LAYER_TYPES.values() for key in kind.keys.values()}
+    for entry in unread:
+        if entry.key.lower() in harmless:
+            refuse_fork_key(name, entry)
+        else:
+            refuse_intended_key(name, entry, keys, other_file)
+
+
 def _unknown_keys(group: Section, other_file: str, members: list[Layer]) -> Iterator[str]:
     one_of_each_type = {layer.type: layer for layer in members}.values()
     keys = [key for layer in one_of_each_type for key in layer.keys.values() if not key.hidden]
     known = {spelling.lower(): key.name for key in keys if key.file != other_file for spelling in key.spellings}
     unknown = [entry for spelling, entry in group.entries.items() if not entry.used and spelling not in known]
-    for entry in unknown:
-        refuse_fork_key(group.name, entry)
+    refuse_intended_shared_keys(group.name, unknown, group.file, other_file, members)
     for entry in unknown:
         is_misplaced = any(entry.key.lower() == key.name.lower() for key in keys)
         cure = f"it belongs in the {other_file} file" if is_misplaced else suggestion(entry.key, known.values())

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gpumodel.net import limits
 from gpumodel.net.errors import LayerParsingError, Place, quoted
+from gpumodel.net.pinning import pinned
 
 HEADER = re.compile(r"\[([^\]]+)\]")
 ENTRY = re.compile(r"([^:=]+)[:=](.*)")
@@ -79,6 +80,7 @@ class IniFile:
     groups: list[Section] = field(default_factory=list)
     blocks: list[str] = field(default_factory=list)  # their names, for messages
     notes: list[str] = field(default_factory=list)
+    references: set[str] = field(default_factory=set)  # the keys that any value names as %(key)s, in lower case
     spent: int = 0
 
     def section(self, name: str) -> Section:
@@ -105,7 +107,7 @@ def stored_ini(name: str, sections: Mapping[str, Mapping[str, str]]) -> IniFile:
 
 def read_ini(path: str | PathLike[str]) -> IniFile:
     try:
-        with Path(path).open(encoding="utf-8-sig", errors="backslashreplace") as stream:
+        with pinned(Path(path)).open(encoding="utf-8-sig", errors="backslashreplace") as stream:
             text = stream.read(limits.FILE_CHARACTERS + 1)
     except OSError as error:
         raise LayerParsingError(f"{path}: cannot be read ({error.strerror}); give the path of a .cfg file") from error
@@ -125,6 +127,7 @@ def _parse(name: str, text: str) -> IniFile:
         line = whole.strip()
         if not line or COMMENT_LINE.match(whole):
             continue
+        file.references.update(map(str.lower, REFERENCE.findall(line)))
         place, indent = Place(name, number), len(whole) - len(whole.lstrip())
         if header := HEADER.match(line):
             entries, entry = _open_section(file, header[1], place), None

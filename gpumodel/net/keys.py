@@ -8,6 +8,7 @@ from gpumodel.net import forks, limits
 from gpumodel.net.errors import LayerParsingError, Place, nearest, quoted
 from gpumodel.net.forms import Form, Misfit
 from gpumodel.net.ini import Entry, Section
+from gpumodel.net.spelling import intended_keys
 
 File = Literal["definition", "parameter", "either"]
 REQUIRED: Any = object()
@@ -102,7 +103,7 @@ class Sections:
             cure = f"add a section [{home.name}] that sets it"
             if similar := nearest(home.name, set(home.file.sections) - set(other.file.sections)):
                 cure += f", or rename [{similar}]"
-        elif similar := nearest(key.name, (entry.key for entry in home.entries.values() if not entry.used), 0.8):
+        elif similar := _misspelling_of(key, home):
             cure += f", or respell {quoted(similar)}"
         return LayerParsingError(home.place.about(home.name, f"{key.name} is missing; {cure}"))
 
@@ -119,7 +120,7 @@ class Sections:
             for spelling, entry in section.entries.items():
                 if entry.used or spelling in known:
                     continue
-                refuse_fork_key(section.name, entry)
+                refuse_intended_key(section.name, entry, keys, other)
                 if len(notes) > limits.NOTES:
                     continue  # looking for the nearest key is slow
                 if spelling in elsewhere:
@@ -131,9 +132,24 @@ class Sections:
                 notes.append(entry.place.about(section.name, f"{quoted(entry.key)} is ignored; {advice}"))
 
 
+def _misspelling_of(key: Key, section: Section) -> str | None:
+    unread = [entry.key for entry in section.entries.values() if not entry.used]
+    return next((word for word in unread if intended_keys(word, [key.name])), None) or nearest(key.name, unread, 0.8)
+
+
 def refuse_fork_key(layer: str, entry: Entry) -> None:
     if forks.spells_dropout(entry.key):
         problem = f"{quoted(entry.key)} here is a fork's spelling of dropout; {forks.DROPOUT}"
+        raise LayerParsingError(entry.place.about(layer, problem))
+
+
+def refuse_intended_key(layer: str, entry: Entry, keys: Collection[Key], other_file: str) -> None:
+    """For an entry that nothing reads. `other_file` is the one of the two files in which it does not stand."""
+    refuse_fork_key(layer, entry)
+    files = {spelling: key.file for key in keys if not key.hidden for spelling in key.spellings}
+    if entry.key.lower() not in map(str.lower, files) and (meant := intended_keys(entry.key, files)):
+        place = f", in the {other_file} file" if files[meant[0]] == other_file else ""
+        problem = f"{quoted(entry.key)} is no key here; write {' or '.join(meant)}{place}, or remove the line"
         raise LayerParsingError(entry.place.about(layer, problem))
 
 

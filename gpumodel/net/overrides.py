@@ -7,9 +7,10 @@ from typing import Any
 
 from gpumodel.net.errors import LayerParsingError, Place, quoted, suggestion
 from gpumodel.net.groups import BY_TYPE, layer_types, selected_layers
-from gpumodel.net.ini import Entry, IniFile
+from gpumodel.net.ini import REFERENCE, Entry, IniFile, Section
 from gpumodel.net.keys import Key, value_text
 from gpumodel.net.layer import LAYER_TYPES
+from gpumodel.net.spelling import intended_keys
 
 DEFAULT = "DEFAULT"
 
@@ -43,13 +44,26 @@ def apply_overrides(definition: IniFile, parameters: IniFile, overrides: Iterabl
         for layer, key in _targets(definition, override).items():
             file = definition if key.file == "definition" else parameters
             if not override.is_default:
-                _replace(file.sections.setdefault(layer, file.section(layer)).entries, key, override, file)
+                section = file.sections.setdefault(layer, file.section(layer))
+                _excuse_variables(section, key)
+                _replace(section.entries, key, override, file)
             elif file.interpolates:
+                _excuse_variables(file.section(layer), key)
                 _replace(file.defaults, key, override, file)
             elif not override.is_stored:
                 cure = f"to change them, set *.{key.name}"
-                file.notes.append(f"{override.place}: the layers keep their values from {file.name}; {cure}")
-                break
+                raise LayerParsingError(f"{override.place}: the layers keep their values from {file.name}; {cure}")
+
+
+def _excuse_variables(section: Section, key: Key) -> None:
+    """Those of a value that is replaced, such as `lr` in epsW=%(lr)s, are not misspelt keys."""
+    waiting = list(key.spellings)
+    while waiting:
+        entry = section.find(waiting.pop())
+        for name in REFERENCE.findall(entry.text if entry else ""):
+            if (variable := section.find(name)) and not variable.used:
+                variable.used = True
+                waiting.append(name)
 
 
 def _replace(entries: dict[str, Entry], key: Key, override: Override, file: IniFile) -> None:
@@ -57,14 +71,15 @@ def _replace(entries: dict[str, Entry], key: Key, override: Override, file: IniF
         entries.pop(spelling.lower(), None)
         if default := file.defaults.get(spelling.lower()):
             default.used = True  # it is replaced, not misspelt
-    entries[key.name.lower()] = Entry(key.name, [override.text], override.place)
+    entries[key.name.lower()] = Entry(key.name, [override.text], override.place, used=override.is_stored)
 
 
 def _targets(definition: IniFile, override: Override) -> dict[str, Key]:
     pattern, _, wanted = override.target.rpartition(".")
-    if not pattern:
-        raise LayerParsingError(f"{override.place}: name the layer too, as in conv1.{wanted} or *.{wanted}")
     types = layer_types(definition)
+    if not pattern:
+        name = our_spelling(wanted)
+        raise LayerParsingError(f"{override.place}: name the layer too, as in conv1.{name} or *.{name}")
     layers = list(types) if override.is_default else selected_layers(pattern, types)
     if not layers:
         cure = suggestion(pattern, [*types, *sorted({BY_TYPE + kind for kind in types.values()})])
@@ -74,9 +89,17 @@ def _targets(definition: IniFile, override: Override) -> dict[str, Key]:
     keys = [(layer, key) for layer in layers for key in _keys(types[layer])]
     found = {layer: key for layer, key in keys if wanted.lower() in map(str.lower, key.spellings)}
     if keys and not found:
-        cure = suggestion(wanted, sorted({key.name for _, key in keys}))
+        names = sorted({key.name for _, key in keys})
+        meant = intended_keys(wanted, names)
+        cure = f"did you mean {' or '.join(map(quoted, meant))}?" if meant else suggestion(wanted, names)
         raise LayerParsingError(f"{override.place}: {quoted(pattern)} has no key {quoted(wanted)}; {cure}")
     return found
+
+
+def our_spelling(word: str) -> str:
+    """The key of any type of layer that the word stands for, or else the word."""
+    meant = intended_keys(word, (key.name for kind in LAYER_TYPES for key in _keys(kind)))
+    return meant[0] if meant else word
 
 
 def _keys(kind: str) -> list[Key]:

@@ -119,18 +119,19 @@ def test_a_comma_in_brackets_belongs_to_the_pattern(tmp_path):
     assert decays(net) == {"x.0.fc": 5, "x.1.fc": 5}
 
 
-def test_setting_a_default_without_the_file_warns():
-    net = restore_net(net_from(STACK).describe(), overrides=overrides_from({"DEFAULT.wc": 5}))
-    assert decays(net) == {}
-    assert net.notes == ["--set DEFAULT.wc: the layers keep their values from the checkpoint; to change them, set *.wc"]
+def test_setting_a_default_without_the_file_is_refused():
+    with pytest.raises(LayerParsingError, match=r"keep their values from the checkpoint; to change them, set \*\.wc"):
+        restore_net(net_from(STACK).describe(), overrides=overrides_from({"DEFAULT.wc": 5}))
 
 
 def test_what_reaches_no_layer_warns():
-    net = net_from(STACK.replace("repeat", "widht=3 repeat"), f"{RATES} [@conv] wc=1 [@fc] wcc=1 initW=1 [stem] wc=1")
+    net = net_from(
+        STACK.replace("repeat", "widest=3 repeat"), f"{RATES} [@conv] wc=1 [@fc] wcFC=1 initW=1 [stem] wc=1"
+    )
     assert notes_of(net) == [
-        "layers.cfg:18: Layer 'x': 'widht' is no parameter of its block; did you mean 'width'?",
+        "layers.cfg:18: Layer 'x': 'widest' is no parameter of its block; did you mean 'width'?",
         "params.cfg:7: no layer matches '@conv'",
-        "params.cfg:10: no layer of [@fc] reads 'wcc'; did you mean 'wc'?",
+        "params.cfg:10: no layer of [@fc] reads 'wcFC'; did you mean 'wc'?",
         "params.cfg:11: no layer of [@fc] reads 'initW'; it belongs in the definition file",
         "params.cfg: this net has no layers for [stem]; the layers of a block are [stem.*]",
     ]

@@ -84,10 +84,10 @@ def test_gpu_tells_the_dialect(tmp_path, keys, dialect):
 
 
 def test_unknown_keys_warn_with_the_nearest_or_the_right_file():
-    layer = "[x] type=conv inputs=data filters=%(width)s filterSize=3 strid=2 wc=1 colour=red width=4"
+    layer = "[x] type=conv inputs=data filters=%(width)s filterSize=3 striding=2 wc=1 colour=red width=4"
     notes = net_from(around(layer), f"{RATES} typo=1 [x] initW=1 [a] [b] [c] [d] [e] [f]").notes
     assert [re.sub(r"^.*/", "", note) for note in notes] == [
-        "layers.cfg:9: Layer 'x': 'strid' is ignored; did you mean 'stride'?",
+        "layers.cfg:9: Layer 'x': 'striding' is ignored; did you mean 'stride'?",
         "layers.cfg:10: Layer 'x': 'wc' is ignored; it belongs in the parameter file",
         "layers.cfg:11: Layer 'x': 'colour' is ignored; this type has no such key",
         "params.cfg:9: Layer 'x': 'initW' is ignored; it belongs in the definition file",

@@ -8,6 +8,7 @@ from gpumodel.net import LayerParsingError, Override
 from gpumodel.net.errors import Place, quoted
 from gpumodel.net.forms import Form, integer, positive
 from gpumodel.net.ini import Section, read_ini
+from gpumodel.net.overrides import our_spelling
 
 NUMBERS = {"epochs": integer(1), "rate": positive()}
 
@@ -55,7 +56,7 @@ def _stage(section: Section, before: Stage) -> Stage:
         elif "." in key:
             overrides.append(Override(entry.key, section.text(entry), entry.place))
         else:
-            cure = f"give epochs, rate, or a layer's key as in *.{entry.key}"
+            cure = f"give epochs, rate, or a layer's key as in *.{our_spelling(entry.key)}"
             raise LayerParsingError(f"{entry.place}: a stage has no key {quoted(entry.key)}; {cure}")
     if "epochs" not in numbers:
         raise LayerParsingError(f"{section.place}: stage {quoted(section.name)} has no length; add epochs=N")

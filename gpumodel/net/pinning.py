@@ -1,0 +1,89 @@
+"""Lets all runs of a search read each cfg file as it was when the first of them read it."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from gpumodel.net import limits
+from gpumodel.net.errors import LayerParsingError
+from providers.atomic import writing
+
+COPIES_FOLDER = "cfg-copies"
+ORIGIN_FILE = ".origin.json"
+VERSION = 1
+SEARCH_VARIABLE = "GPUMODEL_SEARCH"  # the search's folder. It is in the environment, since trials are processes.
+
+
+def pinned(path: Path) -> Path:
+    """The file to read in place of `path`: within a search its copy, which is made now if there is none."""
+    if not (search := os.environ.get(SEARCH_VARIABLE)):
+        return path
+    origin = os.path.relpath(path, search)  # so that it still holds when the whole project has moved
+    folder = Path(search, COPIES_FOLDER, hashlib.sha256(os.fsencode(origin)).hexdigest()[:8])
+    copy = folder / path.name
+    if not copy.exists():
+        content = _content(path)
+        if content is None:  # its reader will say why
+            return path
+        with writing(folder / ORIGIN_FILE) as file:
+            file.write(json.dumps({"version": VERSION, "path": origin}).encode())
+        with writing(copy) as file:
+            file.write(content)
+    return copy
+
+
+@contextmanager
+def pinning(search: Path, is_trained_with: Callable[[Path], bool]) -> Iterator[None]:
+    """Within it, `pinned` keeps its copies in the search's folder.
+
+    A copy counts only once `is_trained_with` it. From then on, a search whose file was edited is refused.
+    """
+    search = search.resolve()
+    _drop_unused(search, is_trained_with)
+    for original, copy in _copies(search):
+        if _content(original) not in (None, _content(copy)):
+            raise LayerParsingError(
+                f"{original} has changed since the search in {search} began, so its runs would not be comparable. "
+                f"Restore it from {copy}, or use another --out."
+            )
+    os.environ[SEARCH_VARIABLE] = str(search)
+    try:
+        yield
+    finally:
+        del os.environ[SEARCH_VARIABLE]
+        _drop_unused(search, is_trained_with)
+
+
+def _drop_unused(search: Path, is_trained_with: Callable[[Path], bool]) -> None:
+    for _, copy in _copies(search):
+        if not (copy.exists() and is_trained_with(copy)):
+            shutil.rmtree(copy.parent, ignore_errors=True)
+    with suppress(OSError):
+        (search / COPIES_FOLDER).rmdir()
+
+
+def _copies(search: Path) -> Iterator[tuple[Path, Path]]:
+    """Each original, and its copy."""
+    for record in sorted((search / COPIES_FOLDER).glob(f"*/{ORIGIN_FILE}")):
+        try:
+            stored = json.loads(record.read_bytes())
+            if stored["version"] != VERSION:
+                raise LayerParsingError(f"{record} is of a later gpumodel. Upgrade this one.")
+            original = Path(os.path.normpath(search / stored["path"]))
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise LayerParsingError(
+                f"{record} cannot be read ({error!r}). Restore it, or use another --out."
+            ) from error
+        yield original, record.with_name(original.name)
+
+
+def _content(path: Path) -> bytes | None:
+    """None for what is gone, cannot be read, or is too long for a cfg file."""
+    try:
+        return path.read_bytes() if path.is_file() and path.stat().st_size <= 4 * limits.FILE_CHARACTERS else None
+    except OSError:
+        return None

@@ -1,0 +1,88 @@
+"""Tells a key that was meant as one of ours, which must not be ignored, from a fork's own, which may be."""
+
+import re
+from collections.abc import Iterable
+
+SHORTEST_MISSPELT_WORD = 7  # of another trainer's words, shorter ones count only as they stand
+SHORTEST_WITH_TWO_SLIPS = 9
+
+# Our keys, each with what PyTorch, Keras, Caffe, darknet and others call it, in lower case and without separators.
+OTHER_WORDS = {
+    "epsW": "lr lrate learningrate learnrate baselr initiallr initlr lrmult lrw weightlr lrweights eta stepsize",
+    "epsB": "lrb lrbias biaslr biaslearningrate learningrateb",
+    "momW": "momentum mom mu beta1 betas momentumw weightmomentum",
+    "momB": "momentumb biasmomentum",
+    "wc": "weightdecay wd wdecay decay decaymult weightcost l2 l2reg l2penalty l2decay lambda reg regularization "
+    "regularizer kernelregularizer",
+    "optimizer": "optim opt solver solvertype nesterov updaterule",
+    "beta2": "betas momentum2",
+    "adamEps": "epsilon adamepsilon",
+    "clipNorm": "clip gradclip clipgrad clipgradnorm clipgradients gradientclip maxgradnorm clipvalue globalclipnorm",
+    "wball": "maxnorm",
+    "average": "ema emadecay emamomentum useema",
+    "frozen": "freeze trainable requiresgrad",
+    "updatePeriod": "itersize accumulate accumsteps gradientaccumulationsteps accumulategradbatches",
+    "keep": "keepprob keeprate p prob probability momentum movingaveragefraction",
+    "epsilon": "eps",
+    "smoothing": "labelsmoothing labelsmooth",
+    "coeff": "lossweight coefficient weight",
+    "classWeights": "weight weights",
+    "inputs": "bottom from",
+    "neuron": "activation act actfn activationfn activationfunction nonlinearity nonlin",
+    "outputs": "units numunits numoutput numoutputs outfeatures hiddensize neurons numclasses",
+    "filters": "numfilters nfilters numoutput outchannels outputchannels",
+    "channels": "inchannels inputchannels numchannels",
+    "filterSize": "kernel kernelsize ksize size sizex",
+    "sizeX": "kernel kernelsize ksize poolsize windowsize filtersize",
+    "size": "localsize poolsize kernelsize",
+    "stride": "subsample step",
+    "padding": "pad bordermode",
+    "dilation": "dilationrate dilate",
+    "groups": "numgroups",
+    "rounding": "ceilmode roundmode",
+    "countPadding": "countincludepad",
+    "global": "globalpooling globalpool",
+    "pool": "pooltype pooling",
+    "useBias": "bias biasterm nobias hasbias",
+    "initW": "init std initstd weightinit initweights weightfiller kernelinitializer",
+    "initB": "biasinit initbias biasfiller biasinitializer",
+    "scale": "alpha",
+    "pow": "beta power",
+    "minDiv": "k",
+}
+_OTHER_WORDS = {key.lower(): words.split() for key, words in OTHER_WORDS.items()}
+
+
+def intended_keys(word: str, keys: Iterable[str]) -> list[str]:
+    """Those of `keys` that the word is another spelling of, another trainer's word for, or a near miss of."""
+    word, by_plain = plain(word[:80]), {plain(key): key for key in keys}
+    if word in by_plain:
+        return [by_plain[word]]
+    others = [(other, key) for spelling, key in by_plain.items() for other in _OTHER_WORDS.get(spelling, ())]
+    found = (
+        [key for other, key in others if other == word]
+        or [key for spelling, key in by_plain.items() if _is_near(word, spelling)]
+        or [key for other, key in others if len(other) >= SHORTEST_MISSPELT_WORD and _is_near(word, other)]
+    )
+    return list(dict.fromkeys(found))
+
+
+def plain(word: str) -> str:
+    """In lower case, and without separators."""
+    return re.sub(r"[\W_]", "", word.lower())
+
+
+def _is_near(word: str, known: str) -> bool:
+    return _is_within(word, known, slips=2 if len(known) >= SHORTEST_WITH_TWO_SLIPS else 1)
+
+
+def _is_within(a: str, b: str, slips: int) -> bool:
+    """A slip adds, drops or changes a letter, or swaps two neighbours."""
+    if abs(len(a) - len(b)) > slips:
+        return False
+    while a and b and a[0] == b[0]:
+        a, b = a[1:], b[1:]
+    if not (a and b and slips):
+        return max(len(a), len(b)) <= slips
+    rests = [(a[1:], b), (a, b[1:]), (a[1:], b[1:])] + [(a[2:], b[2:])] * (a[:2] == b[1::-1])
+    return any(_is_within(*rest, slips - 1) for rest in rests)
