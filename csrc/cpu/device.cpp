@@ -26,10 +26,12 @@ public:
 
     gm_device describe() const override {
         const LibrarySupport library = library_support();
-        gm_device device{"CPU", {}, -1, library.bf16, library.matrix_units, library.present};
+        gm_device device{"CPU", {}, -1, library.bf16, library.matrix_units, library.present, false, false, {}};
         snprintf(device.vectors, sizeof device.vectors, "%s", vectors_.name);
         return device;
     }
+
+    bool runs_fp16() const override { return machine_.makers.empty(); }
 
     void join(const Ranks &ranks) override { machine_.exchanges.emplace(ranks); }
 

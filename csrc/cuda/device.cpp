@@ -1,4 +1,6 @@
 #include <cstdio>
+#include <iomanip>
+#include <sstream>
 
 #include "cuda/cards.h"
 #include "cuda/kernel.h"
@@ -7,13 +9,26 @@
 namespace gm::cuda {
 namespace {
 
-constexpr int kBf16Capability = 80;
+constexpr int kBf16Capability = 80;  // and TF32's
 
 // The choice holds for the calling thread, which is this engine's alone.
 Card open_card(int number) {
     const Card card = choose_card(number);
     check(cudaSetDevice(card.number), ("opening GPU " + std::to_string(card.number)).c_str());
     return card;
+}
+
+std::string identity_of(const Card &card) {
+    cudaDeviceProp properties;
+    int driver;
+    check(cudaGetDeviceProperties(&properties, card.number), "reading a GPU's properties");
+    check(cudaDriverGetVersion(&driver), "reading the driver's version");
+    std::ostringstream text;
+    text << std::hex << std::setfill('0');
+    for (const char byte : properties.uuid.bytes) text << std::setw(2) << int(uint8_t(byte));
+    text << std::dec << ", sm_" << card.capability << ", CUDA " << driver << ", cuDNN " << Cudnn::version()
+         << ", cuBLASLt " << Cublas::version();
+    return text.str();
 }
 
 class CudaDevice final : public Device {
@@ -25,10 +40,13 @@ public:
 
     gm_device describe() const override {
         const bool bf16 = card_.capability >= kBf16Capability;
-        gm_device device{{}, {}, card_.number, bf16, bf16, true};
+        gm_device device{{}, {}, card_.number, bf16, bf16, true, true, bf16, {}};
         snprintf(device.name, sizeof device.name, "%s", card_.name.c_str());
+        snprintf(device.identity, sizeof device.identity, "%s", identity_of(card_).c_str());
         return device;
     }
+
+    bool runs_fp16() const override { return true; }
 
     void join(const Ranks &ranks) override { machine_.nccl.emplace(ranks); }
 

@@ -53,13 +53,13 @@ Script read_script(const gm_program &program, Machine &machine) {
     return script;
 }
 
-class CudaProgram final : public Program {
+class CudaProgram final : public Program, Probe {
 public:
     CudaProgram(const gm_program &program, Machine &machine)
         : machine_(machine),
           script_(read_script(program, machine)),
           ports_(script_.ops),
-          full_step_(script_, machine, program.max_cases),
+          full_step_(script_, machine, program.max_cases, choice_for(program.max_cases)),
           seconds_(program.op_count) {
         full_step_.reserve();  // so that a net that does not fit is refused before any batch
     }
@@ -83,14 +83,65 @@ public:
 
     gm_timing timing(int op) const override {
         gm_timing result{seconds_[op], {}};
-        snprintf(result.kernel, sizeof result.kernel, "%s", full_step_.kernel_name(op).c_str());
+        snprintf(result.kernel, sizeof result.kernel, "%s", full_step_.kernel(op).name.c_str());
         return result;
     }
 
+    Probe &probe() override { return *this; }
+
 private:
+    void choose(int cases, const int32_t *tiers, bool in_order, gm_kernel *kernels) override {
+        const Choice &choice = choices_[cases] = {{tiers, tiers + script_.ops.size()}, in_order};
+        Step &step = step_for(cases);
+        step.choose(choice);
+        step.reserve();
+        for (size_t i = 0; i < script_.ops.size(); ++i) {
+            const ChosenKernel &kernel = step.kernel(int(i));
+            kernels[i].tier = kernel.tier;
+            snprintf(kernels[i].name, sizeof kernels[i].name, "%s", kernel.name.c_str());
+            snprintf(kernels[i].trouble, sizeof kernels[i].trouble, "%s", kernel.trouble.c_str());
+        }
+    }
+
+    void try_step(int op, const gm_batch &batch) override {
+        const Ports ports = op < 0 ? ports_ : Ports({script_.ops[op]});
+        const DeviceBatch on_device(batch, ports, machine_);
+        const int cases = batch.steps[0].cases;
+        // One op runs without a word to the other ranks, since they have other ops.
+        Step &step = op < 0 ? prepare(cases) : step_for(cases);
+        step.reserve();
+        // NaNs, so that a right value from an earlier try cannot pass for this one's.
+        if (op <= 0 && script_.work_bytes)
+            check(cudaMemsetAsync(machine_.work.data(), 0xff, script_.work_bytes, machine_.main()), "clearing memory");
+        if (op < 0) step.launch();
+        else step.run_op(op);
+        on_device.fetch_outputs(1);
+    }
+
+    char *work(int64_t offset) {
+        machine_.work.reserve(machine_.heap, script_.work_bytes);  // a program that did not fit may have freed it
+        return machine_.work.data() + offset;
+    }
+
+    void write_work(int64_t offset, const void *source, int64_t bytes) override {
+        upload(work(offset), source, bytes, machine_.main());
+    }
+
+    void read_work(int64_t offset, void *target, int64_t bytes) override {
+        download(target, work(offset), bytes, machine_.main());
+        synchronize(machine_.main());
+    }
+
+    Choice choice_for(int cases) const {
+        const auto found = choices_.find(cases);
+        return found != choices_.end() ? found->second : Choice{std::vector<int>(script_.ops.size(), GM_TIER_TUNED)};
+    }
+
+    Step &step_for(int cases) { return cases == full_step_.cases() ? full_step_ : short_step(cases); }
+
     Step &prepare(int cases) {
         synchronize(machine_.main());  // what follows may free buffers and graphs that queued steps use
-        Step &step = cases == full_step_.cases() ? full_step_ : short_step(cases);
+        Step &step = step_for(cases);
         step.reserve();
         if (machine_.nccl) {
             const Ranks &ranks = machine_.nccl->ranks();
@@ -105,7 +156,7 @@ private:
         auto &steps = short_steps_;
         const auto found = std::find_if(steps.begin(), steps.end(), [=](Step &step) { return step.cases() == cases; });
         if (found != steps.end()) steps.splice(steps.begin(), steps, found);
-        else steps.emplace_front(script_, machine_, cases);
+        else steps.emplace_front(script_, machine_, cases, choice_for(cases));
         if (steps.size() > kKeptShortSteps) steps.pop_back();
         return steps.front();
     }
@@ -113,6 +164,7 @@ private:
     Machine &machine_;
     const Script script_;
     const Ports ports_;
+    std::map<int, Choice> choices_;  // by case count
     Step full_step_;
     std::list<Step> short_steps_;  // the last used first
     std::vector<double> seconds_;

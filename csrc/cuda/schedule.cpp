@@ -22,7 +22,9 @@ Lane lane_of(const gm_op &op) {
         case GM_OP_FOLD:
         case GM_OP_UNIT:
         case GM_OP_MATMUL:
+        case GM_OP_ADJUST_SCALE:
         case GM_OP_LIMIT: return kUpdates;
+        case GM_OP_RESCALE: return op.args.rescale.y.per_case ? kMain : kUpdates;
         case GM_OP_COMBINE: return op.args.combine.y.per_case ? kMain : kUpdates;
         case GM_OP_REDUCE:
         case GM_OP_MOVE:
@@ -75,7 +77,7 @@ Operands batch_norm_operands(int kind, const gm_batch_norm &a) {
 }
 
 Operands update_operands(const gm_update &a) {
-    return {{a.gradient, a.updates, a.norm}, {a.pending, a.w, a.inc, a.copy, a.mean, a.squares}};
+    return {{a.gradient, a.updates, a.norm, a.proceed}, {a.pending, a.w, a.inc, a.copy, a.mean, a.squares}};
 }
 
 }  // namespace
@@ -117,7 +119,9 @@ std::optional<Operands> operands_of(const gm_op &op) {
         case GM_OP_UPDATE:
         case GM_OP_LOOK_AHEAD: return update_operands(a.update);
         case GM_OP_AVERAGE: return Operands{{a.average.w, a.average.updates}, {a.average.average, a.average.copy}};
-        case GM_OP_COUNT: return Operands{{}, {a.count.updates}};
+        case GM_OP_COUNT: return Operands{{a.count.proceed}, {a.count.updates}};
+        case GM_OP_RESCALE: return Operands{{a.rescale.x, a.rescale.factor}, {a.rescale.y}};
+        case GM_OP_ADJUST_SCALE: return Operands{{a.adjust_scale.sum}, {a.adjust_scale.scale, a.adjust_scale.y}};
         case GM_OP_FOLD: return Operands{{a.fold.x, a.fold.before}, {a.fold.y}};
         case GM_OP_UNIT: return Operands{{a.unit.x, a.unit.squares}, {a.unit.y}};
         case GM_OP_MATMUL: return Operands{{a.matmul.a, a.matmul.b}, {a.matmul.y}};

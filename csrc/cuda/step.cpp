@@ -1,42 +1,31 @@
 #include "cuda/step.h"
 
-#include <algorithm>
 #include <cstdio>
 
-#include "cuda/products/products.h"
-#include "ops/exchange.h"
 #include "runtime/out_of_memory.h"
 
 namespace gm::cuda {
 namespace {
 
-bool fits_32_bits(const gm_op &op, int cases) {
-    const auto operands = operands_of(op);
-    const auto fits = [cases](const gm_tensor &t) { return !given(t) || values_in(t, cases) <= INT32_MAX; };
-    return operands && std::all_of(operands->reads.begin(), operands->reads.end(), fits) &&
-           std::all_of(operands->writes.begin(), operands->writes.end(), fits);
-}
-
-Kernel choose_kernel(const gm_op &op, int cases, Machine &machine, Lane lane) {
-    if (is_exchange(op.kind)) return make_exchange_kernel(op, cases, *machine.nccl);
-    if (!cases) return make_caseless_kernel(op);
-    if (machine.plain || !fits_32_bits(op, cases)) return make_plain_kernel(op);
-    if (MaybeKernel kernel = make_product_kernel(op, cases, machine.lanes[lane].cudnn, machine.cublas)) return *kernel;
-    for (auto make : {make_column_kernel, make_cross_norm_kernel, make_elementwise_kernel, make_load_kernel,
-                      make_pool_kernel, make_row_kernel})
-        if (MaybeKernel kernel = make(op, cases)) return *kernel;
-    return make_plain_kernel(op);
-}
-
 Cursor *cursor_of(const Machine &machine) { return reinterpret_cast<Cursor *>(machine.cursor.data()); }
 
 }  // namespace
 
-Step::Step(const Script &script, Machine &machine, int cases) : script_(script), machine_(machine), cases_(cases) {
-    for (size_t i = 0; i < script.ops.size(); ++i) {
-        kernels_.push_back(choose_kernel(script.ops[i], share_for(i).size(), machine, script.turns[i].lane));
-        finished_.push_back(script.turns[i].awaited ? make_event() : nullptr);
-    }
+Step::Step(const Script &script, Machine &machine, int cases, const Choice &choice)
+    : script_(script), machine_(machine), cases_(cases), kernels_(script.ops.size()) {
+    for (const Turn &turn : script.turns) finished_.push_back(turn.awaited ? make_event() : nullptr);
+    choose(choice);
+}
+
+// Only the ops whose tier has changed are planned again, since cuDNN takes its time.
+void Step::choose(const Choice &choice) {
+    graph_.reset();
+    warm_ = false;
+    for (size_t i = 0; i < kernels_.size(); ++i)
+        if (choice_.tiers.empty() || choice_.tiers[i] != choice.tiers[i])
+            kernels_[i] =
+                choose_kernel(script_.ops[i], share_for(i).size(), choice.tiers[i], machine_, script_.turns[i].lane);
+    choice_ = choice;
 }
 
 void Step::reserve() const {
@@ -70,9 +59,19 @@ Work Step::work_for(size_t op) const {
     return {slice, machine_.lanes[lane].scratch.data(), machine_.lanes[lane].stream.get()};
 }
 
+void Step::enqueue_on_main(size_t op) const {
+    Work work = work_for(op);
+    work.stream = machine_.main();
+    kernels_[op].launch(work);
+}
+
 void Step::enqueue() const {
     const auto &lanes = machine_.lanes;
     advance(cursor_of(machine_), machine_.main());
+    if (choice_.in_order) {
+        for (size_t i = 0; i < kernels_.size(); ++i) enqueue_on_main(i);
+        return;
+    }
     record(lanes[kMain].reached, machine_.main());
     for (int side = kMain + 1; side < kLanes; ++side) wait_for(lanes[kMain].reached, lanes[side].stream.get());
 
@@ -121,10 +120,24 @@ void Step::capture() {
 
 // Libraries load and allocate on first use, which a capture forbids. So the first step is queued directly.
 void Step::launch() {
-    if (warm_ && capturable_ && needs_capture()) capture();
+    if (warm_ && capturable_ && !choice_.in_order && needs_capture()) capture();
     if (graph_) check(cudaGraphLaunch(graph_.get(), machine_.main()), "launching a step");
     else enqueue();
     warm_ = true;
+}
+
+void Step::run_op(int op) {
+    advance(cursor_of(machine_), machine_.main());
+    synchronize(machine_.main());
+    const Work work = work_for(op);
+    try {
+        kernels_[op].launch(work);
+    } catch (const std::runtime_error &) {
+        synchronize(work.stream);  // what was queued before the failure must not run on behind the caller's back
+        throw;
+    }
+    synchronize(work.stream);
+    warm_ |= size_t(op) == kernels_.size() - 1;
 }
 
 void Step::run_timed(std::vector<double> &seconds) const {
@@ -133,10 +146,8 @@ void Step::run_timed(std::vector<double> &seconds) const {
     advance(cursor_of(machine_), machine_.main());
     record(marks[0], machine_.main());
     for (size_t i = 0; i < kernels_.size(); ++i) {
-        Work work = work_for(i);
-        work.stream = machine_.main();
-        kernels_[i].launch(work);
-        record(marks[i + 1], work.stream);
+        enqueue_on_main(i);
+        record(marks[i + 1], machine_.main());
     }
     synchronize(machine_.main());
     for (size_t i = 0; i < kernels_.size(); ++i) {

@@ -1,8 +1,7 @@
 // A program's kernels for one case count, and the graph that replays them.
 #pragma once
 
-#include "cuda/kernel.h"
-#include "cuda/machine.h"
+#include "cuda/choice.h"
 
 namespace gm::cuda {
 
@@ -15,12 +14,19 @@ struct Script {
     int64_t work_bytes;
 };
 
+// As in gm_step_choose.
+struct Choice {
+    std::vector<int> tiers;
+    bool in_order = false;
+};
+
 class Step {
 public:
-    Step(const Script &script, Machine &machine, int cases);
+    Step(const Script &script, Machine &machine, int cases, const Choice &choice);
 
     int cases() const { return cases_; }
-    const std::string &kernel_name(int op) const { return kernels_[op].name; }
+    const ChosenKernel &kernel(int op) const { return kernels_[op]; }
+    void choose(const Choice &choice);
 
     // Grows the machine's buffers to what this step needs. The GPU must be idle.
     void reserve() const;
@@ -29,6 +35,8 @@ public:
     void drop_graph() { graph_.reset(); }
     // Queues the batch's next step.
     void launch();
+    // Runs one op of it, on its own stream, and waits.
+    void run_op(int op);
     // Runs it one op at a time, and adds to each op's seconds.
     void run_timed(std::vector<double> &seconds) const;
 
@@ -38,13 +46,15 @@ private:
     Addresses addresses() const;
     Span share_for(size_t op) const;
     Work work_for(size_t op) const;
+    void enqueue_on_main(size_t op) const;
     void enqueue() const;
     void capture();
 
     const Script &script_;
     Machine &machine_;
     int cases_;
-    std::vector<Kernel> kernels_;
+    Choice choice_;
+    std::vector<ChosenKernel> kernels_;
     std::vector<Event> finished_;  // of the ops that another lane waits for
     bool warm_ = false, capturable_ = true;
     Owned<cudaGraphExec_t, cudaGraphExecDestroy> graph_;

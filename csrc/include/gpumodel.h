@@ -2,7 +2,7 @@
  * preprocessor lines; C++ includes them through runtime/api.h.
  * Calls that return a status give GM_OK, or another with gm_last_error() set. */
 
-enum { GM_ABI_VERSION = 2 };
+enum { GM_ABI_VERSION = 3 };
 enum gm_status { GM_OK, GM_FAILED, GM_OUT_OF_MEMORY };
 
 /* ---- Programs: the ops of one step. ---- */
@@ -72,6 +72,8 @@ typedef struct {
     int32_t bf16;         /* the hardware multiplies in bf16 */
     int32_t matrix_units; /* and has matrix units for it */
     int32_t library;      /* GM_LIBRARY is available */
+    int32_t fp16, tf32;   /* the hardware multiplies in these */
+    char identity[128];   /* of a GPU: the very card, and the versions of its driver and libraries */
 } gm_device;
 
 typedef struct {
@@ -111,6 +113,30 @@ int32_t gm_state_write(gm_engine *engine, int64_t offset, const void *source, in
 int32_t gm_state_read(gm_engine *engine, int64_t offset, void *target, int64_t bytes);
 int32_t gm_program_add(gm_engine *engine, const gm_program *program, int32_t *id);
 int32_t gm_program_timing(gm_engine *engine, int32_t id, int32_t op, gm_timing *timing);
+
+/* ---- For holding a GPU's kernels against the CPU's. These too need an engine with no batch under way. ---- */
+
+/* An op takes the first tier that has a kernel for it. */
+enum gm_tier { GM_TIER_TUNED, GM_TIER_PATCHES, GM_TIER_PLAIN };
+
+typedef struct {
+    char name[64];
+    int32_t tier;
+    char trouble[512]; /* why a library gave no kernel where it should have; or empty */
+} gm_kernel;
+
+/* From now on, in steps of `cases` cases, op i starts at tiers[i], and `kernels[i]` says what it takes.
+ * With `in_order` those steps use one stream and no graph. */
+int32_t gm_step_choose(gm_engine *engine, int32_t program, int32_t cases, const int32_t *tiers, int32_t in_order,
+                       gm_kernel *kernels);
+/* Runs one op of the batch's only step, and waits. The work space is kept from one op to the next.
+ * A negative `op` runs the whole step as a batch would, through its graph; each op must have run alone before. */
+int32_t gm_step_try(gm_engine *engine, int32_t program, int32_t op, const gm_batch *batch);
+/* These reach the work space as it was left by that program's last op. */
+int32_t gm_work_write(gm_engine *engine, int32_t program, int64_t offset, const void *source, int64_t bytes);
+int32_t gm_work_read(gm_engine *engine, int32_t program, int64_t offset, void *target, int64_t bytes);
+
+/* ---- Running ---- */
 
 /* Returns at once. All that `batch` points to must stay as it is until the batch has finished. */
 int32_t gm_batch_start(gm_engine *engine, int32_t program, const gm_batch *batch);

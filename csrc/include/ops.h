@@ -11,7 +11,7 @@ enum gm_space {
     GM_SPACES
 };
 
-enum gm_type { GM_F32, GM_BF16, GM_U16, GM_I32 };
+enum gm_type { GM_F32, GM_BF16, GM_U16, GM_I32, GM_F16 };
 
 typedef struct {
     int32_t space, type;
@@ -53,6 +53,7 @@ typedef struct {
     gm_tensor bias; /* optional; fp32, per filter or per output */
     gm_windows rows, columns;
     int32_t channels, filters, groups, local, relu, method;
+    int32_t tf32; /* fp32 factors may be rounded to TF32 */
 } gm_conv;
 
 /* y[j] is the sum of x[i] over all cases and all i with i mod y.size = j. */
@@ -197,6 +198,7 @@ typedef struct {
     gm_tensor copy; /* optional: w in the type that the net computes in */
     gm_tensor mean, squares, updates;
     gm_tensor norm; /* optional: a squared norm. g is scaled by what would bring its root down to `clip` */
+    gm_tensor proceed; /* optional: one value. If it is 0, the step is skipped as if its rate were not due */
     int32_t kind, rate;
     float squares_momentum, epsilon, clip;
 } gm_update;
@@ -212,8 +214,20 @@ typedef struct {
 /* Adds 1 to `updates` in a step where the rate is due. */
 typedef struct {
     gm_tensor updates;
+    gm_tensor proceed; /* as in gm_update */
     int32_t rate;
 } gm_count;
+
+/* y = x * factor[0]. A factor of 0 gives 0, even where x is not finite. */
+typedef struct {
+    gm_tensor x, factor, y;
+} gm_rescale;
+
+/* `scale` is the factor on the costs' gradients, and the count of steps since it last changed. `sum` is that of all
+ * the weights' gradients. y becomes what takes the factor out of them again, or 0 if they have overflowed. */
+typedef struct {
+    gm_tensor sum, scale, y;
+} gm_adjust_scale;
 
 /* y[j] = before[j] + the sum of x[i] over all i with i mod y.size = j.
  * With `squares` it sums (x[i] * take) ^ 2 instead, in a step where the rate is due. */
@@ -233,6 +247,7 @@ typedef struct {
 typedef struct {
     gm_tensor a, b, y;
     int32_t rows, columns, depth, a_transposed, b_transposed, rate;
+    int32_t tf32; /* the factors may be rounded to TF32 */
 } gm_matmul;
 
 /* w is [parts][filters][length]; a filter's norm is taken over all parts. */
@@ -261,7 +276,7 @@ enum gm_op_kind {
     GM_OP_RANDOM_SCALE, GM_OP_SOFTMAX, GM_OP_SOFTMAX_GRAD, GM_OP_COST, GM_OP_COST_GRAD, GM_OP_ACCUMULATE,
     GM_OP_UPDATE, GM_OP_LIMIT, GM_OP_STANDARDISE, GM_OP_RECALL, GM_OP_REMEMBER, GM_OP_LOOK_AHEAD,
     GM_OP_AVERAGE, GM_OP_COUNT, GM_OP_FOLD, GM_OP_UNIT, GM_OP_MATMUL, GM_OP_POST_MOMENTS, GM_OP_MERGE_MOMENTS,
-    GM_OP_REDUCE, GM_OP_MOVE, GM_OP_AWAIT
+    GM_OP_REDUCE, GM_OP_MOVE, GM_OP_AWAIT, GM_OP_RESCALE, GM_OP_ADJUST_SCALE
 };
 
 typedef union {
@@ -292,6 +307,8 @@ typedef union {
     gm_matmul matmul;
     gm_pooled_moments pooled_moments;
     gm_exchange exchange;
+    gm_rescale rescale;
+    gm_adjust_scale adjust_scale;
 } gm_args;
 
 typedef struct {

@@ -12,6 +12,7 @@
 #include "ops/cost.h"
 #include "ops/cross_norm.h"
 #include "ops/exchange.h"
+#include "ops/loss_scale.h"
 #include "ops/matrices.h"
 #include "ops/neuron.h"
 #include "ops/pool.h"
@@ -68,6 +69,8 @@ template <class Visitor> auto visit_op(int kind, Visitor visitor) {
         case GM_OP_MATMUL: return visitor(MatrixProduct{});
         case GM_OP_POST_MOMENTS: return visitor(PostMoments{});
         case GM_OP_MERGE_MOMENTS: return visitor(MergeMoments{});
+        case GM_OP_RESCALE: return visitor(Rescale{});
+        case GM_OP_ADJUST_SCALE: return visitor(AdjustScale{});
         case GM_OP_REDUCE:
         case GM_OP_MOVE:
         case GM_OP_AWAIT: return visitor(Exchange{});

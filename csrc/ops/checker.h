@@ -16,11 +16,12 @@ inline void require(bool holds, const char *what) {
     if (!holds) throw std::invalid_argument(what);
 }
 
-// What a batch must bring for a program to run on it.
+// What a batch and a device must bring for a program to run.
 struct Demands {
     std::map<int, int64_t> feed_dims;
     std::map<int, gm_tensor> outputs;
     int rate_columns = 0;
+    bool fp16 = false;  // which the device must then have kernels for
 };
 
 class Checker {
@@ -61,15 +62,15 @@ public:
                 "windows reach too far");
     }
 
-    // `size` fp32 or bf16 values for each case.
+    // `size` floating-point values for each case.
     void cases(const gm_tensor &t, int64_t size) const { floats(t, size, true); }
-    // `size` fp32 or bf16 values in all.
+    // `size` floating-point values in all.
     void whole(const gm_tensor &t, int64_t size) const { floats(t, size, false); }
     void like(const gm_tensor &t, const gm_tensor &model) const { floats(t, model.size, model.per_case); }
     void exact(const gm_tensor &t, int64_t size) const { typed(t, size, false, GM_F32); }
 
     void floats(const gm_tensor &t, int64_t size, bool per_case) const {
-        typed(t, size, per_case, t.type == GM_BF16 ? GM_BF16 : GM_F32);
+        typed(t, size, per_case, t.type == GM_BF16 || t.type == GM_F16 ? t.type : GM_F32);
     }
 
     void typed(const gm_tensor &t, int64_t size, bool per_case, int type) const {
@@ -83,6 +84,7 @@ public:
         const int64_t bytes = rows * size * type_bytes(type);
         require(t.offset >= 0 && t.offset % 256 == 0 && t.offset <= limits[t.space] - bytes,
                 "a tensor lies outside its space");
+        demands.fp16 |= type == GM_F16;
         if (seen) seen->push_back(t);
     }
 

@@ -36,21 +36,59 @@ GM_HD uint16_t to_bf16(float value) {
     return value != value ? uint16_t(0x7fc0) : uint16_t((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
-GM_HD int type_bytes(int type) { return type == GM_BF16 || type == GM_U16 ? 2 : 4; }
+#ifdef __CUDA_ARCH__
+GM_HD float from_f16(uint16_t half) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(half));
+    return value;
+}
+
+GM_HD uint16_t to_f16(float value) {
+    uint16_t half;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(value));
+    return half;
+}
+#else
+// A CPU meets fp16 only in tests, so these stay out of its loops.
+__attribute__((noinline)) inline float from_f16(uint16_t half) {
+    const int exponent = half >> 10 & 31, fraction = half & 1023;
+    const float size = exponent == 31 ? (fraction ? NAN : INFINITY)
+                       : exponent     ? float(1024 + fraction) * float(1 << exponent) * 0x1p-25f
+                                      : float(fraction) * 0x1p-24f;
+    return half >> 15 ? -size : size;
+}
+
+// Rounds to nearest, ties to even. What is too large becomes infinite.
+__attribute__((noinline)) inline uint16_t to_f16(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    const uint32_t sign = bits >> 16 & 0x8000, size = bits & 0x7fffffff;
+    if (value != value) return 0x7fff;
+    if (fabsf(value) < 0x1p-14f) return uint16_t(sign | uint32_t(lrintf(fabsf(value) * 0x1p24f)));
+    const uint32_t rebiased = size - ((127 - 15) << 23);
+    return uint16_t(sign | lesser<uint32_t>((rebiased + 0xfff + (rebiased >> 13 & 1)) >> 13, 0x7c00));
+}
+#endif
+
+GM_HD int type_bytes(int type) { return type == GM_F32 || type == GM_I32 ? 4 : 2; }
 GM_HD bool given(const gm_tensor &t) { return t.space != GM_ABSENT; }
 
-// fp32 or bf16 values, read and written as floats.
+// fp32, bf16 or fp16 values, read and written as floats.
 struct View {
     void *data;
-    bool bf16;
+    int type;
 
     template <class T> GM_HD T *as() const { return static_cast<T *>(data); }
     GM_HD explicit operator bool() const { return data != nullptr; }
-    GM_HD View operator+(int64_t i) const { return {as<char>() + i * (bf16 ? 2 : 4), bf16}; }
-    GM_HD float operator[](int64_t i) const { return bf16 ? from_bf16(as<uint16_t>()[i]) : as<float>()[i]; }
+    GM_HD bool half() const { return type != GM_F32; }
+    GM_HD View operator+(int64_t i) const { return {as<char>() + i * (half() ? 2 : 4), type}; }
+    GM_HD float operator[](int64_t i) const {
+        if (!half()) return as<float>()[i];
+        return type == GM_BF16 ? from_bf16(as<uint16_t>()[i]) : from_f16(as<uint16_t>()[i]);
+    }
     GM_HD void set(int64_t i, float value) const {
-        if (bf16) as<uint16_t>()[i] = to_bf16(value);
-        else as<float>()[i] = value;
+        if (!half()) as<float>()[i] = value;
+        else as<uint16_t>()[i] = type == GM_BF16 ? to_bf16(value) : to_f16(value);
     }
 };
 
@@ -83,9 +121,9 @@ struct Slice {
     Span share{};
 
     GM_HD View operator()(const gm_tensor &t) const {
-        if (!given(t)) return {nullptr, false};
+        if (!given(t)) return {nullptr, GM_F32};
         const int64_t skipped = t.per_case && t.space != GM_TILE ? first * t.size : 0;
-        return {spaces[t.space] + t.offset + skipped * type_bytes(t.type), t.type == GM_BF16};
+        return {spaces[t.space] + t.offset + skipped * type_bytes(t.type), t.type};
     }
     GM_HD int64_t count(const gm_tensor &t) const { return t.per_case ? cases * t.size : t.size; }
     // Where case n stands in its step, in its batch, and in the run.

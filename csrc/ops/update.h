@@ -12,6 +12,8 @@ inline void check_weights(const gm_tensor &w, const gm_tensor &copy, int rate, C
     check.rate(rate);
 }
 
+GM_HD bool proceeds(const gm_tensor &proceed, const Slice &s) { return !given(proceed) || s(proceed)[0] != 0; }
+
 struct Accumulate {
     static constexpr auto args = &gm_args::update;
 
@@ -34,6 +36,7 @@ struct Descent {
 
     GM_HD Descent(const gm_update &a, const Slice &s)
         : rate(s.run->rate(a.rate)), kind(a.kind), squares_momentum(a.squares_momentum), epsilon(a.epsilon) {
+        rate.due = rate.due && proceeds(a.proceed, s);
         if (!rate.due) return;
         if (given(a.norm)) rate.gain *= lesser(a.clip / (sqrtf(s(a.norm)[0]) + 1e-6f), 1.0f);
         if (kind != GM_UPDATE_ADAMW) return;
@@ -67,6 +70,7 @@ struct UpdateBase {
         check_weights(a.w, a.copy, a.rate, check);
         if (given(summed(a))) check.total(summed(a), a.w.size);
         if (given(a.norm)) check.exact(a.norm, 1);
+        if (given(a.proceed)) check.exact(a.proceed, 1);
     }
     static int64_t count(const gm_update &a, const Slice &) { return a.w.size; }
 
@@ -122,11 +126,12 @@ struct Count {
     static void check(const gm_count &a, Checker &check) {
         check_weights(a.updates, {}, a.rate, check);
         require(a.updates.size == 1, "a count is one value");
+        if (given(a.proceed)) check.exact(a.proceed, 1);
     }
     static int64_t count(const gm_count &, const Slice &) { return 1; }
 
     GM_HD static void run(const gm_count &a, const Slice &s, int64_t) {
-        if (s.run->rate(a.rate).due) s(a.updates).as<float>()[0] += 1;
+        if (s.run->rate(a.rate).due && proceeds(a.proceed, s)) s(a.updates).as<float>()[0] += 1;
     }
 };
 

@@ -2,10 +2,23 @@
 #pragma once
 
 #include <memory>
+#include <stdexcept>
 
 #include "runtime/ranks.h"
 
 namespace gm {
+
+// What a self-check needs of a program: see gm_step_choose and what follows it.
+class Probe {
+public:
+    virtual void choose(int cases, const int32_t *tiers, bool in_order, gm_kernel *kernels) = 0;
+    virtual void try_step(int op, const gm_batch &batch) = 0;
+    virtual void write_work(int64_t offset, const void *source, int64_t bytes) = 0;
+    virtual void read_work(int64_t offset, void *target, int64_t bytes) = 0;
+
+protected:
+    ~Probe() = default;
+};
 
 class Program {
 public:
@@ -14,6 +27,7 @@ public:
     // Runs steps until they are done or the brake stops them, fills the outputs, and returns how many ran.
     virtual int run(const gm_batch &batch, Brake &brake) = 0;
     virtual gm_timing timing(int op) const = 0;
+    virtual Probe &probe() { throw std::invalid_argument("only a GPU's programs can be probed"); }
 };
 
 class Device {
@@ -21,6 +35,7 @@ public:
     virtual ~Device() = default;
 
     virtual gm_device describe() const = 0;
+    virtual bool runs_fp16() const = 0;
     // `ranks` outlives the device.
     virtual void join(const Ranks &ranks) = 0;
     virtual void allocate_state(int64_t bytes) = 0;

@@ -15,6 +15,7 @@ struct gm_engine {
         std::unique_ptr<gm::Program> program;
         gm::Demands demands;
         int max_cases, ops;
+        int64_t work_bytes;
     };
 
     gm::Worker worker;
@@ -46,6 +47,11 @@ struct gm_engine {
         require_idle();
         require(id >= 0 && size_t(id) < programs.size(), "no such program");
         return programs[id];
+    }
+
+    gm::Probe &probe_of_work(int id, int64_t offset, int64_t bytes) const {
+        require(offset >= 0 && bytes >= 0 && offset <= entry(id).work_bytes - bytes, "outside the work space");
+        return entry(id).program->probe();
     }
 };
 
@@ -126,8 +132,9 @@ int32_t gm_program_add(gm_engine *engine, const gm_program *program, int32_t *id
         engine->require_idle();
         gm::Demands demands = gm::validate_program(*program, engine->state_bytes, engine->ranks.get());
         engine->worker.call([&] {
-            engine->programs.push_back(
-                {engine->device->compile(*program), std::move(demands), program->max_cases, program->op_count});
+            require(!demands.fp16 || engine->device->runs_fp16(), "on a CPU, only the plain kernels take fp16");
+            engine->programs.push_back({engine->device->compile(*program), std::move(demands), program->max_cases,
+                                        program->op_count, program->work_bytes});
         });
         *id = int32_t(engine->programs.size() - 1);
     });
@@ -138,6 +145,38 @@ int32_t gm_program_timing(gm_engine *engine, int32_t id, int32_t op, gm_timing *
         const gm_engine::Entry &entry = engine->entry(id);
         require(op >= 0 && op < entry.ops, "no such op");
         *timing = engine->worker.call([&] { return entry.program->timing(op); });
+    });
+}
+
+int32_t gm_step_choose(gm_engine *engine, int32_t program, int32_t cases, const int32_t *tiers, int32_t in_order,
+                       gm_kernel *kernels) {
+    return guarded([&] {
+        const gm_engine::Entry &entry = engine->entry(program);
+        require(cases >= 1 && cases <= entry.max_cases, "a step cannot have that many cases");
+        engine->worker.call([&] { entry.program->probe().choose(cases, tiers, in_order, kernels); });
+    });
+}
+
+int32_t gm_step_try(gm_engine *engine, int32_t program, int32_t op, const gm_batch *batch) {
+    return guarded([&] {
+        const gm_engine::Entry &entry = engine->entry(program);
+        gm::validate_batch(*batch, entry.demands, entry.max_cases);
+        require(op < entry.ops && batch->step_count == 1, "a try is of one step, or of one of its ops");
+        engine->worker.call([&] { entry.program->probe().try_step(op, *batch); });
+    });
+}
+
+int32_t gm_work_write(gm_engine *engine, int32_t program, int64_t offset, const void *source, int64_t bytes) {
+    return guarded([&] {
+        gm::Probe &probe = engine->probe_of_work(program, offset, bytes);
+        engine->worker.call([&] { probe.write_work(offset, source, bytes); });
+    });
+}
+
+int32_t gm_work_read(gm_engine *engine, int32_t program, int64_t offset, void *target, int64_t bytes) {
+    return guarded([&] {
+        gm::Probe &probe = engine->probe_of_work(program, offset, bytes);
+        engine->worker.call([&] { probe.read_work(offset, target, bytes); });
     });
 }
 

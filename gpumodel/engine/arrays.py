@@ -13,6 +13,7 @@ from gpumodel.net.builder import Slot
 from gpumodel.net.extra_arrays import item_of
 from gpumodel.net.masks import get_mask
 from gpumodel.plan.graph import Tensor
+from gpumodel.plan.loss_scale import LossScale
 from gpumodel.plan.state import Array, Layout, State, suffixed
 
 Layers = dict[str, dict[str, Any]]
@@ -115,6 +116,16 @@ class DeviceArrays:
                 suffix = slot.key.removeprefix(array.slot.key)
                 for holder in array.uses or [array.slot]:
                     _set_array(layers, suffixed(holder, suffix), values)
+
+    def write_loss_scale(self, value: LossScale) -> None:
+        if tensor := self._state.loss_scale:
+            self._device.write_state(tensor.offset, np.array([value.scale, value.steps], np.float32))
+
+    def read_loss_scale(self) -> LossScale | None:
+        if not (tensor := self._state.loss_scale):
+            return None
+        self._device.read_state(tensor.offset, values := np.empty(2, np.float32))
+        return LossScale(float(values[0]), int(values[1]))
 
     def restore_layout(self, use: Slot, flat: Floats) -> Floats:
         """A gradient from the device, in the form of the array that it belongs to."""

@@ -18,13 +18,17 @@ from gpumodel.engine.ranks import Ranks, own_places
 from gpumodel.net.builder import Slot
 from gpumodel.net.masks import masked_slots
 from gpumodel.plan import Network, Plan, Planner, Position, Purpose, Target, list_profile, make_timetable
+from gpumodel.plan.graph import Precision
 from gpumodel.plan.listing import Limits
+from gpumodel.plan.loss_scale import LossScale
 from gpumodel.plan.steps import Progress, Step, Timetable
 from providers.cores import usable_memory
 from providers.mixed_labels import MixedLabels
 
 TRAIN = Purpose(training=True, backward="update")
 TEST = Purpose(training=False)
+# By the names that users know, the type that activations are held in.
+PRECISIONS: dict[str, Precision] = {"fp32": "f32", "tf32": "f32", "bf16": "bf16", "fp16": "f16"}
 
 
 @dataclass
@@ -62,10 +66,11 @@ def _exact_sums(values: Floats) -> list[float]:
 
 
 def target_for(device: Device, precision: str, **switches: Any) -> Target:
-    """`precision` is fp32 or bf16; `switches` are Target's."""
+    """`precision` is one of PRECISIONS; `switches` are Target's."""
     target = Target(
         device=device.kind,
-        precision="bf16" if precision == "bf16" else "f32",
+        precision=PRECISIONS[precision],
+        tf32=precision == "tf32",
         threads=device.threads,
         library=device.has_library,
         bf16=device.has_bf16,
@@ -85,7 +90,16 @@ class Engine:
     arguments. Each gets the whole result.
     """
 
-    def __init__(self, device: Device, net: Network, layers: Layers, target: Target, minibatch: int, seed: int) -> None:
+    def __init__(
+        self,
+        device: Device,
+        net: Network,
+        layers: Layers,
+        target: Target,
+        minibatch: int,
+        seed: int,
+        loss_scale: LossScale | None = None,
+    ) -> None:
         self.device = device
         self.seed = seed
         self.position = Position()  # to be saved and restored with the layers
@@ -99,6 +113,12 @@ class Engine:
         self._programs: dict[Purpose, _Program] = {}
         self._running: _Running | None = None
         self.write_state(layers)
+        self._arrays.write_loss_scale(loss_scale or LossScale())
+
+    @property
+    def loss_scale(self) -> LossScale | None:
+        """In fp16, to be saved and restored with the layers. No batch may be under way."""
+        return self._arrays.read_loss_scale()
 
     def write_state(self, layers: Layers) -> None:
         self._arrays.write(layers)

@@ -17,7 +17,9 @@ WINNERS_PER_WORD = 16
 
 
 class Backward:
-    def __init__(self, forward: list[Op], is_wanted: Callable[[Learnt], bool]) -> None:
+    def __init__(self, forward: list[Op], is_wanted: Callable[[Learnt], bool], scale: Tensor | None = None) -> None:
+        """`scale` is the loss scale, which every gradient is then multiplied by."""
+        self.scale = scale
         self.ops: list[Op] = []
         self.written_by = writers(forward)
         self._layer = ""
@@ -99,6 +101,8 @@ def _cost(backward: Backward, op: Op) -> None:
         through = op.args["kind"] != "sum2" and maker.kind == "neuron" and maker.args["kind"] == "logistic"
     source = maker.reads["x"] if through else x
     gradient = backward.emit("cost_grad", dict(op.reads), source.gradient(), op.args | {"through": through})
+    if backward.scale:
+        gradient = backward.emit("rescale", {"x": gradient, "factor": backward.scale}, source.gradient(), {})
     if through and reorder:
         gradient = _reordered_back(backward, reorder, gradient)
     backward.add(source, gradient)
@@ -120,7 +124,7 @@ def _pool(backward: Backward, op: Op, dy: Tensor) -> None:
     if op.args["kind"] in ("max", "maxabs"):
         words = math.ceil(op.args["rows"]["size"] * op.args["columns"]["size"] / WINNERS_PER_WORD)
         reads["winners"] = op.writes["winners"] = Tensor(dy.size * words, "u16")
-        op.args["one_winner"] = op.reads["x"].type == "bf16"  # rounding makes ties that the net does not have
+        op.args["one_winner"] = op.reads["x"].type != "f32"  # rounding makes ties that the net does not have
     backward.send(op.reads["x"], "pool_grad", reads, op.args, role="x")
 
 
@@ -149,7 +153,7 @@ def _maximum(backward: Backward, op: Op, dy: Tensor) -> None:
     a, b, y = op.reads["a"], op.reads["b"], op.writes["y"]
     da = backward.emit("combine", {"a": a, "b": y, "c": dy}, dy.gradient(), {"kind": "if_equal"})
     backward.add(a, da)
-    if y.type == "bf16":  # rounding makes ties that the net does not have, so b gets only what a does not
+    if y.type != "f32":  # rounding makes ties that the net does not have, so b gets only what a does not
         backward.send(b, "combine", {"a": dy, "b": da}, {"kind": "sum", "alpha": 1.0, "beta": -1.0})
     else:
         backward.send(b, "combine", {"a": b, "b": y, "c": dy}, {"kind": "if_equal"})

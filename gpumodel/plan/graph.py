@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from gpumodel.net.builder import Learnt, Windows
 
-Precision = Literal["f32", "bf16"]
-Type = Literal["f32", "bf16", "u16", "i32"]
+Precision = Literal["f32", "bf16", "f16"]
+Type = Literal["f32", "bf16", "f16", "u16", "i32"]
 Space = Literal["state", "constants", "work", "tile"]
 
-TYPE_BYTES: dict[Type, int] = {"f32": 4, "bf16": 2, "u16": 2, "i32": 4}
+TYPE_BYTES: dict[Type, int] = {"f32": 4, "bf16": 2, "f16": 2, "u16": 2, "i32": 4}
 ALIGNMENT = 256
 
 

@@ -1,7 +1,7 @@
 """Ops on whole arrays: their norms, and Muon's orthogonal directions. Each function appends to `ops`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gpumodel.plan.graph import Op, Tensor
 
@@ -19,10 +19,19 @@ def _whole(ops: list[Op], kind: str, layer: str, size: int, reads: dict[str, Ten
 
 def squared_norm(ops: list[Op], terms: Sequence[tuple[str, Tensor, int]]) -> Tensor:
     """Of all the terms together. Each has its layer, and the rate column whose `take` it is multiplied by."""
+    return _folded(ops, [(layer, x, {"squares": True, "rate": rate}) for layer, x, rate in terms])
+
+
+def total(ops: list[Op], terms: Sequence[tuple[str, Tensor]]) -> Tensor:
+    """The sum of all values of all the terms, each of which has its layer."""
+    return _folded(ops, [(layer, x, {}) for layer, x in terms])
+
+
+def _folded(ops: list[Op], terms: Sequence[tuple[str, Tensor, Mapping[str, object]]]) -> Tensor:
     width = min(MOST_PARTIAL_SUMS, math.ceil(max(x.size for _, x, _ in terms) / FOLDED_TERMS))
     before: dict[str, Tensor] = {}
-    for layer, x, rate in terms:
-        sums = before["before"] = _whole(ops, "fold", layer, width, {"x": x} | before, squares=True, rate=rate)
+    for layer, x, args in terms:
+        sums = before["before"] = _whole(ops, "fold", layer, width, {"x": x} | before, **args)
     while sums.size > 1:
         sums = _whole(ops, "fold", layer, math.ceil(sums.size / FOLDED_TERMS), {"x": sums})
     return sums

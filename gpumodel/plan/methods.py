@@ -57,7 +57,8 @@ def choose_method(op: Op, target: Target, cases: int) -> Method:
     """For a forward op; its gradients follow it."""
     library = target.uses_library and not op.args["local"]
     if target.device == "cuda":
-        return "library" if library else "patches"
+        fully_connected = all(op.args[axis]["extent"] == op.args[axis]["size"] == 1 for axis in ("rows", "columns"))
+        return "library" if library and not (fully_connected and modules(op) == 1) else "patches"
     if target.method:
         suits = {"library": library, "winograd": _suits_winograd(op), "patches": True}
         return target.method if suits[target.method] else "patches"

@@ -12,7 +12,7 @@ from gpumodel.plan.forward import Recorder
 from gpumodel.plan.fusion import cost_from_scores, fuse
 from gpumodel.plan.graph import Op, Tensor, copy_op, prune, writers
 from gpumodel.plan.memory import Spaces, place_tensors
-from gpumodel.plan.methods import choose_method
+from gpumodel.plan.methods import choose_method, is_product
 from gpumodel.plan.placement import Group, Placement, place_layers
 from gpumodel.plan.precision import lower_precision, match_factors
 from gpumodel.plan.rates import RateColumn
@@ -101,7 +101,8 @@ class Planner:
 
         gradients: dict[Slot, Tensor] = {}
         if purpose.backward != "none":
-            backward = Backward(ops, is_trained if purpose.backward == "update" else lambda _: True)
+            updates = purpose.backward == "update"
+            backward = Backward(ops, is_trained, self.state.loss_scale) if updates else Backward(ops, lambda _: True)
             ops, gradients = ops + backward.ops, backward.gradients
         cost_from_scores(ops)
         passes, columns = set(ops), list[RateColumn]()
@@ -132,10 +133,10 @@ class Planner:
         return own_ops(add_reductions(first, updates, self.placement, self.target.share_norm), self.placement)
 
     def _with_matching_types(self, ops: list[Op]) -> list[Op]:
-        return match_factors(ops) if self.target.precision == "bf16" else ops
+        return ops if self.target.precision == "f32" else match_factors(ops, self.target.precision)
 
     def plan_copies(self) -> Plan:
-        """Makes the bf16 copies from weights that were written from outside."""
+        """Makes the 16-bit copies from weights that were written from outside."""
         ops = [
             copy_op(array.slot.layer, source, copy)
             for array in self.state.arrays.values()
@@ -157,11 +158,14 @@ class Planner:
         ops = prune(ops + stores)
         if self.target.fuse:
             ops = fuse(ops)
-        if self.target.precision == "bf16":
-            lower_precision(ops)
+        if self.target.precision != "f32":
+            lower_precision(ops, self.target.precision)
         return ops
 
     def _finish(self, ops: list[Op], cases: int) -> Plan:
+        for op in ops:
+            if self.target.tf32 and (is_product(op) or op.kind == "matmul"):
+                op.args["tf32"] = True
         stages = make_stages(ops, self.target, cases)
         if self.target.reuse_memory:
             stages = repeat_cheap_ops(stages)

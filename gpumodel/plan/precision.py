@@ -1,10 +1,10 @@
-"""Chooses the tensors that are held in bf16."""
+"""Chooses the tensors that are held in 16 bits."""
 
-from gpumodel.plan.graph import Op, Tensor, copy_op
+from gpumodel.plan.graph import Op, Precision, Tensor, copy_op
 
 
-def lower_precision(ops: list[Op]) -> None:
-    """All activations become bf16, but those between the last weight layers and the softmaxes and costs."""
+def lower_precision(ops: list[Op], half: Precision) -> None:
+    """All activations take the type `half`, but those between the last weight layers and the softmaxes and costs."""
     exact: set[Tensor] = set()
     for op in reversed(ops):
         if op.kind in ("softmax", "cost"):
@@ -17,18 +17,18 @@ def lower_precision(ops: list[Op]) -> None:
             exact.update(op.writes.values())
         for tensor in op.writes.values():
             if tensor.per_case and tensor not in exact:
-                tensor.type = "bf16"
+                tensor.type = half
 
 
-def match_factors(ops: list[Op]) -> list[Op]:
-    """Converts the activations that enter a bf16 product in fp32."""
+def match_factors(ops: list[Op], half: Precision) -> list[Op]:
+    """Converts the activations that enter a 16-bit product in fp32."""
     converted: dict[Tensor, Tensor] = {}
     result = []
     for op in ops:
         for role, tensor in op.reads.items():
-            if op.kind.startswith("conv") and tensor.per_case and tensor.type != "bf16":
+            if op.kind.startswith("conv") and tensor.per_case and tensor.type != half:
                 if tensor not in converted:
-                    converted[tensor] = Tensor(tensor.size, "bf16")
+                    converted[tensor] = Tensor(tensor.size, half)
                     result.append(copy_op(op.layer, tensor, converted[tensor]))
                 op.reads[role] = converted[tensor]
         result.append(op)

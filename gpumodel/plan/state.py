@@ -45,7 +45,7 @@ class Array:
     uses: dict[Slot, Learnt] = field(default_factory=dict)  # the owner's first; none if it is not learnt
     inc: Tensor | None = None
     pending: Tensor | None = None  # gradients that wait for an update
-    copy: Tensor | None = None  # the values in bf16
+    copy: Tensor | None = None  # the values in 16 bits
     mask: Tensor | None = None  # 0 for a pruned weight, else 1
     mean: Tensor | None = None  # the moments of AdamW and Muon
     squares: Tensor | None = None
@@ -94,6 +94,7 @@ class State:
         self.arrays: dict[Slot, Array] = {}
         self._test_memories: dict[Slot, Tensor] = {}
         self.bytes = 0
+        self.loss_scale = self._allocate(2) if precision == "f16" else None  # as in gm_adjust_scale
 
     def _allocate(self, size: int, element: Type = "f32") -> Tensor:
         tensor = Tensor(size, element, per_case=False, space="state", offset=self.bytes)

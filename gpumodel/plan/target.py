@@ -12,6 +12,7 @@ Method = Literal["patches", "winograd", "library"]
 class Target:
     device: Literal["cpu", "cuda"] = "cpu"
     precision: Precision = "f32"
+    tf32: bool = False  # products may round their fp32 factors to TF32
     threads: int = 1
     library: bool = False  # oneDNN or cuDNN is there
     bf16: bool = False  # the hardware multiplies in bf16

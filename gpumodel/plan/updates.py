@@ -4,7 +4,8 @@ from collections import defaultdict
 from dataclasses import replace
 
 from gpumodel.net.builder import Learnt, Slot
-from gpumodel.plan.graph import Op, Tensor
+from gpumodel.plan.graph import Op, Tensor, writers
+from gpumodel.plan.loss_scale import unscale
 from gpumodel.plan.matrices import orthogonal_scale, orthogonalise, squared_norm
 from gpumodel.plan.rates import RateColumn
 from gpumodel.plan.state import Array, State
@@ -21,9 +22,13 @@ def _given(**tensors: Tensor | None) -> dict[str, Tensor]:
 class _Change:
     """One array's part of a step: `gathering` its gradients, and then the ops that change it."""
 
-    def __init__(self, array: Array, gradients: dict[Slot, Tensor], columns: list[RateColumn]) -> None:
+    def __init__(
+        self, array: Array, gradients: dict[Slot, Tensor], columns: list[RateColumn], proceed: Tensor | None
+    ) -> None:
         self.array, self.layer, self._columns = array, array.slot.layer, columns
         self.trained = bool(array.uses) and is_trained(array.owner)
+        # An update that gathers several passes goes ahead without the one that has overflowed.
+        self.proceed = proceed if array.pacer.period == 1 else None
         self.gathering: list[Op] = []
         # An array that no cost reaches has no gradient, but still decays and coasts.
         self.gradient = None if array.pending else gradients.get(array.slot)
@@ -47,12 +52,12 @@ class _Change:
     def ops(self, norm: Tensor | None) -> list[Op]:
         return (self._update(norm) + self._limits() if self.trained else []) + self._average()
 
-    def _count(self, counter: Tensor) -> Op:
-        return Op("count", self.layer, {}, {"updates": counter}, {"rate": self.rate})
+    def _count(self, counter: Tensor, proceed: Tensor | None = None) -> Op:
+        return Op("count", self.layer, _given(proceed=proceed), {"updates": counter}, {"rate": self.rate})
 
     def _update(self, norm: Tensor | None) -> list[Op]:
         array, optimizer = self.array, self.array.owner.optimizer
-        reads = _given(gradient=self.gradient, mask=self.gradient and array.mask, norm=norm)
+        reads = _given(gradient=self.gradient, mask=self.gradient and array.mask, norm=norm, proceed=self.proceed)
         weights = _given(w=array.values, copy=array.copy, inc=array.inc)
         moments = _given(pending=array.pending, mean=array.mean, squares=array.squares)
         args = {"rate": self.rate, "clip": self.clip}
@@ -63,13 +68,14 @@ class _Change:
                 "epsilon": optimizer.epsilon,
             }
             update = Op("update", self.layer, reads | _given(updates=array.updates), weights | moments, args | rule)
-            return [self._count(array.updates), update] if array.updates else [update]
+            return [self._count(array.updates, self.proceed), update] if array.updates else [update]
 
         rows, direction = array.parts * array.filters, array.values.gradient()
         ops = [Op("look_ahead", self.layer, reads, moments | {"w": direction}, args)]
         rate = self._column(RateColumn(array.owner, "orthogonal", orthogonal_scale(direction, rows)))
         direction = orthogonalise(ops, self.layer, direction, rows, optimizer.iterations, rate)
-        return [*ops, Op("update", self.layer, _given(gradient=direction, mask=array.mask), weights, {"rate": rate})]
+        reads = _given(gradient=direction, mask=array.mask, proceed=self.proceed)
+        return [*ops, Op("update", self.layer, reads, weights, {"rate": rate})]
 
     def _limits(self) -> list[Op]:
         array = self.array
@@ -93,7 +99,12 @@ def add_updates(ops: list[Op], state: State, gradients: dict[Slot, Tensor]) -> t
     """Each array is updated as soon as the step is done with it, so that its gradient's memory comes free.
 
     Those that are clipped together, which have one limit and one period, wait for the last of them.
+    With a loss scale all wait for the last gradient, since any that overflows skips the step.
     """
+    proceed, earliest = None, 0
+    if state.loss_scale and gradients:
+        gradients, proceed = unscale(ops := list(ops), gradients, state.loss_scale)
+        earliest = ops.index(writers(ops)[proceed])
     last_touch = {tensor.storage: i for i, op in enumerate(ops) for tensor in op.tensors.values()}
     placed = list(enumerate(ops))
     columns: list[RateColumn] = []
@@ -101,8 +112,8 @@ def add_updates(ops: list[Op], state: State, gradients: dict[Slot, Tensor]) -> t
     for array in state.arrays.values():
         if array.average or (array.uses and is_trained(array.owner)):
             own = {slot: gradients[slot] for slot in array.uses if slot in gradients}
-            after = max(last_touch.get(tensor, 0) for tensor in (array.values, array.copy, *own.values()) if tensor)
-            change = _Change(array, own, columns)
+            after = max(earliest, *(last_touch.get(x, 0) for x in (array.values, array.copy, *own.values()) if x))
+            change = _Change(array, own, columns, proceed)
             placed += [(after, op) for op in change.gathering + ([] if change.clip else change.ops(None))]
             if change.clip:
                 clipped[change.clip, array.owner.period].append((after, change))

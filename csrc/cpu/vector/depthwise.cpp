@@ -77,14 +77,14 @@ public:
         const float *w = kept(work);
         parallel_for(work.cases, [&](int64_t n, int worker) {
             const View dx = work(a.x) + n * a.x.size, dy = work(a.y) + n * a.y.size;
-            float *sums = dx.bf16 ? reinterpret_cast<float *>(work.scratch) + worker * a.x.size : dx.as<float>();
+            float *sums = dx.half() ? reinterpret_cast<float *>(work.scratch) + worker * a.x.size : dx.as<float>();
             std::fill_n(sums, a.x.size, 0.0f);
             each_output([&](int64_t j, int64_t, int64_t lanes, const auto &each_tap) GM_LAMBDA {
                 const Vec g = load(dy + j, lanes);
                 each_tap([&](int64_t i, int64_t k)
                              GM_LAMBDA { store(sums + i, load(sums + i, lanes) + g * load(w + k, lanes), lanes); });
             });
-            if (dx.bf16) copy(dx, sums, a.x.size);
+            if (dx.half()) copy(dx, sums, a.x.size);
         });
     }
 };

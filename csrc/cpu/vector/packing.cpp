@@ -16,7 +16,7 @@ template <class Write> GM_INLINE void each_across(Operand m, int lines, int dept
 }
 
 bool holds_terms(Operand m, int depth, Terms terms) {
-    return m.depth_runs == Operand::kAlong && m.data.bf16 == terms.paired() && depth % terms.width() == 0 &&
+    return m.depth_runs == Operand::kAlong && m.data.half() == terms.paired() && depth % terms.width() == 0 &&
            m.stride % terms.width() == 0 && uintptr_t(m.data.data) % sizeof(float) == 0;
 }
 

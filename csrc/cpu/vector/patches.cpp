@@ -157,7 +157,7 @@ public:
             const Result patches{room(work, worker), patch_row};
             float *left = patches.data + part_pixels * patch_row;
             const View dx = work(a.x) + first_case * a.x.size;
-            float *sums = dx.bf16 ? left + part_pixels * skewed(depth) : dx.as<float>();
+            float *sums = dx.half() ? left + part_pixels * skewed(depth) : dx.as<float>();
             std::fill_n(sums, cases * a.x.size, 0.0f);
             for (int group = 0; group < a.groups; ++group) {
                 const Operand dy{work(a.y) + (first_case * a.y.size + group * z.group_filters), a.filters,
@@ -169,7 +169,7 @@ public:
                     add_patches(patches.data, first, rows, sums + group * z.group_channels);
                 });
             }
-            if (dx.bf16) copy(dx, sums, cases * a.x.size);
+            if (dx.half()) copy(dx, sums, cases * a.x.size);
         });
     }
 
@@ -256,7 +256,7 @@ private:
 
     void stage(float *staged, View image) const {
         if (terms.paired()) staging.fill_with_pairs(staged, image, window_rows, terms);
-        else staging.fill({staged, false}, image);
+        else staging.fill({staged, GM_F32}, image);
     }
 
     Right pack_outputs(View dy, int64_t first, int depth, float *room) const {

@@ -103,10 +103,10 @@ KernelPtr make_gradient(const gm_pool &a, const Teams &teams) {
     KernelPtr kernel = simple_kernel("vector", [a, size](const Work &work) {
         parallel_for(int64_t(work.cases) * a.images, [&](int64_t image, int worker) {
             const View dx = work(a.x) + image * size;
-            float *sums = dx.bf16 ? reinterpret_cast<float *>(work.scratch) + worker * size : dx.as<float>();
+            float *sums = dx.half() ? reinterpret_cast<float *>(work.scratch) + worker * size : dx.as<float>();
             std::fill_n(sums, size, 0.0f);
             unpool_image(a, image, sums, work(a.y), work(a.winners).as<uint16_t>());
-            if (dx.bf16) copy(dx, sums, size);
+            if (dx.half()) copy(dx, sums, size);
         });
     });
     if (a.x.type == GM_BF16) kernel->scratch_bytes = teams.threads * size * int64_t(sizeof(float));

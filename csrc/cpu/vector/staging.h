@@ -47,7 +47,7 @@ public:
     int run() const { return channels_ * (columns_.tap_step == 1 && pixel_ == channels_ ? columns_.windows.size : 1); }
 
     void fill(View staged, View image) const {
-        memset(staged.data, 0, size() * (staged.bf16 ? 2 : 4));
+        memset(staged.data, 0, size() * type_bytes(staged.type));
         for (int64_t y = 0; y < rows_.size; ++y)
             if (const View row = row_of(image, y, 0))
                 for (const Piece piece : pieces_)

@@ -24,13 +24,13 @@ template <bool kPaired> GM_INLINE Vec add_product(Vec sum, Vec a, Vec b) {
 // The next 2 * kLanes of the `values` at p.
 GM_INLINE Vec load_pairs(View p, int64_t values) {
 #if defined(__AVX512BF16__) && GM_LANES == 16
-    if (!p.bf16)
+    if (!p.half())
         return Vec(_mm512_cvtne2ps_pbh(values > kLanes ? load(p + kLanes, values - kLanes) : Vec{}, load(p, values)));
     if (values < 2 * kLanes) return Vec(_mm512_maskz_loadu_epi16((1u << values) - 1, p.data));
     return load(p.as<float>());
 #else
     uint16_t halves[2 * kLanes] = {};
-    copy(View{halves, true}, p, lesser<int64_t>(values, 2 * kLanes));
+    copy(View{halves, GM_BF16}, p, lesser<int64_t>(values, 2 * kLanes));
     return load(reinterpret_cast<float *>(halves));
 #endif
 }
@@ -53,7 +53,7 @@ public:
         if (!paired()) return load(first + i, lanes);
         const auto halves = [&](View row) GM_LAMBDA {
             if (!row) return Words{};
-            return row.bf16 ? load(row.as<uint16_t>() + i, lanes) : round_to_bf16(load(row + i, lanes));
+            return row.half() ? load(row.as<uint16_t>() + i, lanes) : round_to_bf16(load(row + i, lanes));
         };
         return Vec(halves(first) | halves(second) << 16);
     }

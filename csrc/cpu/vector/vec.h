@@ -103,7 +103,7 @@ GM_INLINE void store(uint16_t *p, Words v, int64_t lanes = kLanes) {
 }
 
 GM_INLINE Vec load(View p, int64_t lanes = kLanes) {
-    return p.bf16 ? Vec(load(p.as<uint16_t>(), lanes) << 16) : load(p.as<float>(), lanes);
+    return p.half() ? Vec(load(p.as<uint16_t>(), lanes) << 16) : load(p.as<float>(), lanes);
 }
 
 GM_INLINE Words round_to_bf16(Vec v) {
@@ -112,7 +112,7 @@ GM_INLINE Words round_to_bf16(Vec v) {
 }
 
 GM_INLINE void store(View p, Vec v, int64_t lanes = kLanes) {
-    if (!p.bf16) return store(p.as<float>(), v, lanes);
+    if (!p.half()) return store(p.as<float>(), v, lanes);
 #if defined(__AVX512BF16__) && GM_LANES == 16
     const __m256i halves = __m256i(_mm512_cvtneps_pbh(v));
     if (lanes < kLanes) _mm256_mask_storeu_epi16(p.data, __mmask16((1 << lanes) - 1), halves);
@@ -137,7 +137,7 @@ template <class To, class From> GM_INLINE void copy(To to, From from, int64_t co
 
 // Calls body(p) with `view` as a plain pointer if it is fp32, so that a hot loop is compiled without the test.
 template <class Body> GM_INLINE void typed(View view, const Body &body) {
-    if (view.bf16) body(View{view.data, true});
+    if (view.half()) body(View{view.data, GM_BF16});
     else body(view.as<float>());
 }
 

@@ -34,7 +34,7 @@ struct Columns {
 struct Parts {
     float *data;
 
-    GM_DEVICE View of(const Columns &shape, int sum) const { return {data + int64_t(sum) * shape.band(), false}; }
+    GM_DEVICE View of(const Columns &shape, int sum) const { return {data + int64_t(sum) * shape.band(), GM_F32}; }
 
     GM_DEVICE double total(const Team &team, const Columns &shape, int sum, int column) const {
         const View parts = of(shape, sum);

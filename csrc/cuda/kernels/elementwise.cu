@@ -1,5 +1,6 @@
 // The elementwise ops that every net spends time in. An output may lie on top of an input.
 #include "cuda/kernels/pack.h"
+#include "ops/loss_scale.h"
 #include "ops/neuron.h"
 #include "ops/update.h"
 
@@ -33,6 +34,18 @@ struct WeightedSum {
         const auto b = given(op.b) ? load<kWide>(s(op.b), pack * kWide) : Pack<kWide>{};
         unrolled<kWide>([&](int k) { a[k] = op.alpha * a[k] + op.beta * b[k]; });
         store(s(op.y), pack * kWide, a);
+    }
+};
+
+struct WideRescale {
+    gm_rescale a;
+    Slice s;
+
+    GM_DEVICE void operator()(int pack) const {
+        const float factor = s(a.factor)[0];
+        auto x = load<kWide>(s(a.x), pack * kWide);
+        unrolled<kWide>([&](int k) { x[k] = Rescale::value(x[k], factor); });
+        store(s(a.y), pack * kWide, x);
     }
 };
 
@@ -86,6 +99,7 @@ MaybeKernel make_elementwise_kernel(const gm_op &op, int cases) {
         return make_neuron_kernel(a.neuron, op.kind == GM_OP_NEURON_GRAD, cases);
     if (op.kind == GM_OP_COMBINE && a.combine.kind == GM_COMBINE_SUM)
         return over<WeightedSum>(a.combine.y, cases, a.combine);
+    if (op.kind == GM_OP_RESCALE) return over<WideRescale>(a.rescale.y, cases, a.rescale);
     if (op.kind == GM_OP_UPDATE) return over<WideUpdate>(a.update.w, cases, a.update);
     return {};
 }

@@ -38,9 +38,10 @@ template <int N> GM_DEVICE Pack<N> load(View view, int i) {
     Pack<N> pack;
     if constexpr (N == 1) {
         pack[0] = view[i];
-    } else if (view.bf16) {
+    } else if (view.half()) {
         const EightHalves halves = view.as<EightHalves>()[unsigned(i) / N];
-        unrolled<N>([&](int k) { pack[k] = from_bf16(halves[k]); });
+        if (view.type == GM_BF16) unrolled<N>([&](int k) { pack[k] = from_bf16(halves[k]); });
+        else unrolled<N>([&](int k) { pack[k] = from_f16(halves[k]); });
     } else {
         const FourFloats *halves = view.as<FourFloats>() + unsigned(i) / 4, low = halves[0], high = halves[1];
         unrolled<4>([&](int k) { pack[k] = low.values[k], pack[4 + k] = high.values[k]; });
@@ -51,9 +52,10 @@ template <int N> GM_DEVICE Pack<N> load(View view, int i) {
 template <int N> GM_DEVICE void store(View view, int i, const Pack<N> &pack) {
     if constexpr (N == 1) {
         view.set(i, pack[0]);
-    } else if (view.bf16) {
+    } else if (view.half()) {
         EightHalves halves{};
-        unrolled<N>([&](int k) { halves.set(k, to_bf16(pack[k])); });
+        if (view.type == GM_BF16) unrolled<N>([&](int k) { halves.set(k, to_bf16(pack[k])); });
+        else unrolled<N>([&](int k) { halves.set(k, to_f16(pack[k])); });
         view.as<EightHalves>()[unsigned(i) / N] = halves;
     } else {
         view.as<FourFloats>()[unsigned(i) / 4] = {{pack[0], pack[1], pack[2], pack[3]}};

@@ -68,7 +68,7 @@ MaybeKernel make_cudnn_kernel(int kind, const gm_conv &a, int cases, Cudnn &cudn
 
     kernel.launch = [=](const Work &work) {
         const View image = work(a.x), y = work(a.y), bias = work(a.bias);
-        const View x = in_frame ? View{work.scratch + frame, image.bf16} : image;
+        const View x = in_frame ? View{work.scratch + frame, image.type} : image;
         const View w = rounded ? View{work.scratch + rounded_gradient, true} : work(a.w);
         if (in_frame && !for_input) reframe({image, image_box, x, frame_box, a.channels}, cases, work.stream);
         plan->launch({x.data, w.data, y.data, bias.data, work.scratch + workspace}, work.stream);

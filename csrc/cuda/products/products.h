@@ -20,12 +20,4 @@ inline bool is_pointwise(const gm_conv &a) {
     return each_place(a.rows) && each_place(a.columns);
 }
 
-inline MaybeKernel make_product_kernel(const gm_op &op, int cases, Cudnn &cudnn, Cublas &cublas) {
-    if (op.kind == GM_OP_MATMUL) return make_matmul_kernel(op.args.matmul, cublas);
-    if (op.kind != GM_OP_CONV && op.kind != GM_OP_CONV_GRAD_INPUT && op.kind != GM_OP_CONV_GRAD_WEIGHTS) return {};
-    const gm_conv &a = op.args.conv;
-    if (MaybeKernel kernel = make_cudnn_kernel(op.kind, a, cases, cudnn)) return kernel;
-    return make_patches_kernel(op.kind, a, cases, cublas);
-}
-
 }  // namespace gm::cuda

@@ -22,7 +22,7 @@ gm_conv arguments(const Convolution &c) {
             tensor(2, GM_OP_CONV_GRAD_WEIGHTS, false, c.filters * c.rows.size * c.columns.size * c.channels / c.groups),
             tensor(3, GM_OP_CONV, true, c.rows.outputs() * c.columns.outputs() * c.filters),
             {c.bias ? 4 : 0, GM_F32, false, c.filters, 0},
-            windows(c.rows), windows(c.columns), c.channels, c.filters, c.groups, false, c.relu, GM_LIBRARY};
+            windows(c.rows), windows(c.columns), c.channels, c.filters, c.groups, false, c.relu, GM_LIBRARY, false};
 }
 
 template <class Op> void run_all(const gm_conv &a, const Slice &slice) {
