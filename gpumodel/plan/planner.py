@@ -21,19 +21,13 @@ from gpumodel.plan.repeats import repeat_cheap_ops
 from gpumodel.plan.slicing import slice_updates
 from gpumodel.plan.stages import Stage, make_stages
 from gpumodel.plan.state import State
-from gpumodel.plan.steps import Minibatches
+from gpumodel.plan.steps import Minibatches, Stepped
 from gpumodel.plan.tape import PLANAR, Tape
 from gpumodel.plan.target import Target
 from gpumodel.plan.updates import add_updates, apply_masks, is_trained
 
 
-class Network(Protocol):
-    @property
-    def dialect(self) -> int: ...
-    @property
-    def pieces(self) -> int: ...
-    @property
-    def passes(self) -> int: ...
+class Network(Stepped, Protocol):
     @property
     def placements(self) -> Mapping[str, tuple[int, ...]]: ...
     def emit(self, builder: Builder) -> Mapping[str, Value]: ...
@@ -81,7 +75,7 @@ class Planner:
     def __init__(self, net: Network, target: Target, minibatch: int, masked: Iterable[Slot] = ()) -> None:
         self.net = net
         self.target = target
-        self.minibatches = Minibatches(minibatch, net.pieces, net.passes, nominal=net.dialect != 1)
+        self.minibatches = Minibatches.of(net, minibatch)
         copies_all = target.device == "cuda" or target.uses_library
         self.state = State(target.precision, self.minibatches.cases_per_pass(minibatch), copies_all)
         net.emit(Recorder(tape := Tape(), self.state, training=True))
