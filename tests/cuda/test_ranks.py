@@ -2,9 +2,10 @@
 
 import pytest
 
+from tests.cuda.emulation import build_library
 from tests.engine.test_among_ranks import run_checks
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
-def test_ranks_compute_what_one_does(emulator_library, ranks, tmp_path):
-    run_checks(ranks, tmp_path, emulator_library)
+def test_ranks_compute_what_one_does(ranks, tmp_path):
+    run_checks(ranks, tmp_path, build_library())

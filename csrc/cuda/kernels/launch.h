@@ -1,5 +1,5 @@
 // The only code that knows of threads and blocks. A kernel is a body, a struct with its arguments and operator().
-// The tests put a version of this file for the CPU in its place, and so run every body without a GPU.
+// Kernels start through a function, not <<<>>>, so that a C++ compiler can build this file for the tests' emulator.
 #pragma once
 
 #include "cuda/handles.h"
@@ -55,17 +55,22 @@ template <class Body> __global__ void __launch_bounds__(kBlockThreads) team_kern
     body(Team{}, int(blockIdx.x));
 }
 
+template <class... Arguments>
+void start_kernel(void (*kernel)(Arguments...), unsigned blocks, unsigned threads, cudaStream_t stream,
+                  const Arguments &...arguments) {
+    const cudaLaunchConfig_t config{blocks, threads, 0, stream, nullptr, 0};
+    check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
+}
+
 // Calls body(i) for each i below `count`, each on a thread of its own.
 template <class Body> void launch(cudaStream_t stream, int64_t count, const Body &body) {
-    thread_kernel<<<unsigned(divide_up(count, kBlockThreads)), kBlockThreads, 0, stream>>>(count, body);
-    check(cudaGetLastError(), "launching a kernel");
+    start_kernel(thread_kernel<Body>, unsigned(divide_up(count, kBlockThreads)), kBlockThreads, stream, count, body);
 }
 
 // Calls body(team, i) for each i below `count`, on a team that suits loops of about `length`.
 template <class Body> void launch_teams(cudaStream_t stream, int count, int64_t length, const Body &body) {
     const auto threads = unsigned(lesser<int64_t>(round_up(length, kWarpThreads), kBlockThreads));
-    team_kernel<<<count, threads, 0, stream>>>(body);
-    check(cudaGetLastError(), "launching a kernel");
+    start_kernel(team_kernel<Body>, unsigned(count), threads, stream, body);
 }
 
 }  // namespace gm::cuda

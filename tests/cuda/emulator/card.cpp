@@ -4,11 +4,12 @@
 #include <cstring>
 #include <map>
 #include <mutex>
-#include <sstream>
-#include <vector>
 
-#include "emulator.h"
+#include "cards.h"
 #include "ops/slice.h"
+
+using emulator::cards;
+using emulator::report;
 
 namespace {
 
@@ -24,18 +25,6 @@ thread_local std::map<void *, Mapping> blocks;
 std::mutex counts_mutex;
 std::map<std::string, int64_t> counts;
 
-// For each card: its name, compute capability times 10, and multiprocessors.
-std::vector<cudaDeviceProp> cards() {
-    std::istringstream words(emulator::setting("EMULATED_CARDS", "Emulated 90 132"));
-    std::vector<cudaDeviceProp> found;
-    cudaDeviceProp card{};
-    for (int capability; words >> card.name >> capability >> card.multiProcessorCount; found.push_back(card)) {
-        card.major = capability / 10;
-        card.minor = capability % 10;
-    }
-    return found;
-}
-
 bool on_card(const void *data, size_t bytes) {
     auto block = blocks.upper_bound(const_cast<void *>(data));
     if (block-- == blocks.begin()) return false;
@@ -49,21 +38,22 @@ void emulator::count(const std::string &what, int64_t amount) {
     counts[what] += amount;
 }
 
-extern "C" __attribute__((visibility("default"))) int64_t emulator_count(const char *what) {
+EMULATOR_EXPORT int64_t emulator_count(const char *what) {
     const std::lock_guard lock(counts_mutex);
     return counts[what];
 }
 
-cudaError_t cudaGetLastError() { return cudaSuccess; }
-const char *cudaGetErrorString(cudaError_t) { return "an emulated error"; }
-cudaError_t cudaSetDevice(int) { return cudaSuccess; }
+std::vector<emulator::Allocation> emulator::allocations() {
+    std::vector<Allocation> found;
+    for (const auto &[data, mapping] : blocks) found.push_back({static_cast<char *>(data), mapping.bytes});
+    return found;
+}
+
+cudaError_t cudaSetDevice(int) { return report(); }
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *card, int i) { return *card = cards().at(i), cudaSuccess; }
 cudaError_t cudaDeviceGetAttribute(int *kilohertz, cudaDeviceAttr, int) { return *kilohertz = 1500000, cudaSuccess; }
-
-cudaError_t cudaDriverGetVersion(int *version) {
-    *version = emulator::refuses("version") ? 12040 : CUDART_VERSION;
-    return cudaSuccess;
-}
+cudaError_t cudaDriverGetVersion(int *version) { return *version = emulator::driver_version(), cudaSuccess; }
+cudaError_t cudaRuntimeGetVersion(int *version) { return *version = CUDART_VERSION, cudaSuccess; }
 
 cudaError_t cudaGetDeviceCount(int *count) {
     *count = int(cards().size());
@@ -73,14 +63,14 @@ cudaError_t cudaGetDeviceCount(int *count) {
 cudaError_t cudaMemGetInfo(size_t *free, size_t *total) {
     *free = *total = std::stoull(emulator::setting("EMULATED_MEMORY", "4000000000"));
     for (const auto &[data, mapping] : blocks) *free -= mapping.bytes;
-    return cudaSuccess;
+    return report();
 }
 
 cudaError_t cudaMalloc(void **data, size_t bytes) {
     size_t free, total;
-    cudaMemGetInfo(&free, &total);
-    if (emulator::is_capturing()) return cudaErrorStreamCaptureUnsupported;
-    if (bytes > free) return cudaErrorMemoryAllocation;
+    if (const cudaError_t error = cudaMemGetInfo(&free, &total)) return error;
+    if (emulator::is_capturing()) return report(cudaErrorStreamCaptureUnsupported);
+    if (bytes > free) return report(cudaErrorMemoryAllocation);
     const int64_t length = gm::round_up(bytes, kPage);
     char *start = static_cast<char *>(mmap(nullptr, length + kPage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
     mprotect(start, length, PROT_READ | PROT_WRITE);
@@ -94,19 +84,18 @@ cudaError_t cudaFree(void *data) {
     const Mapping &mapping = blocks.at(data);
     mmap(mapping.start, mapping.length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
     blocks.erase(data);
-    return cudaSuccess;
+    return report();
 }
 
 cudaError_t cudaMemsetAsync(void *target, int value, size_t bytes, cudaStream_t stream) {
-    if (!on_card(target, bytes)) return cudaErrorInvalidValue;
-    emulator::enqueue(stream, [=] { memset(target, value, bytes); });
-    return cudaSuccess;
+    if (!on_card(target, bytes)) return report(cudaErrorInvalidValue);
+    return emulator::launch("memset", stream, [=] { memset(target, value, bytes); });
 }
 
 cudaError_t cudaMemcpyAsync(void *target, const void *source, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
     const bool upload = kind == cudaMemcpyHostToDevice;
-    if (!on_card(upload ? target : source, bytes)) return cudaErrorInvalidValue;
+    if (!on_card(upload ? target : source, bytes)) return report(cudaErrorInvalidValue);
     if (upload) emulator::count("uploaded", bytes);
     emulator::enqueue(stream, [=] { memcpy(target, source, bytes); });
-    return cudaSuccess;
+    return report();
 }

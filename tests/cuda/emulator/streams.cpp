@@ -2,11 +2,11 @@
 // so a missing dependency or wait gives a wrong result.
 #include <algorithm>
 #include <memory>
-#include <random>
 #include <set>
-#include <vector>
 
 #include "emulator.h"
+
+using emulator::report;
 
 namespace {
 
@@ -19,13 +19,12 @@ struct Job {
 };
 
 void finish(const Jobs &jobs) {
-    thread_local std::mt19937 random;
     Jobs order = jobs;
-    std::shuffle(order.begin(), order.end(), random);
+    std::shuffle(order.begin(), order.end(), emulator::random());
     for (const auto &job : order) {
         if (!job->run) continue;
         finish(job->after);
-        job->run();
+        if (!emulator::has_sticky_error()) job->run();
         *job = {};
     }
 }
@@ -46,6 +45,7 @@ struct CUgraph_st {
     struct Node {
         std::function<void()> run;
         std::set<size_t> after;
+        cudaStream_t stream;
     };
     std::vector<Node> nodes;
 };
@@ -59,13 +59,13 @@ thread_local int captures = 0;
 bool in_capture(const Point &point) { return capturing && point.capture == captures; }
 
 cudaError_t wait(const Point &point) {
-    if (capturing) return cudaErrorStreamCaptureUnsupported;
+    if (capturing) return report(cudaErrorStreamCaptureUnsupported);
     finish(point.live);
-    return cudaSuccess;
+    return report();
 }
 
-template <class T> cudaError_t make(T **handle) { return *handle = new T, cudaSuccess; }
-template <class T> cudaError_t destroy(T *handle) { return delete handle, cudaSuccess; }
+template <class T> cudaError_t make(T **handle) { return *handle = new T, report(); }
+template <class T> cudaError_t destroy(T *handle) { return delete handle, report(); }
 
 }  // namespace
 
@@ -73,7 +73,7 @@ bool emulator::is_capturing() { return capturing != nullptr; }
 
 void emulator::enqueue(cudaStream_t stream, std::function<void()> job) {
     if (in_capture(*stream)) {
-        capturing->nodes.push_back({job, stream->captured});
+        capturing->nodes.push_back({job, stream->captured, stream});
         stream->captured = {capturing->nodes.size() - 1};
     } else {
         stream->live = {std::make_shared<Job>(Job{job, stream->live})};
@@ -93,13 +93,13 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) { return wait(*event); }
 // Every op takes a millisecond.
 cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t, cudaEvent_t end) {
     *milliseconds = 1;
-    return end->live.at(0)->run ? cudaErrorNotReady : cudaSuccess;
+    return end->live.at(0)->run ? cudaErrorNotReady : report();
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     static_cast<Point &>(*event) = *stream;
     if (!in_capture(*stream)) event->capture = 0;
-    return cudaSuccess;
+    return report();
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
@@ -107,15 +107,16 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
         if (!in_capture(*stream)) stream->captured.clear();
         stream->capture = captures;
         stream->captured.insert(event->captured.begin(), event->captured.end());
-        return cudaSuccess;
+        return report();
     }
-    if (in_capture(*stream) || event->capture) return cudaErrorStreamCaptureIsolation;
+    if (in_capture(*stream) || event->capture) return report(cudaErrorStreamCaptureIsolation);
     stream->live.insert(stream->live.end(), event->live.begin(), event->live.end());
     emulator::enqueue(stream, [] {});
-    return cudaSuccess;
+    return report();
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
+    if (const cudaError_t error = report()) return error;
     capturing = std::make_unique<CUgraph_st>();
     stream->capture = ++captures;
     stream->captured.clear();
@@ -126,13 +127,14 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *result) {
     std::unique_ptr<CUgraph_st> graph = std::move(capturing);
     std::set<size_t> joined = stream->captured;
     for (const auto &node : graph->nodes) joined.insert(node.after.begin(), node.after.end());
-    if (joined.size() != graph->nodes.size()) return cudaErrorStreamCaptureUnjoined;
-    if (emulator::refuses("capture")) return cudaErrorStreamCaptureInvalidated;
+    if (joined.size() != graph->nodes.size()) return report(cudaErrorStreamCaptureUnjoined);
+    if (emulator::refuses("capture")) return report(cudaErrorStreamCaptureInvalidated);
     *result = graph.release();
-    return cudaSuccess;
+    return report();
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t *ready, cudaGraph_t graph, unsigned long long) {
+    if (const cudaError_t error = report()) return error;
     emulator::count("captures");
     emulator::count("graphs");
     *ready = new CUgraphExec_st{*graph};
@@ -141,14 +143,15 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t *ready, cudaGraph_t graph, unsi
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
     emulator::count("replays");
-    emulator::enqueue(stream, [graph] {
+    const bool unordered = emulator::has_fault("unordered", "graph");
+    return emulator::launch("graph", stream, [=] {
         Jobs jobs;
         for (const auto &node : graph->nodes) {
             Jobs after;
-            for (size_t earlier : node.after) after.push_back(jobs[earlier]);
+            for (size_t earlier : node.after)
+                if (!unordered || graph->nodes[earlier].stream == node.stream) after.push_back(jobs[earlier]);
             jobs.push_back(std::make_shared<Job>(Job{node.run, after}));
         }
         finish(jobs);
     });
-    return cudaSuccess;
 }

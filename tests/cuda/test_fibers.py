@@ -1,0 +1,106 @@
+"""The emulator's blocks, warps and shared memory, and the mistakes in a kernel that they bring out: see probes.cu."""
+
+import ctypes
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from tests.cuda.building import make
+from tests.cuda.emulation import BUILD, MAKEFILE
+
+BLOCKS, THREADS = 6, 96
+THREAD = np.tile(np.arange(THREADS), (BLOCKS, 1))
+PASSED_ON = 3 * ((THREAD - 32) % THREADS)
+
+
+@pytest.fixture(scope="module")
+def library():
+    make(MAKEFILE, "cuda-probes", BUILD)
+    library = ctypes.CDLL(str(BUILD / "libprobes.so"))
+    library.run_probe.restype = ctypes.c_char_p
+    return library
+
+
+@pytest.fixture
+def probe(library, monkeypatch):
+    def run(name, blocks=BLOCKS, threads=THREADS, seed=0):
+        """What each thread gave."""
+        monkeypatch.setenv("EMULATED_SEED", str(seed))
+        results = np.full((blocks, threads), -1, np.float32)
+        with ThreadPoolExecutor() as engine:  # a new thread, as each engine has
+            error = engine.submit(library.run_probe, name.encode(), blocks, threads, results.ctypes).result()
+        library.emulator_clear_sticky_error()
+        if error:
+            raise RuntimeError(error.decode())
+        return results
+
+    return run
+
+
+@pytest.mark.parametrize("threads", [1, 33, 256, 1024])
+def test_every_thread_runs(probe, threads):
+    np.testing.assert_array_equal(probe("place", 3, threads), np.arange(threads) + 1000 * np.arange(3)[:, None])
+
+
+def test_blocks_warps_and_lanes_run_in_an_order_that_the_seed_gives(probe):
+    def turns(seed):
+        found = probe("turn", seed=seed)
+        return (found - found.min()).reshape(BLOCKS, -1, 32)
+
+    first, second = turns(0), turns(1)
+    np.testing.assert_array_equal(turns(0), first)
+    assert sorted(first.flat) == list(range(first.size))
+    for level in np.s_[:, 0, 0], np.s_[:, :, 0], np.s_[0, 0]:
+        assert (first[level].argsort() != second[level].argsort()).any()
+
+
+@pytest.mark.parametrize("threads", [32, 96, 256])
+def test_a_team_gives_each_of_its_threads_the_sum(probe, threads):
+    assert (probe("reduce", threads=threads) == 3 * sum(range(1000))).all()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_missing_barrier_shows_in_every_block(probe, seed):
+    np.testing.assert_array_equal(probe("both barriers", seed=seed), PASSED_ON)
+    for name in "no barrier after writing", "no barrier after reading":
+        assert (probe(name, seed=seed) != PASSED_ON).any(axis=1).all()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_shared_memory_holds_nans_until_its_own_block_writes_it(probe, seed):
+    results = probe("unwritten", seed=seed)
+    assert (results[0] == 1).all() and np.isnan(results[1:]).all()
+
+
+@pytest.mark.parametrize("name", ["shuffle", "shuffle in halves"])
+def test_a_shuffle_exchanges_values(probe, name):
+    np.testing.assert_array_equal(probe(name), THREAD ^ 5)
+
+
+def test_a_lane_outside_the_mask_gives_a_nan(probe):
+    assert np.isnan(probe("shuffle across halves")).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "threads", "message"),
+    [
+        ("barrier for some", THREADS, "not every thread of a block reaches a barrier"),
+        ("two barriers", THREADS, "wait at different barriers"),
+        ("shuffle for some", THREADS, "not every lane of its mask"),
+        ("shuffle with two masks", THREADS, "not every lane of its mask"),
+        ("shuffle outside the mask", THREADS, "not in the mask"),
+        ("reduce", 40, "not every lane of its mask"),
+    ],
+)
+def test_divergence_is_an_error_that_the_next_kernel_survives(probe, name, threads, message, capfd):
+    with pytest.raises(RuntimeError, match="running the net: an illegal instruction"):
+        probe(name, threads=threads)
+    assert message in capfd.readouterr().err
+    np.testing.assert_array_equal(probe("both barriers"), PASSED_ON)
+
+
+@pytest.mark.parametrize(("blocks", "threads"), [(0, 32), (1, 0), (1, 1025)])
+def test_a_bad_configuration_is_refused(probe, blocks, threads):
+    with pytest.raises(RuntimeError, match="launching a kernel: invalid configuration"):
+        probe("place", blocks, threads)
