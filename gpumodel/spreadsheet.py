@@ -6,10 +6,9 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TextIO
 
-from providers.atomic import writing
+from providers.outputs import OutputPath
 
 Cell = str | int | float
 WriteRows = Callable[[Iterable[Iterable[Cell]]], None]
@@ -28,13 +27,13 @@ def as_text(name: str) -> str:
 
 
 @contextmanager
-def table(path: Path | None, style: str) -> Iterator[WriteRows]:
-    """The file appears once it is whole. Without a path, the rows go to standard output."""
-    if path is None:
+def table(out: OutputPath | None, style: str) -> Iterator[WriteRows]:
+    """The file appears once it is whole. Without `out`, the rows go to standard output."""
+    if out is None:
         yield _row_writer(sys.stdout, style, "\n")
         return
     encoding = "utf-8" if style == "plain" else "utf-8-sig"  # without the mark, Excel takes it for a code page
-    with writing(path) as file, io.TextIOWrapper(file, encoding, newline="") as text:
+    with out.open() as file, io.TextIOWrapper(file, encoding, newline="") as text:
         yield _row_writer(text, style, "\r\n")
 
 

@@ -10,25 +10,26 @@ from numpy.typing import NDArray
 
 from providers.datasets.parallel import map_items
 from providers.decoding import UnreadableImage
-from providers.recipe import Recipe, load_image
+from providers.recipe import Recipe, StoredImage, store_image, stored_pixels
 
 Item = TypeVar("Item")
 
 
 def decoded(
     files: Sequence[Path], recipe: Recipe, on_unreadable: Callable[[UnreadableImage], None] | None
-) -> Iterator[tuple[int, NDArray[np.uint8]]]:
-    """Each readable file's place in the list, and its pixels."""
+) -> Iterator[tuple[int, StoredImage, NDArray[np.uint8]]]:
+    """Each readable file's place in the list, what a batch would store of it, and the pixels of that."""
 
-    def attempt(file: Path) -> NDArray[np.uint8] | UnreadableImage:
+    def attempt(file: Path) -> tuple[StoredImage, NDArray[np.uint8]] | UnreadableImage:
         try:
-            return load_image(file, recipe)
+            stored = store_image(file, recipe)
+            return stored, stored_pixels(stored)
         except UnreadableImage as error:
             return error
 
     for place, result in enumerate(map_items(attempt, files)):
         if not isinstance(result, UnreadableImage):
-            yield place, result
+            yield place, *result
         elif on_unreadable:
             on_unreadable(result)
         else:

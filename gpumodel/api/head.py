@@ -1,5 +1,6 @@
 """The layer that holds a net's answer, and what its values mean."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -37,7 +38,13 @@ class Prediction:
 
     def top(self, k: int) -> NDArray[np.intp]:
         """(cases, k): the likeliest classes, best first."""
-        return np.argsort(-self.values, axis=1, kind="stable")[:, :k]
+        if k * k > self.values.shape[1]:
+            return np.argsort(-self.values, axis=1, kind="stable")[:, :k]
+        best, rest = np.empty((len(self), k), np.intp), self.values.copy()  # a few of many are not worth a sort
+        for column in best.T:
+            column[:] = rest.argmax(axis=1)
+            rest[np.arange(len(self)), column] = -np.inf
+        return best
 
     def labels(self, threshold: float = THRESHOLD) -> list[list[str]]:
         """For a multi-label net: the names whose probability is above the threshold."""
@@ -65,8 +72,14 @@ class Head:
         self._is_binary = self.task == LABELS and outputs == 1 and len(names) == 2
         if self._is_binary:
             self.task, outputs = CLASSES, 2
+        self.named = len(names)  # how many of the outputs stand for the data's classes
+        if self.task == CLASSES and 0 < len(names) < outputs:  # the layer has outputs to spare
+            names = [*names, *(f"output {number}" for number in range(len(names), outputs))]
         self.has_names = len(names) == outputs
         self.names = list(names) if self.has_names else [str(number) for number in range(outputs)]
+        counts = Counter(self.names)
+        # For tables, where only its name tells a class from another. ILSVRC has two that are called crane.
+        self.titles = [name if counts[name] == 1 else f"{name} ({number})" for number, name in enumerate(self.names)]
         is_scaled = self.task == REGRESSION and len(record.get("target_std", ())) == outputs
         self._scaling = (np.array(record["target_mean"]), np.array(record["target_std"])) if is_scaled else None
 

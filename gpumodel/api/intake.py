@@ -11,7 +11,7 @@ from gpumodel.api.arrays import as_numbers
 from gpumodel.api.errors import InputError
 from gpumodel.checkpoint import Checkpoint
 from gpumodel.interop.export import Input
-from gpumodel.interop.export.preprocessing import NormalisedInput, Preprocessing
+from gpumodel.interop.export.preprocessing import NormalisedInput, Preprocessing, holds_vectors
 from gpumodel.model.stored import imported_version
 from gpumodel.net import Net, Shape
 from providers import PixelBatch
@@ -32,8 +32,9 @@ class Intake:
         self.record, self.data_path = preprocessing.record, preprocessing.folder
         self.class_names, self.notes = preprocessing.class_names, preprocessing.notes
         width, shape = net.matrices.get(0, 1), net.data.shapes.get(0)
-        first = preprocessing.first_input(Input("x", shape if shape and shape.size == width else Shape(width)), None)
-        self.shape, self.sides = first.shape, tuple(first.sides)
+        first = preprocessing.stored_input(Input("x", shape if shape and shape.size == width else Shape(width)), None)
+        self.shape = first.shape
+        self.sides = (self.shape.size,) if holds_vectors(self.shape) else tuple(first.sides)
         self.has_mean = first.mean is not None
         mean = (
             np.zeros((self.shape.channels, self.shape.height, self.shape.width)) if first.mean is None else first.mean
@@ -41,16 +42,21 @@ class Intake:
         self._mean = np.ascontiguousarray(mean.transpose(1, 2, 0), np.float32)
         self._scale = first.scale if isinstance(first, NormalisedInput) else 1.0
         self._takes_pixels = first.dtype == "uint8" and self.has_mean
+        self._preprocessing = preprocessing
+
+    @property
+    def takes_images(self) -> bool:
+        return len(self.sides) > 1
 
     def recipe(self) -> Recipe:
-        if not (self._takes_pixels and self.record.get("recipe")):
+        if not (recipe := self._preprocessing.recipe):
             raise InputError(
                 f"{self._checkpoint['path']} does not say how to turn an image file into its input. A net that was "
                 "trained on other values than 8-bit pixels takes arrays, from Python; see docs/python.md."
                 + " For one of cuda-convnet's, give --data-path."
                 * bool(imported_version(self._checkpoint))
             )
-        return Recipe.from_description(self.record["recipe"])
+        return recipe
 
     def images(self, given: ArrayLike) -> NDArray[Any]:
         """An array in any of the accepted forms, as (cases, height, width, channels)."""
@@ -58,16 +64,28 @@ class Intake:
         channels, height, width = self.shape.channels, self.shape.height, self.shape.width
         if array.shape[1:] == (self.shape.size,):
             array = array.reshape(-1, channels, height, width).transpose(0, 2, 3, 1)
-        elif array.shape[1:] == (height, width) and channels == 1:
-            array = array[..., None]
-        elif array.shape[1:] != (height, width, channels):
+        elif _without_ones(array.shape[1:]) == _without_ones((height, width, channels)):
+            array = array.reshape(-1, height, width, channels)
+        else:
             cure = "For one case, give x[None]." if array.size == self.shape.size else "Resize or transpose it."
             raise InputError(
                 f"x has shape {array.shape}, but the model takes (cases, {str(list(self.sides))[1:-1]}). {cure}"
             )
-        if self._takes_pixels and array.dtype.kind == "f" and array.size and 0 < array.max() <= 1 < self._mean.max():
-            raise InputError("x has no value above 1, but the model was trained on pixels of 0 to 255. Scale it up.")
+        self.check_scale(array)
         return array
+
+    def check_scale(self, values: NDArray[Any]) -> None:
+        """Refuses pixels of 0 to 1 where the run had 0 to 255, and the reverse."""
+        if not (self.has_mean and values.size):
+            return
+        mean = np.abs(self._mean).max()
+        if self._takes_pixels and values.dtype.kind == "f" and 0 < values.max() <= 1 < mean:
+            raise InputError("The images have no value above 1, but the model was trained on 0 to 255. Scale them up.")
+        if not self._takes_pixels and self.takes_images and values.dtype == np.uint8 and 0 < mean <= 1 < values.max():
+            raise InputError(
+                "The images are 8-bit pixels, but the model was trained on small numbers, such as 0 to 1. "
+                "Scale them as its training images were, and give them as floats."
+            )
 
     def choose_views(self, multiview: bool, tta: str | None) -> str:
         """MULTIVIEW, or a value of --tta. If neither is asked for, it is the one that the run's tests used."""
@@ -97,7 +115,7 @@ class Intake:
             centres = self._crops(images, None)
             batches = (centres if views == "off" else with_views(centres, [view]) for view in TEST_VIEWS[views])
         for batch in batches:
-            yield batch if batch.pixels.dtype == np.uint8 and self.shape.pixels > 1 else batch.to_matrix()
+            yield batch if batch.pixels.dtype == np.uint8 and self.takes_images else batch.to_matrix()
 
     def _crops(self, images: Images, view: int | None) -> PixelBatch:
         """One of the provider's views of each image, or else its centre."""
@@ -124,3 +142,8 @@ class Intake:
     @property
     def _reads_jpegs(self) -> bool:
         return self._provider_name == "image" or bool((self.record.get("recipe") or {}).get("jpeg_quality"))
+
+
+def _without_ones(shape: Sequence[int]) -> list[int]:
+    """Axes of length 1 make no difference to the order of the values."""
+    return [length for length in shape if length != 1]

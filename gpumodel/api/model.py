@@ -17,14 +17,14 @@ from gpumodel.api.files import decoded, in_chunks
 from gpumodel.api.head import Head, Prediction
 from gpumodel.api.intake import Images, Intake
 from gpumodel.api.runner import Runner
-from gpumodel.checkpoint import Checkpoint, load_checkpoint, take_snapshot
+from gpumodel.checkpoint import Checkpoint, load_checkpoint, load_for_use, take_snapshot
 from gpumodel.interop.export.model import needed_for
 from gpumodel.model.stored import imported_version, stored_net
 from gpumodel.net.errors import quoted, suggestion
 from gpumodel.net.layers.elementwise import Softmax
-from providers.atomic import writing
 from providers.decoding import UnreadableImage
 from providers.discovery import find_files
+from providers.outputs import OutputPath
 from providers.paths import expand_home
 
 StrPath = str | os.PathLike[str]
@@ -44,6 +44,7 @@ class History:
 
     train: dict[str, NDArray[np.float64]]
     test: dict[str, NDArray[np.float64]]
+    best_test: int | None = None  # the row of the model's own test, if it is its run's best checkpoint
 
 
 class Model:
@@ -56,8 +57,11 @@ class Model:
         output: str | None = None,
         data_path: Path | None = None,
         data_provider: str | None = None,
+        newest: Checkpoint | None = None,
     ) -> None:
+        """If `checkpoint` is a run's best, `newest` gives the run's whole history."""
         self.checkpoint = checkpoint
+        self._outputs = [(newest or checkpoint)["model_state"][key] for key in ("train_outputs", "test_outputs")]
         self.net, self._state = stored_net(checkpoint)
         self.intake = Intake(checkpoint, self.net, data_path, data_provider)
         self._output = output
@@ -105,8 +109,11 @@ class Model:
                 if outputs and name in outputs[0][0]
             }
 
-        state = self.checkpoint["model_state"]
-        return History(per_case(state["train_outputs"]), per_case(state["test_outputs"]))
+        train, test = (per_case(outputs) for outputs in self._outputs)
+        if _tested_on_its_training_arrays(self.checkpoint):
+            return History(train, {})
+        own_test = len(self.checkpoint["model_state"]["test_outputs"]) - 1
+        return History(train, test, own_test if self.checkpoint.get("is_best") else None)
 
     def weights(self, layer: str, index: int = 0) -> Floats:
         """A copy of the matrix for the layer's input `index`, in the checkpoint's layout."""
@@ -125,15 +132,15 @@ class Model:
             )
         return self._state[layer]
 
-    def save(self, path: StrPath) -> None:
-        """Writes one checkpoint file, which `load` and the commands read."""
+    def save(self, path: StrPath, force: bool = False) -> None:
+        """Writes one checkpoint file, for `load` and the commands. `force` replaces what `save` did not write."""
         checkpoint = self.checkpoint
         if imported_version(checkpoint):
             raise InputError(
                 f"{checkpoint['path']} is cuda-convnet's. To convert it, give it to --test-only --force-save."
             )
         snapshot = take_snapshot(checkpoint["model_state"], checkpoint["op"], checkpoint["progress"])
-        with writing(expand_home(path)) as file:
+        with OutputPath(path, "Model.save", force=force, force_option="force=True").open() as file:
             snapshot.write(file)
 
     # What it computes
@@ -162,7 +169,8 @@ class Model:
     ) -> Iterator[tuple[list[Path], Prediction]]:
         images = decoded(files, self.intake.recipe(), on_unreadable)
         for chunk in in_chunks(images, self.chunk_size):
-            yield [files[place] for place, _ in chunk], self.predict_stored([image for _, image in chunk], views)
+            places, _, pixels = zip(*chunk, strict=True)
+            yield [files[place] for place in places], self.predict_stored(pixels, views)
 
     def predict_stored(self, images: Images, views: str) -> Prediction:
         """For up to `chunk_size` images, as a batch stores them. `views` is from `intake.choose_views`."""
@@ -219,14 +227,42 @@ def load(
     data_path: StrPath | None = None,
     data_provider: str | None = None,
 ) -> Model:
-    """A checkpoint, ours or cuda-convnet's, or the newest of a run folder.
+    """A checkpoint, ours or cuda-convnet's, or a run folder's best, or if it has none its newest.
 
     `output` names the layer to predict with, if several have a cost. cuda-convnet's checkpoints take their mean and
     class names from the run's data; `data_path` and `data_provider` stand in for the stored ones.
     """
     device_options = {"device": device, "precision": precision, "threads": threads, "gpu": gpu}
     folder = None if data_path is None else expand_home(data_path)
-    model = Model(load_checkpoint(path), device_options, output, folder, data_provider)
-    for note in model.notes:
-        warnings.warn(note, stacklevel=2)
+    return open_model(path, device_options, output, folder, data_provider)
+
+
+def open_model(
+    path: StrPath,
+    device_options: Mapping[str, object],
+    output: str | None = None,
+    data_path: Path | None = None,
+    data_provider: str | None = None,
+) -> Model:
+    """The model that `load` and `train` give. Their caller is warned of its notes."""
+    checkpoint = load_for_use(path)
+    newest = load_checkpoint(path) if checkpoint["is_best"] else checkpoint
+    model = Model(checkpoint, device_options, output, data_path, data_provider, newest)
+    notes = model.notes
+    if newest["name"] != checkpoint["name"]:
+        notes.append(f"Taking {title_of(checkpoint)}, and not its newest, {newest['name']}.")
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
     return model
+
+
+def title_of(checkpoint: Checkpoint) -> str:
+    return f"{checkpoint['path']}" + " (the run's best checkpoint)" * checkpoint["is_best"]
+
+
+def _tested_on_its_training_arrays(checkpoint: Checkpoint) -> bool:
+    """`train` without `test` names a training batch as its test range, and earlier releases did test on that."""
+    if "arrays_fingerprint" not in checkpoint["model_state"]:
+        return False
+    op = checkpoint["op"]
+    return set(op.get_value("test_batch_range")) <= set(op.get_value("train_batch_range"))

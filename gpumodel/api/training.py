@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 
 from gpumodel.api.dataset import ArrayData, Pair
 from gpumodel.api.errors import InputError
-from gpumodel.api.model import DeviceName, Model, PrecisionName, StrPath
-from gpumodel.checkpoint import Checkpoint, load_checkpoint
+from gpumodel.api.model import DeviceName, Model, PrecisionName, StrPath, open_model
+from gpumodel.checkpoint import Checkpoint, Output
 from gpumodel.driver import Event, Observer, events
 from gpumodel.driver.feeds import Feed
 from gpumodel.driver.outputs import add_outputs
@@ -70,7 +70,7 @@ def train(
         settings = _net_options(data, layers, params, scratch) | _data_options(data)
         settings |= {key: value for key, value in (chosen | device_options | given).items() if value is not None}
         folder = _run(data, settings, verbose)
-        return Model(load_checkpoint(folder), device_options)
+        return open_model(folder, device_options)
 
 
 def _net_options(data: ArrayData, layers: StrPath | None, params: StrPath | None, scratch: Path) -> dict[str, Any]:
@@ -94,9 +94,9 @@ def _as_file(given: StrPath, place: Path) -> StrPath:
 
 
 def _data_options(data: ArrayData) -> dict[str, Any]:
-    """Each epoch ends with a test of the whole range, and a checkpoint."""
+    """Each epoch ends with a test of the whole range, and a checkpoint. A run needs a test range even if it is idle."""
     parts = data.meta["parts"]
-    ranges = {"train-range": as_ranges(list(parts[TRAIN])), "test-range": as_ranges(list(parts[TEST]))}
+    ranges = {"train-range": as_ranges(list(parts[TRAIN])), "test-range": as_ranges(list(parts.get(TEST, [1])))}
     return ranges | {"test-freq": len(parts[TRAIN]), "test-one": 0}
 
 
@@ -124,7 +124,10 @@ class ArrayConvNet(ConvNet):
 
     def __init__(self, op: OptionsParser, load_dic: Checkpoint | None, data: ArrayData, verbose: bool) -> None:
         self._data, self._verbose = data, verbose
+        self.has_test_data = TEST in data.meta["parts"]
         super().__init__(op, load_dic)
+        if not self.has_test_data and (self.is_steered() or self.watching.keep_best or self.max_test_err is not None):
+            raise InputError("These options go by the test error, and there are no test cases. Give test=(x, y).")
 
     def make_observers(self) -> list[Observer]:
         silent = [observer for observer in super().make_observers() if not isinstance(observer, Console | LogFile)]
@@ -136,8 +139,8 @@ class ArrayConvNet(ConvNet):
         super().notify(event)
 
     def _expects(self, notice: events.Notice) -> bool:
-        """These name options that the caller never gave."""
-        return notice.text.startswith(("--train-range", "--layer-def"))
+        """It names an option that the caller never gave."""
+        return notice.text.startswith("--layer-def")
 
     def init_model_state(self) -> None:
         """A notebook's cell is often edited and run again, and a resume would then quietly give the old model."""
@@ -162,16 +165,23 @@ class ArrayConvNet(ConvNet):
 
 
 class EpochLog(Observer):
-    """A line for each test. The console's log would offer commands, which cannot reach the arrays."""
+    """A line for each epoch. The console's log would offer commands, which cannot reach the arrays."""
 
     def notify(self, event: Event) -> None:
         model = self.model
+        ends_epoch = model.batchnum == model.train_batch_range[-1]
         if isinstance(event, events.TrainingStarted):
             print(f"Training on {model.describe_device()}", flush=True)
         elif isinstance(event, events.TestFinished):
-            print(f"Epoch {model.epoch} of {model.num_epochs}  train ", end="")
-            model.print_costs(add_outputs(model.train_outputs[-len(model.train_batch_range) :]))
-            if model.test_batch_range[0] not in model.train_batch_range:
-                print(" test ", end="")
-                model.print_costs(event.output)
-            print(flush=True)
+            self._print_epoch(event.output)
+        elif isinstance(event, events.RoundFinished) and not model.has_test_data and ends_epoch:
+            self._print_epoch(None)
+
+    def _print_epoch(self, test: Output | None) -> None:
+        model = self.model
+        print(f"Epoch {model.epoch} of {model.num_epochs}  train ", end="")
+        model.print_costs(add_outputs(model.train_outputs[-len(model.train_batch_range) :]))
+        if test:
+            print(" test ", end="")
+            model.print_costs(test)
+        print(flush=True)

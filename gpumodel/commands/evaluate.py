@@ -2,15 +2,20 @@
 
 import argparse
 import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from gpumodel.api import InputError, Model
 from gpumodel.api.files import in_chunks
+from gpumodel.api.model import title_of
 from gpumodel.api.scoring.columns import Columns, rounded
 from gpumodel.api.scoring.outputs import growing_array
-from gpumodel.api.scoring.scores import ClassScores, Scores, scores_for
-from gpumodel.api.scoring.sources import Source, from_batches, from_files
+from gpumodel.api.scoring.scores import MOST_CLASS_COLUMNS, ClassScores, Scores, scores_for
+from gpumodel.api.scoring.sources import Labelled, Source, from_batches, from_files
+from gpumodel.api.scoring.trained import TrainingCases
 from gpumodel.commands import predicting
+from gpumodel.commands.batch_folders import warn
 from gpumodel.commands.values import path
 from gpumodel.options import OptionException, RangeOptionParser
 from gpumodel.show.confusion import draw_confusion
@@ -22,6 +27,8 @@ from providers.datasets.class_folders import list_class_folders
 from providers.datasets.csv_labels import LabelFormat
 from providers.datasets.csv_listing import list_table
 from providers.datasets.csv_table import read_table
+from providers.outputs import OutputPath
+from providers.tasks import CLASSES
 
 PREDICTIONS, OUTPUTS, SCORES = "predictions.csv", "outputs.npy", "scores.csv"
 CONFUSION_TABLE, CONFUSION_PICTURE = "confusion.csv", "confusion.png"
@@ -35,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("src", type=path, nargs="?", metavar="PATH", help=kinds)
     add("--out", type=path, default=Path("evaluation"), metavar="DIR", help="for the results (default: evaluation)")
     add("--test-range", type=_range, metavar="N[-N]", help="the batches (default: those set aside for testing)")
+    add("--include-training", action="store_true", help="also score the cases that the run trained on")
     predicting.add_shared_options(parser)
     add = parser.add_argument_group("for a CSV file, as in make-data").add_argument
     add("--image-dir", type=path, metavar="DIR", help="where its paths start (default: its own folder)")
@@ -45,30 +53,63 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    for name in PREDICTIONS, SCORES, CONFUSION_TABLE:
-        predicting.refuse_to_replace(args.out / name, args.src)
     with predicting.opened_model(args) as (model, columns):
-        left_out = predicting.LeftOut()
-        source = _source(args, model, left_out)
-        scores = _score(args, model, columns, source, left_out)
+        names = [PREDICTIONS, OUTPUTS, SCORES, *([CONFUSION_TABLE, CONFUSION_PICTURE] if model.task == CLASSES else [])]
+        read = args.src or model.intake.data_path
+        outs = {name: predicting.output(args, args.out / name, "evaluate", read) for name in names}
+        columns = replace(columns, with_each_label=len(model.class_names) <= MOST_CLASS_COLUMNS)
+        left_out, trained = predicting.LeftOut(), TrainingCases(model)
+        source = _source(args, model, trained, left_out)
+        cases = _Selection(source, args.include_training, left_out)
+        scores = _score(args, model, columns, cases, outs)
 
     rows = scores.table()
-    with table(args.out / SCORES, args.csv_style) as write:
+    with table(outs[SCORES], args.csv_style) as write:
         write(map(_saved_cell, row) for row in rows)
-    written = [PREDICTIONS, OUTPUTS, SCORES]
     if isinstance(scores, ClassScores):
-        with table(args.out / CONFUSION_TABLE, args.csv_style) as write:
+        with table(outs[CONFUSION_TABLE], args.csv_style) as write:
             write(scores.confusion_table())
-        draw_confusion(figure := file_figure(), scores.confusions, model.class_names)
-        save_figure(figure, args.out / CONFUSION_PICTURE)
-        written += [CONFUSION_TABLE, CONFUSION_PICTURE]
+        draw_confusion(figure := file_figure(), scores.confusions, model.head.titles)
+        save_figure(figure, outs[CONFUSION_PICTURE])
 
-    print(f"{model.checkpoint['path']} on {source.title}\n")
+    if trained.doubt:
+        warn(f"Warning: The checkpoint does not record its training cases, so any among these count. {trained.doubt}")
+    print(f"{title_of(model.checkpoint)} on {cases.title}\n")
     _print_table(rows)
-    print("", *scores.summary(), f"Wrote {', '.join(written)} in {args.out}", sep="\n")
+    print("", *scores.summary(), f"Wrote {', '.join(outs)} in {args.out}", sep="\n")
 
 
-def _source(args: argparse.Namespace, model: Model, left_out: predicting.LeftOut) -> Source:
+class _Selection:
+    """The cases of a source that count. It raises at their end if none does, so that no file is written."""
+
+    def __init__(self, source: Source, with_training: bool, left_out: predicting.LeftOut) -> None:
+        self._source, self._with_training, self._left_out = source, with_training, left_out
+        self._usable = self._trained_on = 0
+
+    def __iter__(self) -> Iterator[Labelled]:
+        with predicting.progress_bar(self._source.count) as bar:
+            for case in self._source.cases:
+                self._usable += 1
+                self._trained_on += case.is_trained_on
+                bar.update()
+                if self._with_training or not case.is_trained_on:
+                    yield case
+        self._left_out.conclude(self._usable)
+        if self._trained_on == self._usable and not self._with_training:
+            raise InputError(
+                f"The run trained on all {self._usable:,} cases of {self._source.title}, so they say nothing of new "
+                "ones. Give other data, or score them anyway with --include-training."
+            )
+
+    @property
+    def title(self) -> str:
+        if not self._trained_on:
+            return self._source.title
+        which = f"the {self._trained_on:,} of {self._usable:,} cases that the run trained on"
+        return f"{self._source.title}, {'INCLUDING' if self._with_training else 'without'} {which}"
+
+
+def _source(args: argparse.Namespace, model: Model, trained: TrainingCases, left_out: predicting.LeftOut) -> Source:
     src = args.src
     if src is None:
         folder = model.intake.data_path
@@ -76,39 +117,36 @@ def _source(args: argparse.Namespace, model: Model, left_out: predicting.LeftOut
             problem = f"The run's data, {folder}, is not there" if folder else "The run had no data folder"
             raise InputError(f"{problem}. After the checkpoint, name the images or batches to score it on.")
         return from_batches(
-            model, folder, args.test_range or model.checkpoint["op"].get_value("test_batch_range"), left_out
+            model, folder, args.test_range or model.checkpoint["op"].get_value("test_batch_range"), trained, left_out
         )
     if not src.exists():
         raise InputError(f"{src}: no such file or folder. Check the path.")
     if (src / BATCH_META_FILE).is_file():
-        return from_batches(model, src, args.test_range, left_out)
+        return from_batches(model, src, args.test_range, trained, left_out)
     if args.test_range:
         raise InputError(f"--test-range picks batches, but {src} has no {BATCH_META_FILE}. Leave it out.")
     if src.is_dir():
-        return from_files(model, src, list_class_folders(src), left_out)
+        return from_files(model, src, list_class_folders(src), trained, left_out)
     found = read_table(src, args.image_dir or src.parent, args.encoding)
     listing = list_table(found, args.label_columns, LabelFormat(model.task, args.label_separator, args.decimal))
-    return from_files(model, src, listing, left_out)
+    return from_files(model, src, listing, trained, left_out)
 
 
 def _score(
-    args: argparse.Namespace, model: Model, columns: Columns, source: Source, left_out: predicting.LeftOut
+    args: argparse.Namespace, model: Model, columns: Columns, cases: _Selection, outs: Mapping[str, OutputPath]
 ) -> Scores:
     scores = scores_for(columns)
     with (
-        table(args.out / PREDICTIONS, args.csv_style) as write,
-        growing_array(args.out / OUTPUTS, len(model.class_names)) as append,
-        predicting.progress_bar(source.count) as bar,
+        table(outs[PREDICTIONS], args.csv_style) as write,
+        growing_array(outs[OUTPUTS], len(model.class_names)) as append,
     ):
         write([["file", *scores.truth_headings(), *columns.headings()]])
-        for chunk in in_chunks(source.cases, model.chunk_size):
+        for chunk in in_chunks(cases, model.chunk_size):
             prediction = model.predict_stored([case.image for case in chunk], args.views)
             scores.add(prediction, [case.truth for case in chunk])
             append(prediction.values)
             rows = zip(chunk, columns.rows(prediction), strict=True)
             write([case.name, *scores.truth_cells(case.truth), *cells] for case, cells in rows)
-            bar.update(len(chunk))
-        left_out.conclude(scores.cases)
     return scores
 
 

@@ -3,9 +3,10 @@
 import argparse
 from pathlib import Path
 
+from gpumodel.api.model import title_of
 from gpumodel.driver.process import warn
 from gpumodel.driver.startup import load_and_warn
-from gpumodel.interop.export import FORMATS, Destination, Exportable, ExportError, Input, exportable_from
+from gpumodel.interop.export import FORMATS, Destination, Exportable, Input, exportable_from
 from gpumodel.interop.export.preprocessing import NormalisedInput
 from providers.paths import expand_home
 
@@ -19,20 +20,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--input-type", choices=["uint8", "float32"], help="of the first input (default: as the data is stored)")
     add("--data-path", type=Path, metavar="DIR", help="the run's data, if it has moved; cuda-convnet's mean is there")
     add("--data-provider", metavar="NAME", help="a name or file.py:Class, in place of a cuda-convnet run's own")
-    add("--force", action="store_true", help="replace an earlier export")
+    add("--force", action="store_true", help="replace what this command did not write")
 
 
 def run(args: argparse.Namespace) -> None:
-    destination = Destination(expand_home(args.out), args.format, args.force)
-    checkpoint = load_and_warn(args.checkpoint)
-    if destination.path.exists() and destination.path.samefile(checkpoint["path"]):
-        raise ExportError(f"{destination.path} is the checkpoint itself. Choose another --out.")
+    destination = Destination(args.out, args.format, args.force, filter(None, [args.checkpoint, args.data_path]))
+    checkpoint = load_and_warn(args.checkpoint, prefer_best=True)
     data_path = args.data_path and expand_home(args.data_path)
     model = exportable_from(checkpoint, args.outputs, args.input_type, data_path, args.data_provider)
     for note in model.notes:
         warn(note)
     destination.write(model)
-    print(f"Exported {checkpoint['path']} to {destination.path} ({destination.format.title})")
+    print(f"Exported {title_of(checkpoint)} to {destination.path} ({destination.format.title})")
     print(*_summary(model), sep="\n")
 
 

@@ -19,13 +19,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.out and args.out.suffix.lower() != ".csv":
         raise InputError(f"--out {args.out}: the name must end in .csv, so that no image is ever replaced.")
+    named_files = [file for file in args.paths if file.is_file()]
+    out = predicting.output(args, args.out, "predict", *named_files) if args.out else None
     with predicting.opened_model(args) as (model, columns):
         model.intake.recipe()  # refuses a net that takes no files, before anything is written
         files = find_files(args.paths)
         if args.out and args.out.exists():  # that of an earlier call may lie among the images
             files = [file for file in files if file.name != args.out.name or file.resolve() != args.out.resolve()]
         left_out, done = predicting.LeftOut(), 0
-        with table(args.out, args.csv_style) as write, predicting.progress_bar(len(files)) as bar:
+        with table(out, args.csv_style) as write, predicting.progress_bar(len(files)) as bar:
             write([["file", *columns.headings()]])
             for chunk, prediction in model.predict_listed(files, args.views, left_out):
                 write([str(file), *cells] for file, cells in zip(chunk, columns.rows(prediction), strict=True))

@@ -9,12 +9,13 @@ from typing import Any, get_args
 
 from gpumodel.api import InputError, Model
 from gpumodel.api.head import THRESHOLD
-from gpumodel.api.model import DeviceName, PrecisionName, ViewsName
+from gpumodel.api.model import DeviceName, PrecisionName, ViewsName, title_of
 from gpumodel.api.scoring.columns import Columns
-from gpumodel.checkpoint import load_checkpoint
+from gpumodel.checkpoint import load_for_use
 from gpumodel.commands.batch_folders import warn
 from gpumodel.commands.values import path, whole_number
 from gpumodel.spreadsheet import STYLES
+from providers.outputs import OutputPath
 from providers.tasks import CLASSES, LABELS
 
 DEVICE_OPTIONS = ("device", "precision", "threads", "gpu")
@@ -26,6 +27,7 @@ def add_checkpoint(parser: argparse.ArgumentParser) -> None:
 
 def add_shared_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
+    add("--force", action="store_true", help="replace what this command did not write")
     add("--top", "--top-k", type=whole_number(1), metavar="K", help="the K likeliest classes (default: 1)")
     add("--threshold", type=float, metavar="P", help=f"above which a label counts (default: {THRESHOLD})")
     add("--multiview", "--multiview-test", action="store_true", help="average over several crops")
@@ -47,7 +49,9 @@ def opened_model(args: argparse.Namespace) -> Iterator[tuple[Model, Columns]]:
     if args.threshold is not None and not 0 < args.threshold < 1:
         raise InputError(f"--threshold {args.threshold:g} is no probability. Give a number between 0 and 1.")
     device_options = {name: getattr(args, name) for name in DEVICE_OPTIONS}
-    model = Model(load_checkpoint(args.checkpoint), device_options, args.output, args.data_path, args.data_provider)
+    model = Model(load_for_use(args.checkpoint), device_options, args.output, args.data_path, args.data_provider)
+    if model.checkpoint["is_best"]:
+        warn(f"Taking {title_of(model.checkpoint)}.")
     said = model.notes
     for note in said:
         warn(f"Warning: {note}")
@@ -62,10 +66,10 @@ def opened_model(args: argparse.Namespace) -> Iterator[tuple[Model, Columns]]:
         warn(note)
 
 
-def refuse_to_replace(target: Path, *sources: Path | None) -> None:
-    for source in sources:
-        if source and source.exists() and target.exists() and target.samefile(source):
-            raise InputError(f"{target} is read by this command, and would be replaced. Choose another --out.")
+def output(args: argparse.Namespace, target: Path, command: str, *sources: Path | None) -> OutputPath:
+    """`sources` are what the command reads besides the checkpoint."""
+    inputs = filter(None, [args.checkpoint, args.data_path, *sources])
+    return OutputPath(target, f"gpumodel {command}", force=args.force, inputs=inputs)
 
 
 def progress_bar(total: int | None) -> Any:

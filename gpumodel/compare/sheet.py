@@ -10,6 +10,7 @@ from gpumodel import spreadsheet
 from gpumodel.compare.figures import Figures
 from gpumodel.compare.settings import SETTING, differing_settings
 from gpumodel.text import one_line, table
+from providers.outputs import OutputPath
 
 Cell = str | float | None
 NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?(e[-+][0-9]{2})?")
@@ -38,7 +39,7 @@ class Sheet:
 
     def write_csv(self, path: Path | None, style: str) -> None:
         """Without a path, to standard output."""
-        with spreadsheet.table(path, style) as write:
+        with spreadsheet.table(OutputPath(path, "gpumodel runs") if path else None, style) as write:
             write([[_spreadsheet_cell(title, False) for title in self.titles]])
             are_settings = [title.endswith(SETTING) for title in self.titles]
             write(map(_spreadsheet_cell, row, are_settings) for row in self.rows)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpumodel.show.errors import ShowNetError
-from providers.atomic import writing
+from providers.outputs import OutputPath
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -19,10 +19,13 @@ def check_suffix(path: Path) -> None:
         raise ShowNetError(f"{path} does not say which format to write. End it with one of: {', '.join(SUFFIXES)}")
 
 
-def save_figure(figure: "Figure", path: Path) -> None:
-    check_suffix(path)
-    with writing(path, ShowNetError) as file:
-        figure.savefig(file, format=path.suffix[1:].lower())
+def save_figure(figure: "Figure", out: Path | OutputPath, force: bool = False) -> None:
+    """Writes a picture in the format that its name ends in. `force` lets a plain path replace a file of another's."""
+    if not isinstance(out, OutputPath):
+        out = OutputPath(out, "save_figure", force=force, force_option="force=True")
+    check_suffix(out.path)
+    with out.open() as file:
+        figure.savefig(file, format=out.path.suffix[1:].lower())
 
 
 def file_figure() -> "Figure":

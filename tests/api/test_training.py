@@ -110,7 +110,7 @@ def test_one_logistic_output_stands_for_two_classes():
 
 
 def test_further_options_reach_the_run():
-    model = train_on_images(options={"inner_size": 6, "--patience": 1, "min-delta": 100}, epochs=9)
+    model = train_on_images(options={"inner_size": 6, "--patience": 1, "min-delta": 100}, epochs=9, test=images(20, 1))
     assert (model.features(images(1)[0], "data").shape, len(model.history.train["logprob"])) == ((1, 108), 2)
 
 

@@ -56,7 +56,7 @@ def test_classes_are_matched_by_name_and_only_the_test_part_counts(no_picture, c
     shutil.copytree("photos", "parts/train")
     shutil.copytree(Path("photos", CLASSES[2]), Path("parts/val", CLASSES[2]))
     Path("parts/val", CLASSES[2], "bad.png").write_text("")
-    command(f"{EVALUATE} parts")
+    command(f"{EVALUATE} parts --include-training")
     assert "Left out 1 of 13" in capsys.readouterr().err
     scores = {row["class"]: (row["cases"], bool(row["recall"])) for row in read_rows("evaluation/scores.csv")}
     assert scores == {CLASSES[0]: ("0", False), CLASSES[1]: ("0", False), CLASSES[2]: ("12", True)}
@@ -66,7 +66,7 @@ def test_several_labels(photos):
     tags = {file: ["red", "red;green", "blue"][number] for file, number in photos.items()}
     write_rows("tags.csv", [["file", "tags"], *tags.items()])
     train("--src tags.csv", task="labels")
-    command(f"{EVALUATE} tags.csv --threshold 0.45")
+    command(f"{EVALUATE} tags.csv --include-training --threshold 0.45")
     names, declared = ["blue", "green", "red"], np.load("evaluation/outputs.npy") > 0.45
     actual = np.array([[name in own.split(";") for name in names] for own in tags.values()])
     np.testing.assert_allclose(column("scores.csv", "recall"), (actual & declared).sum(0) / actual.sum(0), atol=1e-6)
@@ -81,7 +81,7 @@ def test_a_regression_is_scored_in_its_units_with_columns_matched_by_name(photos
     write_rows("a.csv", [["file", "big", "small"], *([file, *row] for file, row in zip(photos, targets, strict=True))])
     write_rows("b.csv", [["file", "small", "big"], *([f, *row[::-1]] for f, row in zip(photos, targets, strict=True))])
     train("--src a.csv", task="regression", outputs=2, rate=1e-7)
-    command(f"{EVALUATE} b.csv")
+    command(f"{EVALUATE} b.csv --include-training")
     errors = np.transpose([column("predictions.csv", name) for name in ("big", "small")]) - targets
     np.testing.assert_allclose(column("scores.csv", "mae"), np.abs(errors).mean(axis=0), rtol=1e-3)
     np.testing.assert_allclose(
@@ -98,7 +98,8 @@ def test_batches_of_matrices(no_picture, capsys):
     Path("layers.cfg").write_text(linear_net("classes", 2))
     Path("params.cfg").write_text(rates(0.01))
     costs, _ = run(f"{FILES} --train-range 1 --test-range 1 --epochs 1 --seed 1 --save-file run").test_outputs[-1]
-    command(f"{EVALUATE} data --test-range 1")
+    assert "trained on all 40" in refusal(f"{EVALUATE} data --test-range 1", capsys)
+    command(f"{EVALUATE} data --test-range 1 --include-training")
     assert f"({40 - costs['cost'][1]:.0f} of 40)" in capsys.readouterr().out
     assert "takes arrays" in refusal("predict run photos", capsys)
 
@@ -117,7 +118,7 @@ def test_refusals(photos, capsys):
         "smaller": "cases of 108 values",
         "moved": "--test-range",
         "photos --test-range 2": "has no batches.meta",
-        "predictions.csv --out .": "would be replaced",
+        "predictions.csv --out .": "never replaced",
     }.items():
         assert message in refusal(f"{EVALUATE} {words}", capsys)
     assert not Path("evaluation").exists()

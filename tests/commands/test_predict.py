@@ -128,7 +128,7 @@ def test_a_failure_leaves_the_old_file(capsys):
         "run photos --out p.csv --multiview": "no views",
         "run photos --out p.csv --output prob": "probs",
     }.items():
-        assert message in refusal(f"predict {words} {DEVICE}", capsys)
+        assert message in refusal(f"predict {words} --force {DEVICE}", capsys)
     assert [(file.name, file.read_text()) for file in Path().glob("*p.csv*")] == [("p.csv", "earlier")]
 
 

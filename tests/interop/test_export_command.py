@@ -224,7 +224,7 @@ def test_a_file_is_replaced_only_when_asked(capsys):
     assert Path("m.onnx").read_text() == "mine"
     export("run --out m.onnx --force", capsys)
     assert list(load(Path("m.onnx")).description["outputs"]) == ["probs"]
-    assert "the checkpoint itself" in export("run --out run/1.2 --format onnx --force", capsys, 1)
+    assert "never replaced" in export("run --out run/1.2 --format onnx --force", capsys, 1)
     assert "names no format" in export("run --out m.h5", capsys, 1)
     assert "cannot be written" in export("run --out layers.cfg/m.onnx", capsys, 1)
 
@@ -234,12 +234,13 @@ def test_only_a_savedmodel_folder_is_ever_replaced(capsys):
     run(NEW_RUN)
     Path("model").mkdir()
     export("run --out model", capsys)
+    Path("model/assets.extra/gpumodel.json").write_text("edited")
     assert "--force" in export("run --out model --outputs out", capsys, 1)
     export("run --out model --outputs out --force", capsys)
     assert list(load(Path("model")).run(images=stored_images())) == ["out"]
     Path("model/notes.txt").write_text("mine")
-    for folder in ("model", "data", "."):
-        assert "other files" in export(f"run --out {folder} --force", capsys, 1)
+    for folder, message in {"model": "other files", "data": "other files", ".": "never replaced"}.items():
+        assert message in export(f"run --out {folder} --force", capsys, 1)
     assert "is no folder" in export("run --out layers.cfg --format savedmodel --force", capsys, 1)
 
 

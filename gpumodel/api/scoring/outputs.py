@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from providers.atomic import writing
+from providers.outputs import OutputPath
 
 
 @contextmanager
-def growing_array(path: Path, columns: int) -> Iterator[Callable[[NDArray[np.floating]], object]]:
-    with writing(path) as file:
+def growing_array(out: OutputPath, columns: int) -> Iterator[Callable[[NDArray[np.floating]], object]]:
+    with out.open() as file:
 
         def write_header(rows: int) -> None:
             """NumPy pads it so that its length doesn't depend on the number of rows."""

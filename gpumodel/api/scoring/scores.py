@@ -15,12 +15,14 @@ from providers.tasks import CLASSES, LABELS
 
 Truth = list[Any]
 
+MOST_CLASS_COLUMNS = 1000  # a table with a column for each class grows with their square
+
 
 class Scores(ABC):
     def __init__(self, columns: Columns) -> None:
         self.cases = 0
         self._columns = columns
-        self._names = columns.head.names
+        self._names = columns.head.titles
 
     @abstractmethod
     def add(self, prediction: Prediction, truths: Sequence[Truth]) -> None: ...
@@ -101,7 +103,13 @@ class ClassScores(_HitScores):
         return ["true_class"]
 
     def confusion_table(self) -> Iterator[list[Cell]]:
+        """A matrix of the classes that occur; or if they are too many for that, a row for each pair that does."""
         present = sorted({number for pair in self.confusions for number in pair})
+        if len(present) > MOST_CLASS_COLUMNS:
+            yield ["true_class", "class", "cases"]
+            for (true, guess), cases in sorted(self.confusions.items()):
+                yield [self._names[true], self._names[guess], cases]
+            return
         yield ["true \\ predicted", *(self._names[number] for number in present)]
         for true in present:
             yield [self._names[true], *(self.confusions[true, guess] for guess in present)]

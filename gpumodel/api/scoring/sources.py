@@ -1,7 +1,8 @@
 """Labelled cases to score a model on: image files, or batches. Their classes are matched with the model's by name."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,13 +12,14 @@ from gpumodel.api import InputError, Model
 from gpumodel.api.files import decoded
 from gpumodel.api.head import Head
 from gpumodel.api.scoring.scores import Truth
+from gpumodel.api.scoring.trained import TrainingCases
 from gpumodel.net.errors import quoted, suggestion
 from providers.datasets.cases import Case, Label
 from providers.datasets.listing import Listing
 from providers.datasets.splitting import TEST, TRAIN, VALIDATION
 from providers.datasets.stored import StoredFolder
 from providers.folder import as_ranges
-from providers.recipe import stored_pixels
+from providers.recipe import Recipe, stored_pixels
 from providers.tasks import CLASSES, REGRESSION
 
 LeaveOut = Callable[[object], None]
@@ -27,6 +29,7 @@ class Labelled(NamedTuple):
     name: str
     image: NDArray[Any]
     truth: Truth
+    is_trained_on: bool
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Source:
     count: int | None  # if known beforehand
 
 
-def from_files(model: Model, src: Path, listing: Listing, leave_out: LeaveOut) -> Source:
+def from_files(model: Model, src: Path, listing: Listing, trained: TrainingCases, leave_out: LeaveOut) -> Source:
     """Of a folder or table with parts, the one that make-data would test on."""
     part = next((name for name in (VALIDATION, TEST) if name in listing.parts), TRAIN)
     places = [place for place, own in enumerate(listing.parts) if own == part]
@@ -46,11 +49,18 @@ def from_files(model: Model, src: Path, listing: Listing, leave_out: LeaveOut) -
     images = decoded(files, model.intake.recipe(), leave_out)
     for reason in listing.left_out:
         leave_out(reason)
-    cases = (Labelled(str(files[place]), image, truths[place]) for place, image in images)
-    return Source(str(src) if part == TRAIN else f"the {part} part of {src}", cases, len(files))
+
+    def cases() -> Iterator[Labelled]:
+        for place, stored, image in images:
+            is_trained_on = trained.has(stored if isinstance(stored, bytes) else stored.transpose(2, 0, 1))
+            yield Labelled(str(files[place]), image, truths[place], is_trained_on)
+
+    return Source(str(src) if part == TRAIN else f"the {part} part of {src}", cases(), len(files))
 
 
-def from_batches(model: Model, src: Path, batches: Sequence[int] | None, leave_out: LeaveOut) -> Source:
+def from_batches(
+    model: Model, src: Path, batches: Sequence[int] | None, trained: TrainingCases, leave_out: LeaveOut
+) -> Source:
     folder = StoredFolder(src)
     parts = folder.parts(batches)
     if TEST not in parts:
@@ -67,20 +77,40 @@ def from_batches(model: Model, src: Path, batches: Sequence[int] | None, leave_o
             f"{src} has cases of {stored:,} values, but the model takes {model.input_shape}. Give batches like the "
             "run's, or the image files."
         )
-    names = folder.meta["label_names"] if model.head.has_names else model.head.names
-    translate = Translator(model.head, model.task if is_matrices else folder.task, names or model.head.names, src)
+    _require_same_fitting(model, folder)
+    names = folder.meta["label_names"]
+    if not names or (not model.head.has_names and model.intake.class_names in ([], names)):
+        names = model.head.names  # there is nothing to go by but the numbers
+    translate = Translator(model.head, model.task if is_matrices else folder.task, names, src)
 
     def cases() -> Iterator[Labelled]:
         for number in parts[TEST]:
             for place, case in enumerate(folder.cases(number)):
                 name = str(case.extras.get("paths") or f"data_batch_{number}[{place}]")
                 truth = translate(_matrix_label(case, model.task) if is_matrices else case.label)
+                data = case.data[0] if is_matrices else case.data
+                if not place and not isinstance(data, bytes):
+                    model.intake.check_scale(data)
                 if truth or model.task != CLASSES:
-                    yield Labelled(name, _image(model, case.data[0] if is_matrices else case.data), truth)
+                    yield Labelled(name, _image(model, data), truth, trained.has_in_batch(data, src, number))
                 else:
                     leave_out(f"{name}: has no label.")
 
     return Source(f"batch{'es' * (len(parts[TEST]) > 1)} {as_ranges(parts[TEST])} of {src}", cases(), None)
+
+
+def _require_same_fitting(model: Model, folder: StoredFolder) -> None:
+    """Batches hold images that are already fitted, so the model's own recipe cannot be applied to them."""
+    descriptions = folder.meta.get("recipe"), model.intake.record.get("recipe")
+    if not all(descriptions):
+        return
+    theirs, own = (asdict(Recipe.from_description(description)) for description in descriptions)
+    if differing := [key for key in own if own[key] != theirs[key] and key != "jpeg_quality"]:
+        key = differing[0]
+        raise InputError(
+            f"{folder.path} has images that were made with {key} {theirs[key]}, but the model's had {own[key]}. "
+            "Give the image files, or batches that were made like the run's."
+        )
 
 
 def _image(model: Model, data: Any) -> NDArray[Any]:
@@ -106,15 +136,20 @@ class Translator:
 
     def __init__(self, head: Head, task: str, names: Sequence[str], src: Path) -> None:
         self._src, self._names = src, names
-        self._numbers = {name: number for number, name in enumerate(head.names)}
         self._is_regression = head.task == REGRESSION
         if self._is_regression != (task == REGRESSION):
             raise InputError(f"{src} is labelled for the task {task}, but the model's is {head.task}. Give other data.")
+        self._is_in_order = list(names) == head.names[: head.named]  # then even two classes of one name are clear
+        self._numbers = {title: number for number, title in enumerate(head.titles)}
+        self._repeated = {name for own in (names, head.names) for name, count in Counter(own).items() if count > 1}
         self._order: Sequence[int] = range(len(head.names))
-        if self._is_regression and sorted(names) == sorted(head.names):
-            self._order = [list(names).index(name) for name in head.names]
-        elif self._is_regression and (len(names) != len(head.names) or set(names) & set(head.names)):
-            raise InputError(f"{src} has the targets {list(names)}, but the model predicts {head.names}. Match them.")
+        if not self._is_regression or list(names) == head.names:
+            return
+        if sorted(names) == sorted(head.titles):
+            places = {name: place for place, name in enumerate(names)}
+            self._order = [places[title] for title in head.titles]
+        elif len(names) != len(head.names) or set(names) & set(head.names):
+            raise InputError(f"{src} has the targets {list(names)}, but the model predicts {head.titles}. Match them.")
 
     def __call__(self, label: Label) -> Truth:
         values = [] if label is None else label if isinstance(label, list) else [label]
@@ -127,7 +162,13 @@ class Translator:
     def _class_number(self, label: float) -> int:
         if label % 1 or not 0 <= label < len(self._names):
             raise InputError(f"{self._src}: the label {label:g} is none of its {len(self._names)} classes. Correct it.")
+        if self._is_in_order:
+            return int(label)
         name = self._names[int(label)]
+        if name in self._repeated:
+            titles = [quoted(title) for title in self._numbers if title.startswith(f"{name} (")]
+            cure = f"Call it {' or '.join(titles)}." if titles else "Give each class a name of its own."
+            raise InputError(f"{self._src}: more than one class is called {quoted(name)}, so which is meant? {cure}")
         if name not in self._numbers:
             raise InputError(f"{self._src}: the model has no class {quoted(name)}; {suggestion(name, self._numbers)}")
         return self._numbers[name]

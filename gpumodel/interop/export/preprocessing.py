@@ -1,6 +1,6 @@
 """What a run's provider did to its images. Our checkpoints record it; for cuda-convnet's, the data folder tells."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from gpumodel.net.layers.data import Data
 from providers import BATCH_META_FILE, DataProvider, dp_classes
 from providers.normalisation import NORMALISED_VERSION, Normalisation
 from providers.pictures import PictureProvider
+from providers.recipe import Recipe
 from providers.registry import find_provider, infer_name
 
 VERSIONS = (1, NORMALISED_VERSION)
@@ -60,18 +61,37 @@ class Preprocessing:
     def target_units(self) -> Units | None:
         return (self.record["target_std"], self.record["target_mean"]) if "target_std" in self.record else None
 
-    def first_input(self, as_served: Input, dtype: InputType | None) -> Input:
-        """Matrix 0, with all that is known of its preprocessing."""
-        if np.size(self.record.get("mean", ())) != as_served.shape.size:
+    @property
+    def recipe(self) -> Recipe | None:
+        """How an image file becomes matrix 0, if the net was trained on 8-bit pixels and that is recorded."""
+        if not (self._knows_mean and self._pixel_type == "uint8" and self.record.get("recipe")):
+            return None
+        return Recipe.from_description(self.record["recipe"])
+
+    def stored_input(self, as_served: Input, dtype: InputType | None) -> Input:
+        """Matrix 0 in the shape that its batches give it, with all that is known of its preprocessing."""
+        if not self._knows_mean:
             return self._unprocessed(as_served, dtype)
         stored, mean = Shape(*self.record["stored_shape"]), self.record["mean"] - np.float32(self.record["offset"])
-        name = "images"
-        if stored.channels == stored.height == 1:  # how the providers describe vectors
-            name, stored, dtype, mean = "matrix0", Shape(stored.size), dtype or "float32", mean.reshape(-1, 1, 1)
-        dtype = dtype or self.record.get("pixel_type") or _likely_type(self.record["mean"])
+        dtype = dtype or ("float32" if holds_vectors(stored) else self._pixel_type)
         if normalisation := Normalisation.from_record(self.record):
-            return NormalisedInput(name, stored, dtype, mean, scale=normalisation.for_channels(len(mean)).scale)
-        return Input(name, stored, dtype, mean)
+            return NormalisedInput("images", stored, dtype, mean, scale=normalisation.for_channels(len(mean)).scale)
+        return Input("images", stored, dtype, mean)
+
+    def first_input(self, as_served: Input, dtype: InputType | None) -> Input:
+        """`stored_input`, but a vector is no image."""
+        given = self.stored_input(as_served, dtype)
+        if given.mean is None or not holds_vectors(given.shape):
+            return given
+        return replace(given, name="matrix0", shape=Shape(given.shape.size), mean=given.mean.reshape(-1, 1, 1))
+
+    @property
+    def _knows_mean(self) -> bool:
+        return np.size(self.record.get("mean", ())) == self._net.matrices.get(0, 1)
+
+    @property
+    def _pixel_type(self) -> InputType:
+        return self.record.get("pixel_type") or _likely_type(self.record["mean"])
 
     @property
     def provider_name(self) -> str:
@@ -138,6 +158,11 @@ class Preprocessing:
         settings["dialect"] = imported_version(self._checkpoint) or self._checkpoint["model_state"].get("data_dialect")
         provider: DataProvider = found.factory(str(self.folder), batches, 1, None, settings, True)
         return provider
+
+
+def holds_vectors(stored: Shape) -> bool:
+    """The providers describe a vector as one row of grey pixels."""
+    return stored.channels == stored.height == 1
 
 
 def _likely_type(mean: NDArray[Any]) -> InputType:

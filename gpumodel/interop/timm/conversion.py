@@ -20,6 +20,7 @@ from gpumodel.net.layers.convolution import Convolution
 from gpumodel.net.layers.trainable import Trainable
 from gpumodel.net.state import Array
 from gpumodel.options import OptionsParser
+from providers.atomic import replacing
 from providers.normalisation import preprocessing_record
 
 DEFINITION_FILE = "layers.cfg"
@@ -60,7 +61,7 @@ def write_model(model: Pretrained, folder: Path) -> list[str]:
     snapshot = take_snapshot(state, _options(), asdict(Progress()))
     if place := snapshot.first_non_finite():
         raise _not_as_described(model, f"{place} is NaN or infinite")
-    with (folder / snapshot.name).open("wb") as file:
+    with replacing(folder / snapshot.name) as file:
         snapshot.write(file)
     return class_names
 

@@ -13,6 +13,7 @@ from providers.paths import expand_home
 
 if TYPE_CHECKING:
     from gpumodel.model import ConvNet
+from providers.atomic import writing
 
 SNAPSHOTS_FOLDER = "snapshots"
 
@@ -39,13 +40,14 @@ class Snapshots(events.Observer):
                 self._take(self._folder / f"{model.epoch}.{model.batchnum}")
 
     def _take(self, folder: Path) -> None:
-        from gpumodel.show.output import file_figure, save_figure
+        from gpumodel.show.output import file_figure
 
         if self.model.settings.snapshot_freq:
             for name, draw in self._pictures.drawings():
                 with self._surviving(f"The snapshot {name}"):
                     draw(figure := file_figure())
-                    save_figure(figure, folder / (re.sub(r"[^\w.-]", "_", name) + ".png"))
+                    with writing(folder / (re.sub(r"[^\w.-]", "_", name) + ".png")) as file:
+                        figure.savefig(file, format="png")
         if self._visualizer is not None:
             with self._surviving(f"The visualizer {self.model.settings.visualizer_class}"):
                 folder.mkdir(parents=True, exist_ok=True)
