@@ -15,10 +15,12 @@ from gpumodel.net.state import Array
 
 # Given a data layer and a count: at most that many training cases, as (outputs, some cases) matrices.
 Sample = Callable[[Data, int], Iterable[Array]]
+Doubles = NDArray[np.float64]
 
 MOST_PATCHES = 5_000_000  # so that large images take no longer than small ones
 LARGEST_PATCH = 4096  # values
 VALUES_AT_A_TIME = 1 << 20
+LEAST_VARIANCE = 0.01  # of a filter's output, which would be 1 in a direction that the data fills
 
 
 def whitening_filters(layer: WeightLayer, index: int, sample: Sample | None, epsilon: float, images: int) -> Array:
@@ -30,16 +32,33 @@ def whitening_filters(layer: WeightLayer, index: int, sample: Sample | None, eps
     data, bank = _checked_input(layer, index)
     size, filters = layer.weight_shapes[index]
     if sample is None:
-        covariance = np.eye(size)
+        covariance, mean = np.eye(size), np.zeros(size)
     else:
-        covariance = _covariance(sample(data, min(images, math.ceil(MOST_PATCHES / bank.output.pixels))), bank, size)
+        cases = sample(data, min(images, math.ceil(MOST_PATCHES / bank.output.pixels)))
+        covariance, mean = _moments(cases, bank, size)
     mean_square = covariance.trace() / size
     if not 0 < mean_square < np.inf:
         raise _refusal(layer, "found the first training images all zero, or not finite; check the data")
     values, vectors = np.linalg.eigh(covariance)
     vectors *= np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(size)])  # libraries differ in their signs
     scaled = (vectors / np.sqrt(values.clip(0) + epsilon * mean_square))[:, ::-1]
+    variances = (values / (values.clip(0) + epsilon * mean_square))[::-1] - (mean @ scaled) ** 2
+    if not variances.max() > np.finfo(np.float32).eps:
+        raise _refusal(layer, "found the first training images all of one colour; check the data")
+    scaled = _without_constant_filters(scaled, variances >= LEAST_VARIANCE * variances.max())
     return np.hstack([scaled, -scaled])[:, :filters].astype(np.float32)
+
+
+def _without_constant_filters(filters: Doubles, varies: NDArray[np.bool_]) -> Doubles:
+    """Patches may not vary in every direction: grey images in three channels fill only a third of them.
+
+    A filter for any other gives a constant, whose gradient a batch norm above would blow up. A mix of the filters that
+    do vary takes its place.
+    """
+    mixes = np.random.default_rng(0).standard_normal((varies.sum(), (~varies).sum()))
+    filled = filters.copy()
+    filled[:, ~varies] = filters[:, varies] @ (mixes / np.linalg.norm(mixes, axis=0))
+    return filled
 
 
 def _checked_input(layer: WeightLayer, index: int) -> tuple[Data, Bank]:
@@ -65,11 +84,11 @@ def _refusal(layer: WeightLayer, problem: str) -> LayerParsingError:
     return layer.error(f"whiten() {problem}", "weight_function")
 
 
-def _covariance(matrices: Iterable[Array], bank: Bank, size: int) -> NDArray[np.float64]:
-    """Of the patches that lie wholly inside the image."""
+def _moments(matrices: Iterable[Array], bank: Bank, size: int) -> tuple[Doubles, Doubles]:
+    """The uncentred covariance and the mean of the patches that lie wholly inside the image."""
     image, stride, dilation = bank.image, bank.rows.stride, bank.rows.dilation
     step = max(VALUES_AT_A_TIME // (size * bank.output.pixels), 1)
-    total, count = np.zeros((size, size)), 0
+    total, sums, count = np.zeros((size, size)), np.zeros(size), 0
     for matrix in matrices:
         images = matrix.reshape(image.channels, image.height, image.width, -1)
         windows = sliding_window_view(images, (bank.rows.reach,) * 2, axis=(1, 2))
@@ -77,5 +96,6 @@ def _covariance(matrices: Iterable[Array], bank: Bank, size: int) -> NDArray[np.
         for first in range(0, matrix.shape[1], step):
             patches = np.ascontiguousarray(windows[..., first : first + step], np.float64).reshape(size, -1)
             total += patches @ patches.T
+            sums += patches.sum(axis=1)
             count += patches.shape[1]
-    return total / count
+    return total / count, sums / count
