@@ -8,11 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from providers import folder, registry
+from providers.arrays import as_numbers
 from providers.errors import DataProviderException
 from providers.folder import Meta
 from providers.joining import append_sub_batch
 from providers.params import Params, complete_params
 from providers.pickles import StrPath
+from providers.tasks import REGRESSION, stated_task, target_scaling
+from providers.trained_on import RENUMBER, TRAINED_ON, as_trained
 
 Batch = tuple[int, int, Any]  # epoch, batch number, content
 Shape = tuple[int, int, int]  # channels, height, width
@@ -29,6 +32,7 @@ class DataProvider:
     wanted_cases: Callable[[int, int, int], ArrayLike] | None = None
     batch_meta: Meta
     data_dic: Any
+    _renumbers_classes = False  # whether its labels follow the PLACES of its meta
 
     def __init__(
         self,
@@ -45,6 +49,10 @@ class DataProvider:
         if batch_range is None:
             batch_range = self.get_batch_nums(self.data_dir)
         self.start_at(batch_range, init_epoch, init_batchnum, dp_params, test)
+        if record := self.dp_params.get(TRAINED_ON):
+            # A user's subclass may read the stored labels for itself.
+            can_renumber = self._renumbers_classes and _is_built_in(type(self))
+            self.batch_meta = as_trained(self.batch_meta, record, can_renumber and bool(self.dp_params.get(RENUMBER)))
 
     def start_at(
         self, batch_range: Iterable[int], epoch: int, batchnum: int | None, dp_params: Params | None, test: bool
@@ -64,6 +72,11 @@ class DataProvider:
     def has_8bit_images(self) -> bool:
         """Whether `get_next_device_batch` serves matrix 0 as a `PixelBatch`."""
         return False
+
+    @property
+    def label_task(self) -> str | None:
+        """What matrix 1 holds, if that is known: one of `tasks.TASKS`."""
+        return None
 
     def get_next_batch(self) -> Batch:
         if self.data_dic is None or len(self.batch_range) > 1:
@@ -96,8 +109,15 @@ class DataProvider:
 
     def describe_preprocessing(self) -> dict[str, Any]:
         """What a checkpoint keeps, so that the model can be used without the data."""
-        names = getattr(self, "batch_meta", {}).get("label_names", [])
-        return {"version": 1, "class_names": [str(name) for name in names]}
+        meta = getattr(self, "batch_meta", {})
+        record: dict[str, Any] = {"version": 1, "class_names": [str(name) for name in meta.get("label_names", [])]}
+        if (mean := as_numbers(meta.get("data_mean"))) is not None:
+            record["data_mean"] = mean.astype(np.float64 if mean.dtype == np.float64 else np.float32)
+        if task := stated_task(meta):
+            record["task"] = task
+        if task == REGRESSION and record["class_names"]:
+            record["target_mean"], record["target_std"] = (numbers.tolist() for numbers in target_scaling(meta))
+        return record
 
     def advance_batch(self) -> None:
         self.batch_idx = self.get_next_batch_idx()
@@ -210,9 +230,13 @@ class DataProvider:
         return provider
 
 
+def _is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("providers.")
+
+
 def _reads_batch_files(cls: Any, data_dir: StrPath) -> bool:
     """A user's class may find its data anywhere, so it counts only if it and the folder follow the convention."""
-    if cls.__module__.startswith("providers."):
+    if _is_built_in(cls):
         return True
     keeps_names = all(getattr(cls, name) is getattr(DataProvider, name) for name in ("get_batch", "get_data_file_name"))
     return keeps_names and Path(data_dir).is_dir() and bool(folder.batch_numbers(data_dir))

@@ -11,8 +11,11 @@ from providers.errors import DataProviderException
 from providers.mixed_labels import MixedLabels
 from providers.pixel_checks import checked_pixels
 from providers.pixels import PixelBatch
+from providers.tasks import CLASSES, COSTS, REGRESSION
 
 Matrix = PixelBatch | MixedLabels | NDArray[np.float32]
+
+ROUNDING = 1e-4
 
 
 def conform(matrices: object, dims: Mapping[int, int], where: str) -> list[Matrix]:
@@ -55,7 +58,7 @@ def check_labels(matrix: NDArray[Any], classes: int, where: str) -> None:
     place = f"{where}, case {case // (len(matrix) if matrix.ndim == 2 else 1)}: the label {label:g}"
     if fractional[case]:
         raise DataProviderException(
-            f"{place} is not a whole number. Labels are class numbers; for soft targets use cost.crossent."
+            f"{place} is not a whole number. cost.logreg reads class numbers. To predict amounts, {COSTS[REGRESSION]}."
         )
     if labels.min() >= 1 and labels.max() == classes:
         cure = "These labels seem to count from 1; count from 0."
@@ -64,6 +67,19 @@ def check_labels(matrix: NDArray[Any], classes: int, where: str) -> None:
     else:
         cure = "Correct the label, or give the net more outputs."
     raise DataProviderException(f"{place} is outside 0 to {classes - 1}, the range for {classes} classes. {cure}")
+
+
+def check_probabilities(targets: NDArray[Any], cost: str, where: str) -> None:
+    """`targets` is (outputs, cases). Outside 0 to 1, a cross-entropy falls without end."""
+    if targets.min() >= -ROUNDING and targets.max() <= 1 + ROUNDING:
+        return
+    case, row = np.argwhere(((targets < -ROUNDING) | (targets > 1 + ROUNDING)).T)[0]
+    are_classes = len(targets) == 1 and targets.min() >= 0 and not (targets % 1).any()
+    raise DataProviderException(
+        f"{where}, case {case}: the target {targets[row, case]:g} is outside 0 to 1, but {cost} reads probabilities. "
+        + f"For class numbers, {COSTS[CLASSES]}. " * bool(are_classes)
+        + f"To predict amounts, {COSTS[REGRESSION]}."
+    )
 
 
 def _read_matrix(value: object, rows: int, where: str) -> Matrix:

@@ -11,17 +11,20 @@ from providers import geometry
 from providers.arrays import as_floats, cases_first, require_numbers
 from providers.base import Batch, Shape
 from providers.cache import Arrays, BatchCache
+from providers.checks import check_labels
 from providers.errors import DataProviderException
 from providers.folder import refuse_cifar_download
 from providers.geometry import Size, View
 from providers.memory import LabeledMemoryDataProvider
 from providers.pictures import PictureProvider
 from providers.pixels import PixelBatch
-from providers.tasks import CLASSES, target_matrix
+from providers.tasks import CLASSES, PLACES, stated_task, target_matrix
 
 
 class CIFARDataProvider(PictureProvider, LabeledMemoryDataProvider):
     """In dialect 1, whole images minus the mean. In dialect 2, mirrored crops minus the mean and `scalar_mean`."""
+
+    _renumbers_classes = True
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
@@ -40,6 +43,10 @@ class CIFARDataProvider(PictureProvider, LabeledMemoryDataProvider):
         self._set_up(stored, self._choose_crop(stored), len(self._views(0, 0)) or None)
         self.data_mean = geometry.centre_cut(np.resize(mean, dims), stored, self.crop_size)
         self._cache = BatchCache(self.dp_params)
+
+    @property
+    def label_task(self) -> str | None:
+        return None if self._customised else stated_task(self.batch_meta)
 
     @property
     def has_8bit_images(self) -> bool:
@@ -155,6 +162,9 @@ class CIFARDataProvider(PictureProvider, LabeledMemoryDataProvider):
         data = self.image_columns(batch["data"], path)
         if self._task == CLASSES:
             labels = as_floats(batch["labels"], f"{path}: 'labels'").reshape(1, -1)
+            if places := self.batch_meta.get(PLACES):
+                check_labels(labels, len(places), path)
+                labels = np.array(places, np.float32)[labels.astype(int)]
         else:
             labels = target_matrix(batch["labels"], self.batch_meta, path)
         images = data.shape[1]

@@ -17,11 +17,13 @@ from providers.params import int_param
 from providers.pictures import PictureProvider
 from providers.pixels import PixelBatch
 from providers.recipe import JPEG_QUALITY, Recipe
-from providers.tasks import CLASSES, class_numbers, target_matrix
+from providers.tasks import CLASSES, served_classes, stated_task, target_matrix
 
 
 class ImageDataProvider(PictureProvider):
     """Serves crops, one label of each image, and all its labels as a matrix. Each batch is read and decoded anew."""
+
+    _renumbers_classes = True
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
@@ -47,6 +49,10 @@ class ImageDataProvider(PictureProvider):
         self.data_mean_crop = geometry.centre_cut(self.data_mean, stored, self.crop_size).T
         if self.color_noise_coeff > 0 or "color_pca" in self.batch_meta:
             self._read_colour_statistics()
+
+    @property
+    def label_task(self) -> str | None:
+        return None if self._customised else stated_task(self.batch_meta)
 
     @property
     def has_8bit_images(self) -> bool:
@@ -140,7 +146,7 @@ class ImageDataProvider(PictureProvider):
         chosen = np.full((len(labels), 1), self.label_offset - 1, np.float32)
         marked = np.zeros((len(labels), classes), np.float32)
         for case, (given, draw) in enumerate(zip(labels, rng.random(len(labels)), strict=True)):
-            own = class_numbers(given, classes, self.label_offset, f"{where}, case {case}")
+            own = served_classes(given, self.batch_meta, self.label_offset, f"{where}, case {case}")
             marked[case, own] = 1
             if own:
                 chosen[case] = own[int(draw * len(own))]

@@ -20,7 +20,8 @@ from providers.normalisation import MEASURED, Normalisation
 from providers.params import int_param
 from providers.pixels import PixelBatch
 from providers.recipe import Recipe
-from providers.tasks import CLASSES, REGRESSION, target_scaling, task_of
+from providers.tasks import CLASSES, task_of
+from providers.trained_on import TRAINED_ON
 
 MEASURED_VALUES = 1 << 23  # of the first batch, for --normalize data
 
@@ -77,12 +78,10 @@ class PictureProvider(LabeledDataProvider, ABC):
 
     def describe_preprocessing(self) -> dict[str, Any]:
         description = super().describe_preprocessing() | {"task": self._task}
-        if self._task == REGRESSION:
-            mean, std = target_scaling(self.batch_meta)
-            description |= {"target_mean": mean.tolist(), "target_std": std.tolist()}
         if normalisation := self._normalisation:
             description |= normalisation.record_entries()
         if not self._customised:
+            description.pop("data_mean", None)  # 'mean' is the part of it that is used
             description |= {
                 "stored_shape": list(self.stored_shape),
                 "crop_shape": list(self._case_shape),
@@ -95,6 +94,21 @@ class PictureProvider(LabeledDataProvider, ABC):
                 description["recipe"] = recipe.describe()
         return description
 
+    def image_moves(self) -> dict[str, str]:
+        """What takes the pixels of its images to other places, each with the way to stop that."""
+        if self._customised and not self.has_applied_options:  # a subclass that makes its own batches
+            return {}
+        if self.test:
+            views = {"--multiview-test": "leave out --multiview-test"} if self.multiview else {}
+            return views | ({"--tta": "give --tta off"} if self.dp_params.get("test_views") else {})
+        augmentation = self._augmentation or Augmentation()
+        moves = {option: f"leave out {option}" for option in augmentation.moving_options}
+        if augmentation.mirrors or (augmentation.flip == "auto" and self.mirrors and self._augments):
+            moves["--flip" if augmentation.mirrors else "the provider's mirroring"] = "give --flip off"
+        if self.crop_size != self.stored_shape[1:] and not augmentation.resized_crop:
+            moves["random crops"] = "take whole images, with --inner-size 0 or --crop-border 0"
+        return moves
+
     def image_recipe(self) -> Recipe | None:
         """A meta says None if its values did not come from image files."""
         if "recipe" not in self.batch_meta:
@@ -106,6 +120,11 @@ class PictureProvider(LabeledDataProvider, ABC):
         shape = self.get_data_shape()
         channels, height, width = self.stored_shape
         return Recipe(height, width, channels) if shape and channels in (1, 3) else None
+
+    @property
+    def _augments(self) -> bool:
+        """Whether it crops and mirrors training images of its own accord."""
+        return True
 
     @property
     def _task(self) -> str:
@@ -180,12 +199,19 @@ class PictureProvider(LabeledDataProvider, ABC):
 
     @property
     def _offset(self) -> float:
-        return 0.0 if self._normalisation else self._mean_and_offset()[1]
+        return 0.0 if self._normalisation else self._mean_and_offset_in_use()[1]
+
+    def _mean_and_offset_in_use(self) -> tuple[Any, float]:
+        """Those that the net was trained with come before the data's own."""
+        record = self.dp_params.get(TRAINED_ON) or {}
+        if np.shape(record.get("mean")) == self._case_shape:
+            return record["mean"], record.get("offset", 0.0)
+        return self._mean_and_offset()
 
     def _mean_image(self) -> NDArray[np.float32]:
         if normalisation := self._normalisation:
             return normalisation.mean_image(*self.crop_size)
-        mean = np.array(self._mean_and_offset()[0], np.float32)
+        mean = np.array(self._mean_and_offset_in_use()[0], np.float32)
         if mean.size == 1:
             return np.full(self._case_shape, mean.item(), np.float32)
         if mean.size != math.prod(self._case_shape):

@@ -10,12 +10,23 @@ from providers.errors import DataProviderException
 from providers.folder import Meta
 
 CLASSES, LABELS, REGRESSION = TASKS = ("classes", "labels", "regression")
+CONTENTS = {CLASSES: "one class for each case", LABELS: "any number of labels a case", REGRESSION: "numbers to predict"}
+COSTS = {
+    CLASSES: "use cost.logreg on a softmax with an output for each class",
+    LABELS: "use cost.bce on a layer with neuron=logistic and an output for each label",
+    REGRESSION: "use cost.sum2 on an eltsum of the outputs and the targets, with coeffs=1,-1",
+}
+PLACES = "class_places"  # of a meta that has taken over a net's 'label_names': the place there of each stored class
 
 
 def task_of(meta: Meta) -> str:
+    return stated_task(meta) or CLASSES
+
+
+def stated_task(meta: Meta) -> str | None:
     """Other programs' metas may use the key for something else."""
     task = meta.get("task")
-    return task if isinstance(task, str) and task in TASKS else CLASSES
+    return task if isinstance(task, str) and task in TASKS else None
 
 
 def target_scaling(meta: Meta) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -32,11 +43,18 @@ def target_matrix(labels: Any, meta: Meta, where: str) -> NDArray[np.float32]:
         if as_floats(labels, f"{where}: 'labels'").shape[1:] != (outputs,):
             raise DataProviderException(f"{where}: 'labels' must hold {outputs} numbers for each case.")
         mean, std = target_scaling(meta)
-        return ((np.array(labels, np.float64) - mean) / std).astype(np.float32).T
+        targets = np.array(labels, np.float64)[:, np.argsort(meta.get(PLACES, range(outputs)))]
+        return ((targets - mean) / std).astype(np.float32).T
     marked = np.zeros((outputs, len(labels)), np.float32)
     for case, given in enumerate(labels):
-        marked[class_numbers(given, outputs, 0, f"{where}, case {case}"), case] = 1
+        marked[served_classes(given, meta, 0, f"{where}, case {case}"), case] = 1
     return marked
+
+
+def served_classes(given: object, meta: Meta, offset: int, where: str) -> list[int]:
+    """One case's list of labels, as places in the meta's 'label_names'."""
+    places = meta.get(PLACES, range(len(meta["label_names"])))
+    return [places[number] for number in class_numbers(given, len(places), offset, where)]
 
 
 def class_numbers(given: object, classes: int, offset: int, where: str) -> list[int]:

@@ -60,8 +60,10 @@ def starter_for(meta: Meta) -> Starter:
     task, outputs = task_of(meta), len(meta["label_names"])
     batches = list(meta["parts"][TRAIN].values())
     cases = sum(batches)
-    # A shifted crop would move what a regression may have to locate or measure.
-    border = min(height, width) // 16 if task != REGRESSION and min(height, width) >= _LEAST_SIDE_TO_CROP else 0
+    is_mask = task != CLASSES and height * width > 1 and outputs % (height * width) == 0
+    # A shifted crop would leave a mask behind, and move what a regression may have to locate or measure.
+    may_crop = task != REGRESSION and not is_mask and min(height, width) >= _LEAST_SIDE_TO_CROP
+    border = min(height, width) // 16 if may_crop else 0
 
     net = _Chain()
     if meta.get("recipe", {}) is None:  # values on any scale

@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 
 from gpumodel.net import Net
 from gpumodel.net.errors import quoted
+from gpumodel.net.layers.costs import BinaryCost, CrossEntropy
 from gpumodel.net.layers.recurrent import Lstm
 from gpumodel.options import OptionException
 from providers import check_labels, conform
-from providers.checks import Matrix
+from providers.checks import Matrix, check_probabilities
 from providers.mixed_labels import MixedLabels
 
 SHUFFLE_STREAM = 0x5F  # sets the shuffle's random numbers apart from the providers'
@@ -52,6 +53,11 @@ class BatchChecker:
     def __init__(self, net: Net) -> None:
         self._widths = net.matrices
         self._labels = net.labels
+        self._probabilities = [
+            (targets.matrix, slice(targets.start, targets.start + targets.outputs), cost.type)
+            for cost in net.costs.values()
+            if isinstance(cost, CrossEntropy | BinaryCost) and (targets := cost.targets)
+        ]
 
     def __call__(self, matrices: Sequence[object], where: str) -> Checked:
         if isinstance(matrices, Checked):
@@ -76,6 +82,9 @@ class BatchChecker:
                 rows = matrix.rows[:2] if isinstance(matrix, MixedLabels) else [as_floats(matrix)[labels.row]]
                 for row in rows:
                     check_labels(row, labels.classes, where)
+        for index, places, cost in self._probabilities:
+            if index in widths:
+                check_probabilities(as_floats(checked[index])[places], cost, where)
         return checked
 
 

@@ -14,13 +14,16 @@ from gpumodel.driver import ModelStateException, Observer
 from gpumodel.driver.events import Notice
 from gpumodel.driver.feeds import Feed
 from gpumodel.engine import TRAIN, Device
-from gpumodel.model import augmentation, hardware, options, origin, stored
+from gpumodel.model import augmentation, hardware, options, origin, own_data, stored
 from gpumodel.model.batches import BatchChecker, CaseOrder
+from gpumodel.model.class_mix import ClassMix, shuffle_advice
 from gpumodel.model.diagnosis import first_non_finite_layer
 from gpumodel.model.layers import Layers
 from gpumodel.model.libmodel import LibModel
 from gpumodel.model.memory import require_memory
 from gpumodel.model.modes import Driver, driver_for
+from gpumodel.model.objective import require_probabilities
+from gpumodel.model.pixel_targets import require_still_images
 from gpumodel.model.reporting import Reporting
 from gpumodel.model.session import Session
 from gpumodel.model.tuning import Tuning, joint_tuning, with_scaled_rates
@@ -28,6 +31,8 @@ from gpumodel.net import Override, arrange_state, overrides_from, parameter_chan
 from gpumodel.net.errors import quoted, suggestion
 from gpumodel.options import OptionsParser
 from providers import DataProvider
+from providers.digests import recorded_digests
+from providers.trained_on import RENUMBER, TRAINED_ON
 
 PROVIDER_SETTINGS = ("multiview_test", "crop_border", "inner_size", "scalar_mean", "color_noise", "minibatch_size")
 HOOKS_THAT_SEE_MATRICES = ("get_next_batch", "parse_batch_data", "start_batch")
@@ -46,6 +51,8 @@ class ConvNet(Reporting):
 
     driver: Driver
     _tuning = Tuning()  # that the engine was built with
+    _labels_fit = True  # they need not for --write-features
+    _class_mix: ClassMix | None = None
 
     @classmethod
     def get_options_parser(cls) -> OptionsParser:
@@ -65,6 +72,8 @@ class ConvNet(Reporting):
         self.batch_name = "The batch"  # the one being started, for messages
         standard = {name: getattr(settings, name) for name in PROVIDER_SETTINGS}
         standard |= {"convnet": self, "dialect": origin.data_dialect(settings, load_dic), "threads": settings.threads}
+        if load_dic:  # features go with the data's own labels
+            standard |= {TRAINED_ON: own_data.record_of(load_dic), RENUMBER: not settings.write_features}
         self.load_once = cache(self.load_checkpoint)  # --init-from: for the providers first, and then for the net
         self._image_settings = augmentation.provider_settings(settings, load_dic, self.load_once)
         super().__init__("ConvNet", op, load_dic, dp_params=standard | self._image_settings | dict(dp_params or {}))
@@ -79,14 +88,25 @@ class ConvNet(Reporting):
 
         return [*super().make_observers(), *net_observers(self)]
 
+    def init_data_providers(self) -> None:
+        super().init_data_providers()
+        self._require_own_data()
+
+    def _require_own_data(self) -> None:
+        if self.load_dic:
+            served, features = self._provider_in_use.describe_preprocessing(), self.settings.write_features
+            own_data.require_own_data(self.load_dic, served, self.data_path, reads_labels=not features)
+            self._labels_fit = not own_data.label_difference(own_data.record_of(self.load_dic), served)
+
     def init_model_state(self) -> None:
+        self._require_own_data()  # a script may have made the providers itself
         provider = self._provider_in_use
         self.net, layers = origin.build_net(self, provider)
         self.load_once.cache_clear()
         self.testing_freq = options.settle_test_frequency(self.op, self.net.dialect)
         self.check_matrices = BatchChecker(self.net)
         self.layers = Layers(layers)
-        preprocessing = provider.describe_preprocessing()
+        preprocessing = provider.describe_preprocessing() | (own_data.record_of(self.load_dic) if self.load_dic else {})
         imported = stored.is_imported(self.load_dic)
         if not self.load_dic:
             self.model_state |= stored.starting_entries() | {"engine_precision": ""}  # the device decides
@@ -100,6 +120,11 @@ class ConvNet(Reporting):
             "class_names": preprocessing.pop("class_names", []),
             "preprocessing": preprocessing,
         }
+        digests = (
+            None if self.test_only else recorded_digests(getattr(provider, "batch_meta", {}), self.train_batch_range)
+        )
+        if digests is not None:  # so that `evaluate` knows these images when the data is gone
+            self.model_state["trained_digests"] = np.union1d(self.model_state.get("trained_digests", digests), digests)
         self.set_driver()
 
     def make_sample_provider(self, feed: Feed) -> DataProvider:
@@ -117,6 +142,9 @@ class ConvNet(Reporting):
 
     def init_model_lib(self) -> None:
         settings = self.settings
+        require_still_images(self.net, self.test_data_provider)
+        if not (self.test_only or settings.check_grads):
+            self._prepare_training()
         self.hardware = hardware.for_model(self)
         device, note = self.hardware.open_device()
         if note:
@@ -125,6 +153,16 @@ class ConvNet(Reporting):
         self.engine_precision = precision.name
         self._device_text = f"{self.hardware.describe(device)} in {precision.name}, {precision.reason}"
         self._start_engine(device)
+
+    def _prepare_training(self) -> None:
+        provider = self.train_data_provider
+        require_still_images(self.net, provider)
+        if not self.model_state.get("imported"):
+            require_probabilities(self.net)
+        if self.case_order_at.seed is not None:
+            has_files = Path(self.data_path or ".", f"data_batch_{self.train_batch_range[0]}").expanduser().exists()
+            cure = shuffle_advice(self.data_path, has_files, self.train_batch_range, self.test_batch_range)
+            self._class_mix = ClassMix(self.net, self.settings.minibatch_size, cure)
 
     def _start_engine(self, device: Device) -> None:
         settings = self.settings
@@ -175,7 +213,8 @@ class ConvNet(Reporting):
     def _replaces(self, *hooks: str) -> bool:
         """Whether a script has its own version of any of them, or its own driver."""
         replaced = (getattr(getattr(self, hook), "__func__", None) is not getattr(ConvNet, hook) for hook in hooks)
-        return any(replaced) or not type(self.driver).__module__.startswith(f"{__package__}.")
+        driver = type(self.driver) if hasattr(self, "driver") else Driver  # there is none while the net is built
+        return any(replaced) or not driver.__module__.startswith(f"{__package__}.")
 
     @property
     def layers_dic(self) -> Layers:
@@ -214,10 +253,14 @@ class ConvNet(Reporting):
                 batch = self.hardware.next_batch(provider, train)
         provider = self.train_data_provider if train else self.test_data_provider
         augmentation.require_applied(self._image_settings, provider, train)
+        require_still_images(self.net, provider)  # only its batches show what a subclass does
         if self._replaces("start_batch"):
             return batch
         epoch, batchnum, matrices = batch
-        return epoch, batchnum, self.check_matrices(matrices, self.name_batch(batchnum, train))
+        checked = self.check_matrices(matrices, self.name_batch(batchnum, train))
+        if train and self._class_mix:
+            self._class_mix.add(batchnum, checked)
+        return epoch, batchnum, checked
 
     def name_batch(self, batchnum: int, train: bool) -> str:
         return f"{'Training' if train else 'Test'} batch {batchnum}" + f" of {self.data_path}" * bool(self.data_path)
@@ -238,7 +281,7 @@ class ConvNet(Reporting):
     def finish_batch(self) -> Output:
         output = self.libmodel.finishBatch()
         self.driver.on_finish_batch()
-        return output
+        return output if self._labels_fit else ({}, output[1])
 
     def interrupt_batch(self) -> None:
         self.session.engine.interrupt()

@@ -1,19 +1,16 @@
 """--init-from: what a new run takes from a checkpoint, and what it says about that."""
 
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpumodel.driver import ModelStateException
 from gpumodel.net.transfer import Transfer
-from providers.normalisation import Normalisation
 
 LIST_WIDTH = 120
 NAMES_IN_ERRORS = 6
-SAME_WITHIN = 0.02  # of a mean or a divisor; the means of two parts of one data set differ by less
 
 
 def require_common_layers(transfer: Transfer, source: str) -> None:
@@ -51,31 +48,17 @@ def _listed(heading: str, names: Iterable[str], remark: str = "") -> str:
     return textwrap.fill(text, LIST_WIDTH, initial_indent=first, subsequent_indent=indent, break_on_hyphens=False)
 
 
-def data_differences(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> Iterator[str]:
-    """Between two records of preprocessing. A provider that records none cannot be compared."""
-    if "mean" not in theirs or "mean" not in ours:
-        return
-    (their_mean, their_std), (our_mean, our_std) = _normalisation(theirs), _normalisation(ours)
-    same_channels = len(their_mean) == len(our_mean)
-    if not same_channels or not np.allclose([their_mean, their_std], [our_mean, our_std], rtol=SAME_WITHIN):
-        yield (
-            f"was trained on {_formula(their_mean, their_std)}, but this run reads {_formula(our_mean, our_std)}. "
-            "The weights may not suit that; see --normalize."
-        )
-    if list(theirs["crop_shape"]) != list(ours["crop_shape"]):
-        their_size, our_size = ("x".join(map(str, record["crop_shape"])) for record in (theirs, ours))
-        yield f"was trained on images of {their_size}, and this run has {our_size}."
+def has_same_labels(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> bool:
+    """Between two records of preprocessing. What either leaves unsaid counts as the same."""
+    return all(theirs[key] == ours[key] for key in ("task", "class_names") if theirs.get(key) and ours.get(key))
 
 
-def _normalisation(record: Mapping[str, Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Each channel's mean and divisor."""
-    mean = np.mean(record["mean"], axis=(1, 2)) - record["offset"]
-    normalisation = Normalisation.from_record(record)
-    return mean, np.broadcast_to(normalisation.std if normalisation else 1.0, mean.shape)
-
-
-def _formula(mean: NDArray[Any], std: NDArray[Any]) -> str:
-    def numbers(values: NDArray[Any]) -> str:
-        return f"[{', '.join(f'{value:.4g}' for value in values[:4])}{', ...' * (len(values) > 4)}]"
-
-    return f"x - {numbers(mean)}" if (std == 1).all() else f"(x - {numbers(mean)}) / {numbers(std)}"
+def inherited_mean(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, Any]:
+    """The source's mean, for images of our size. Only 8-bit pixels are known to be on one scale."""
+    if not all(record.get("pixel_type") == "uint8" and "normalisation" not in record for record in (theirs, ours)):
+        return {}
+    mean, shape = np.asarray(theirs["mean"]), tuple(ours["crop_shape"])
+    if len(mean) != shape[0]:
+        return {}
+    fitted = mean if mean.shape == shape else np.broadcast_to(mean.mean(axis=(1, 2), keepdims=True), shape)
+    return {"mean": fitted, "offset": theirs["offset"]}

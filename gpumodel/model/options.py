@@ -48,7 +48,7 @@ def add_net_options(op: OptionsParser) -> None:
     add = partial(op.add_option, group="Data", yields=True)
     add("inner-size", "inner_size", Integer, "Side of the crops; 0 for none", set_once=True, default=0, minimum=0)
     add("crop-border", "crop_border", Integer, "Border that cifar-cropped cuts", set_once=True, default=4, minimum=0)
-    add("scalar-mean", "scalar_mean", Float, "Number to subtract from pixels", default=-1.0)
+    add("scalar-mean", "scalar_mean", Float, "Number to subtract from pixels", set_once=True, default=-1.0)
     add("color-noise", "color_noise", Float, "Strength of the colour noise", default=0.0)
     add("normalize", "normalization", String, "By channel: data, imagenet or M,M,M/S,S,S", set_once=True, default="")
 

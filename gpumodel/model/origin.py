@@ -8,15 +8,19 @@ from typing import TYPE_CHECKING
 from gpumodel import example, net
 from gpumodel.checkpoint import Checkpoint
 from gpumodel.driver.events import Notice
-from gpumodel.model import fine_tuning
+from gpumodel.model import fine_tuning, own_data
+from gpumodel.model.edits import definition_edits
 from gpumodel.model.memory import require_memory
 from gpumodel.model.options import Settings
 from gpumodel.model.sample import first_training_cases
-from gpumodel.model.stored import imported_version, source_of, stored_entry, stored_net
-from gpumodel.net import DataSpec, Net, Shape, State
+from gpumodel.model.stored import imported_version, is_imported, source_of, stored_entry, stored_net
+from gpumodel.net import DataSpec, Net, Override, Shape, State
+from gpumodel.net.errors import listed
 from gpumodel.net.transfer import match_layers
+from gpumodel.options import OptionException
 from providers import DataProvider, DataProviderException
 from providers.paths import expand_home
+from providers.trained_on import TRAINED_ON
 
 if TYPE_CHECKING:
     from gpumodel.model.convnet import ConvNet
@@ -33,6 +37,8 @@ def data_dialect(settings: Settings, checkpoint: Checkpoint | None) -> int:
 
 def build_net(model: "ConvNet", provider: DataProvider) -> tuple[Net, State]:
     data, settings = _data_spec(provider), model.settings
+    if model.has_batch_hooks:  # a script may turn the labels into anything
+        data = replace(data, task=None)
     built, state = _resumed_net(model, model.load_dic, data) if model.load_dic else _new_net(model, provider, data)
     if settings.conv_to_local:
         built, state = net.conv_to_local(built, state, settings.conv_to_local)
@@ -67,31 +73,59 @@ def _new_net(model: "ConvNet", provider: DataProvider, data: DataSpec) -> tuple[
 def _taken_weights(model: "ConvNet", new: Net, provider: DataProvider) -> tuple[State, list[Notice]]:
     checkpoint = model.load_once(model.settings.init_from)
     source, (trained, state) = source_of(checkpoint), stored_net(checkpoint)
-    transfer = match_layers(new, trained, net.for_testing(trained, state))
+    theirs, ours = own_data.record_of(checkpoint), provider.describe_preprocessing()
+    transfer = match_layers(new, trained, net.for_testing(trained, state), fine_tuning.has_same_labels(theirs, ours))
     fine_tuning.require_common_layers(transfer, source)
-    record = checkpoint["model_state"].get("preprocessing", {})
-    differences = fine_tuning.data_differences(record, provider.describe_preprocessing())
-    warnings = [Notice(f"{source} {difference}", warning=True) for difference in differences]
-    return transfer.taken, [Notice("\n".join(fine_tuning.transfer_lines(transfer, source))), *warnings]
+    if not (model.settings.normalization or model.settings.was_chosen("scalar_mean")):
+        model.dp_params[TRAINED_ON] = fine_tuning.inherited_mean(theirs, ours)
+    return transfer.taken, [Notice("\n".join(fine_tuning.transfer_lines(transfer, source)))]
 
 
 def _resumed_net(model: "ConvNet", checkpoint: Checkpoint, data: DataSpec) -> tuple[Net, State]:
     saved, state = stored_net(checkpoint)
     stored = checkpoint.get("stored_values", {})
-    if is_newly_named(model, "layer_def"):
-        model.notify(Notice("--layer-def is not read on a resume: the checkpoint defines the net.", warning=True))
     if is_newly_named(model, "init_from"):
-        model.notify(Notice("--init-from is not read on a resume: the run has its own weights.", warning=True))
+        raise OptionException(
+            f"--init-from starts a new run, but this command resumes {source_of(checkpoint)}, which has its own "
+            "weights. Leave it out, or start the new run without --load-file and in a new --save-file folder."
+        )
     parameters = _parameter_file(model)
     earlier = net.overrides_from(stored.get("cfg_overrides") or {})
     overrides = [replace(override, is_stored=override in earlier) for override in model.get_overrides()]
-    resumed = net.restore_net(saved.describe(), parameters, data, source_of(checkpoint), overrides)
+    restore = partial(net.restore_net, saved.describe(), parameters, data, source_of(checkpoint), overrides)
+    if edits := _definition_edits(model, saved, parameters, overrides):
+        if not all(override.is_stored for override in overrides):
+            restore()  # if a new --set is the cause, this names it
+        raise OptionException(
+            f"{_cfg_path(model.settings, model.settings.layer_def)} is not the net of {source_of(checkpoint)}, which "
+            f"this command resumes: {listed(edits, 3)}. To train the new net, give a new --save-file folder and no "
+            "--load-file; --init-from takes the weights that still fit. To go on with the old, leave out --layer-def."
+        )
+    resumed = restore()
 
     epochs_done = 0.0 if model.test_only else model.get_num_batches_done() / len(model.train_batch_range)
     lengths = stored.get("num_epochs") or model.num_epochs, model.num_epochs
     for change in net.parameter_changes(saved, resumed, *(min(epochs_done / epochs, 1.0) for epochs in lengths)):
         model.notify(Notice(str(change)))
     return resumed, net.arrange_state(resumed, state)
+
+
+def _definition_edits(model: "ConvNet", saved: Net, parameters: Path | None, overrides: list[Override]) -> list[str]:
+    """How the layer file differs from the stored net, if this command names one. The run's own may be gone."""
+    settings = model.settings
+    if not settings.is_given_now("layer_def"):
+        return []
+    path = _cfg_path(settings, settings.layer_def)
+    if not (path.is_file() or is_newly_named(model, "layer_def")):
+        return []
+    if parameters is None:
+        raise OptionException(
+            f"{path} can be held against the checkpoint's net only with its parameter file. "
+            "Name that with --layer-params, or leave out --layer-def: a resume needs neither."
+        )
+    written = net.read_net(path, parameters, saved.data, model.run_seed, overrides)
+    changes = bool(settings.conv_to_local), bool(settings.unshare_weights)
+    return list(definition_edits(saved, written, is_imported(model.load_dic), *changes))
 
 
 def _parameter_file(model: "ConvNet") -> Path | None:
@@ -133,7 +167,7 @@ def _data_spec(provider: DataProvider) -> DataSpec:
             shapes[matrix] = Shape(*shape)
         return width
 
-    return DataSpec(look_up, shapes, _class_count(provider))
+    return DataSpec(look_up, shapes, _class_count(provider), getattr(provider, "label_task", None))
 
 
 def _class_count(provider: DataProvider) -> int | None:

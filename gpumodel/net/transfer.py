@@ -7,7 +7,8 @@ import numpy as np
 
 from gpumodel.net.graph import Net
 from gpumodel.net.layers.convolution import FilterLayer
-from gpumodel.net.layers.trainable import Trainable
+from gpumodel.net.layers.costs import SumOfSquares
+from gpumodel.net.layers.trainable import Trainable, WeightLayer
 from gpumodel.net.state import Arrays, State
 
 
@@ -20,18 +21,37 @@ class Transfer:
     new: list[str] = field(default_factory=list)  # the new net's other layers
 
 
-def match_layers(net: Net, source: Net, arrays: Arrays) -> Transfer:
+def match_layers(net: Net, source: Net, arrays: Arrays, same_labels: bool = True) -> Transfer:
     """A layer is taken whole or not at all."""
     transfer, wanted = Transfer(), net.trainable
+    unfit = set() if same_labels else _last_layers(net) & _last_layers(source)
     for name, theirs in source.trainable.items():
         if name not in wanted:
             transfer.skipped[name] = "this net has no weights of that name"
         elif reason := _mismatch(theirs, wanted[name]):
             transfer.skipped[name] = reason
+        elif name in unfit:
+            transfer.skipped[name] = "made for other classes"
         else:
             transfer.taken[name] = _copies(wanted[name], arrays[name])
     transfer.new = [name for name in wanted if name not in transfer.taken]
     return transfer
+
+
+def _last_layers(net: Net) -> set[str]:
+    """The layers whose outputs stand for the labels: from each cost that reads them, down to the first products."""
+    found, seen = set[str](), set[str]()
+    costs = (cost for cost in net.costs.values() if not isinstance(cost, SumOfSquares) or cost.targets)
+    waiting = [cost.sources[-1] for cost in costs if not (cost.targets and cost.targets.matrix == 0)]
+    while waiting:
+        if (layer := waiting.pop()).name in seen:
+            continue
+        seen.add(layer.name)
+        if isinstance(layer, Trainable):
+            found.add(layer.name)
+        if not isinstance(layer, WeightLayer):
+            waiting += layer.sources
+    return found
 
 
 def _mismatch(theirs: Trainable, ours: Trainable) -> str | None:

@@ -63,7 +63,6 @@ class RateColumn:
         if self.role == "orthogonal":
             return Rates(take=1, gain=rate * self.scale * fill, decay=decay, due=due)
         take = 1 / cases if self.role == "at once" else 1
-        if adaptive:  # fewer cases give a smaller gradient, but these rules step as far on any
-            return Rates(take, take, decay, use.momentum, rate * fill, due)
-        gain = take if rated_sums and self.role == "pending" else take * rate
-        return Rates(take / fill if owner.clip else take, gain, decay, use.momentum, rate, due)
+        gain = take if adaptive or (rated_sums and self.role == "pending") else take * rate
+        # Fewer cases give a smaller gradient. A clip must not see that, and an adaptive rule would not.
+        return Rates(take / fill if owner.clip else take, gain, decay, use.momentum, rate * fill, due)

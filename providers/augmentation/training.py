@@ -67,7 +67,7 @@ class Augmentation:
 
     def _check_fit(self, images: PixelBatch) -> None:
         height, width, _ = images.mean.shape
-        if height == 1 and (self.shift or self.resized_crop or self.cutout or self.cutmix or self._mirrors):
+        if height == 1 and (self.shift or self.resized_crop or self.cutout or self.cutmix or self.mirrors):
             raise DataProviderException(
                 "The cases are vectors, not images, so of the augmentations only --mixup applies. Leave out the rest."
             )
@@ -83,8 +83,14 @@ class Augmentation:
             )
 
     @property
-    def _mirrors(self) -> bool:
+    def mirrors(self) -> bool:
         return self.flip in ("on", "alternate")
+
+    @property
+    def moving_options(self) -> list[str]:
+        """Those in use that take pixels to other places, apart from --flip."""
+        values = {"--shift": self.shift, "--resized-crop": self.resized_crop, "--cutmix": self.cutmix}
+        return [option for option, value in values.items() if value]
 
 
 def _generator(*key: int) -> np.random.Generator:

@@ -36,6 +36,12 @@ class SequenceDataProvider(LabeledDataProvider):
         self._shuffles = not self.test and bool(getattr(self.dp_params["convnet"], "shuffle", True))
         self._cache = BatchCache(self.dp_params)
 
+    @property
+    def label_task(self) -> str | None:
+        """Any targets go under REGRESSION here, marks too, so only their scaling shows that they are amounts."""
+        is_known = self._form.task != REGRESSION or "target_std" in self.batch_meta
+        return self._form.task if is_known and type(self) is SequenceDataProvider else None
+
     def get_data_dims(self, idx: int = 0) -> int:
         if not 0 <= idx <= 2:
             raise DataProviderException(

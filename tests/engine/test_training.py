@@ -1,5 +1,8 @@
 """Whole training steps against the reference trainer."""
 
+from dataclasses import replace
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -12,13 +15,14 @@ from tests.engine.trainings import MINI, TRAININGS, batch, training_net
 from tests.interop.reference_trainer import ReferenceTrainer
 from tests.net.cases import busy_state
 
-# Each ends in a short minibatch. In a net of four pieces, 9 and 1 cases leave passes empty.
+# In an imported run each ends in a short minibatch, and in a net of four pieces, 9 and 1 cases leave passes empty.
 BATCHES = [(batch(MINI + 9, seed=1), 0.0), (batch(MINI + 1, seed=2), 0.4), (batch(7, seed=3), 0.9)]
 
 
-@pytest.fixture(scope="module", params=TRAININGS)
+@pytest.fixture(scope="module", params=product(TRAININGS, ["new", "imported"]), ids="-".join)
 def reference(request):
-    net = training_net(request.param)
+    name, origin = request.param
+    net = replace(training_net(name), imported=origin == "imported")
     trainer = ReferenceTrainer(net, busy_state(net), MINI)
     costs = [trainer.train(matrices, progress) for matrices, progress in BATCHES]
     return net, costs, trainer

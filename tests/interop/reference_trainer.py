@@ -5,6 +5,7 @@ It reads the layers' keys, not `Learnt`, so it also judges what `emit` says abou
 
 import math
 from collections import defaultdict
+from itertools import pairwise
 
 import numpy as np
 
@@ -34,6 +35,8 @@ class ReferenceTrainer:
         self.scaled = defaultdict(float)  # those that are already multiplied by their own rate
         self.first = {slot: self._get(slot).copy() for layer in net.trainable.values() for slot in _owned(layer)}
         self.progress = self.step_progress = 0.0
+        self.full = mini if net.imported else 0  # the cases of a whole step
+        self.missing = []  # for each pass of the batch, the share of a whole one that it lacks on average
 
     def train(self, matrices, progress=0.0, draws=None, span=0.0):
         """Trains on one batch and gives each cost's summed values.
@@ -42,6 +45,9 @@ class ReferenceTrainer:
         """
         totals, cases = defaultdict(float), matrices[next(iter(self.net.matrices))].shape[1]
         self.progress = progress
+        if not self.net.imported:
+            self.full, count = max(self.full, min(cases, self.mini)), math.ceil(cases / self.mini)
+            self.missing = [1 - cases / count / self.full] * count * self.passes
         for first, end in self._parts(cases):
             if end > first:
                 self.step_progress = progress + span * first / cases
@@ -61,6 +67,14 @@ class ReferenceTrainer:
         return evaluate(self.net, for_testing(self.net, self.state), matrices)
 
     def _parts(self, cases):
+        return self._cuda_convnets_parts(cases) if self.net.imported else self._even_parts(cases)
+
+    def _even_parts(self, cases):
+        for first, end in _even_cut(0, cases, math.ceil(cases / self.mini)):
+            filled = min(self.passes, end - first)
+            yield from [*_even_cut(first, end, filled), *[(end, end)] * (self.passes - filled)]
+
+    def _cuda_convnets_parts(self, cases):
         for first in range(0, cases, self.mini):
             end = min(cases, first + self.mini)
             length = math.ceil((end - first) / self.most) * self.fewest
@@ -70,14 +84,17 @@ class ReferenceTrainer:
     def _period(self, layer):
         return max(layer.update_period, layer.replicas // self.fewest)
 
+    def _fill(self, period):
+        return 1 - sum(self.missing[:period]) / period
+
     def _now(self, rate):
         return rate.at(self.step_progress if rate.smooth else self.progress)
 
     def _collect(self, result, cases):
         for slot, array in result.statistics.items():
             self.state[slot.layer][slot.key] = array
-        if self.net.dialect == 2:
-            cases = self.mini / self.passes
+        if self.net.dialect == 2 or not self.net.imported:
+            cases = self.full / self.passes
         for name, layer in self.net.trainable.items():
             self.waiting.add(layer)
             if layer.use_bias:
@@ -101,7 +118,8 @@ class ReferenceTrainer:
         trained = [(layer, slot) for layer in layers for slot in _owned(layer) if _is_trained(layer, slot)]
         for limit, period in {(layer.clip, self._period(layer)) for layer in layers if layer.clip}:
             slots = [slot for layer, slot in trained if (layer.clip, self._period(layer)) == (limit, period)]
-            factor = update_rules.clipping_factor([self.unscaled[slot] for slot in slots], limit)
+            means = [self.unscaled[slot] / self._fill(period) for slot in slots]
+            factor = update_rules.clipping_factor(means, limit)
             for slot in slots:
                 self.unscaled[slot] *= factor
         for layer in layers:
@@ -126,13 +144,16 @@ class ReferenceTrainer:
         if mu is None:
             mu = 0.95 if rule == "muon" else 0.9
         gradient = self.unscaled.pop(slot, 0.0) + np.zeros_like(w)
+        fill = self._fill(self._period(layer))
+        if rule in ("adamw", "muon"):
+            rate *= fill
         if rule == "adamw":
             return update_rules.adamw(kept, gradient, w, rate, decay, mu, layer.squares_momentum, layer.adam_epsilon)
         if rule == "muon":
             parts = layer.shape.pixels if layer.type == "local" else getattr(layer, "parts", 1)
             mask = self.masks.get(slot, 1)
             return update_rules.muon(kept, gradient, w, rate, decay, mu, layer.muon_steps, parts, mask)
-        return getattr(update_rules, rule)(kept, rate * (gradient + decay * w) + self.scaled.pop(slot, 0.0), mu)
+        return getattr(update_rules, rule)(kept, rate * (gradient + fill * decay * w) + self.scaled.pop(slot, 0.0), mu)
 
     def _get(self, slot, suffix=""):
         found = self.state[slot.layer].get(slot.key + suffix)
@@ -146,6 +167,10 @@ class ReferenceTrainer:
                 for index, (owner, position) in enumerate(layer.owners):
                     if Slot(owner.name, "weights", position) == slot:
                         self.state[name].setdefault("weights" + suffix, [None] * len(layer.owners))[index] = array
+
+
+def _even_cut(first, end, count):
+    return pairwise(first + (end - first) * part // count for part in range(count + 1))
 
 
 def _owned(layer):

@@ -15,6 +15,7 @@ FC = "type=fc outputs=1 useBias=0"
 
 def trained(layers, parameters, cases, mini, first=1.0):
     net = net_from(around(layers), f"[DEFAULT] epsW=0.1 momW=0 coeff=1 {parameters}", DataSpec({0: 1}))
+    net.imported = True
     state = initial_state(net, 0)
     for name in net.trainable:
         state[name]["weights"][0][...] = first

@@ -40,6 +40,10 @@ def edit_batch(number, **edits):
     save_pickle(f"data/data_batch_{number}", batch | {key: edit(np.array(batch[key])) for key, edit in edits.items()})
 
 
+def edit_meta(folder="data", **entries):
+    save_pickle(f"{folder}/batches.meta", load_pickle(f"{folder}/batches.meta") | entries)
+
+
 def write_net(layers=PLAIN_NET, params=RATES):
     """Each word goes on a line of its own."""
     for name, text in ("layers.cfg", layers), ("params.cfg", params):

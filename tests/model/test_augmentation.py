@@ -52,7 +52,7 @@ def softmax(scores):
 
 def test_resume_is_exact_and_needs_no_option_again(monkeypatch):
     run(f"{EVERYTHING} --save-file unbroken")
-    stopped_after(16, EVERYTHING, monkeypatch)
+    stopped_after(2, EVERYTHING, monkeypatch)
     run("--load-file run --epochs 2")
     run(EVERYTHING)
     assert_same_run("run", "unbroken")

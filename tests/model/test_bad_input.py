@@ -30,7 +30,7 @@ def assert_refused(line, pattern, capsys):
         ("--data-provider cifra", "No such data provider: cifra"),
         ("--inner-size 9", "doesn't fit images of 8x8"),
         ("--mini 0", "at least 1"),
-        ("--precision fp16", "not one of auto, fp32, bf16"),
+        ("--precision fp8", "not one of auto, fp32"),
         ("--epoch-count 3", "Unknown option"),
         ("--load-file layers.cfg", "Not a readable checkpoint"),
         ("--save-file layers.cfg/run", "must name a run folder"),

@@ -6,7 +6,20 @@ import pytest
 
 from gpumodel.checkpoint import loading
 from tests.checkpoint.old_pickles import old_checkpoint
-from tests.model.running import CONV, COST, HEAD, INPUTS, NEW_RUN, RATES, make, refusal, run, saved, write_net
+from tests.model.running import (
+    CONV,
+    COST,
+    HEAD,
+    INPUTS,
+    NEW_RUN,
+    RATES,
+    edit_meta,
+    make,
+    refusal,
+    run,
+    saved,
+    write_net,
+)
 from tests.model.test_resume import old_layers
 
 BODY = f"{INPUTS} [conv] {CONV} inputs=data [norm] type=batchnorm inputs=conv neuron=relu"
@@ -123,17 +136,32 @@ def test_a_resume_needs_no_source(source, capsys):
     run(f"{TUNING} --epochs 2")
     np.testing.assert_equal(saved("tuned")["layers"], saved("straight")["layers"])
     assert not capsys.readouterr().err
-    run("--load-file tuned --init-from elsewhere")
-    assert "--init-from is not read on a resume" in capsys.readouterr().err
+    assert "--init-from starts a new run" in refusal("--load-file tuned --init-from elsewhere", capsys)
 
 
-def test_normalisation_is_inherited_and_another_is_warned_of(capsys):
+def test_normalisation_is_inherited():
     run(f"{NEW_RUN} --normalize imagenet")
-    capsys.readouterr()
-    inherited, theirs = make(TUNING).preprocessing, saved()["preprocessing"]
-    assert inherited["normalisation"] == theirs["normalisation"]
-    assert not capsys.readouterr().err
-    make(f"{TUNING} --normalize none --data-provider cifar-cropped --crop-border 1")
-    warnings = capsys.readouterr().err
-    assert "on (x - [123.7, 116.3, 103.5]) / [58.4, 57.12, 57.38], but this run reads x - [110, 110, 110]" in warnings
-    assert "images of 3x8x8, and this run has 3x6x6" in warnings
+    assert make(TUNING).preprocessing["normalisation"] == saved()["preprocessing"]["normalisation"]
+    assert "normalisation" not in make(f"{TUNING} --normalize none").preprocessing
+
+
+def test_the_mean_is_inherited_for_any_size_of_image():
+    mean = np.arange(192, dtype=np.float32).reshape(3, 8, 8)
+    edit_meta(data_mean=mean.ravel())
+    run(NEW_RUN)
+    edit_meta(data_mean=np.zeros(192))
+    model = make(TUNING)
+    stored = model.train_data_provider.get_batch(1)["data"]
+    np.testing.assert_equal(model.get_next_batch()[2][0], stored - mean.reshape(-1, 1))
+    cropped = make(f"{TUNING} --data-provider cifar-cropped --crop-border 1").preprocessing["mean"]
+    np.testing.assert_equal(cropped, np.broadcast_to(np.array([31.5, 95.5, 159.5])[:, None, None], (3, 6, 6)))
+    assert not make(f"{TUNING} --normalize none").preprocessing["mean"].any()
+
+
+@pytest.mark.parametrize("names", [["ant", "bee", "cat"], ["blue", "green", "red"]])
+def test_a_last_layer_for_other_classes_starts_afresh(source, names, capsys):
+    edit_meta(label_names=names)
+    layers = make(TUNING).layers
+    assert "skipped: out (made for other classes)" in capsys.readouterr().out
+    np.testing.assert_equal(layers["conv"]["weights"], source["conv"]["weights"])
+    np.testing.assert_equal(layers["out"]["weights"], make(f"{NEW_RUN} --save-file fresh").layers["out"]["weights"])

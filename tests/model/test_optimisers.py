@@ -25,7 +25,7 @@ RULES = [
 def test_a_run_that_is_resumed_in_the_middle_of_a_batch_has_the_same_bits(keys, monkeypatch):
     write_net(NET, f"{RATES} {keys}")
     run(f"{NEW_RUN} --epochs 3 --save-file straight")
-    stopped_after(24, f"{NEW_RUN} --epochs 3", monkeypatch)
+    stopped_after(3, f"{NEW_RUN} --epochs 3", monkeypatch)
     subprocess.run([sys.executable, SCRIPT, "-f", "run", *DEVICE.split()], check=True, capture_output=True)
     assert_same_run("run", "straight")
 

@@ -40,14 +40,15 @@ def unbroken():
     return "unbroken"
 
 
-def stopped_after(cases, line, monkeypatch):
-    """Sends SIGTERM in batch 2.1, and has the engine end it after exactly that many cases."""
-    model = make(line)
+def stopped_after(steps, line, monkeypatch):
+    """Sends SIGTERM in batch 2.1, and has the engine end it after exactly that many steps. Gives their cases."""
+    model, done = make(line), []
     marshal = engine.batch_struct
 
     def cut_short(feeds, outputs, order, timetable, seed):
         if (model.epoch, model.batchnum) == (2, 1):
-            timetable = replace(timetable, steps=timetable.steps[: cases // model.minibatch_size])
+            timetable = replace(timetable, steps=timetable.steps[:steps])
+            done.extend(cases for _, cases, *_ in timetable.steps)
             monkeypatch.setattr(engine, "batch_struct", marshal)
             os.kill(os.getpid(), signal.SIGTERM)
         return marshal(feeds, outputs, order, timetable, seed)
@@ -56,7 +57,8 @@ def stopped_after(cases, line, monkeypatch):
     monkeypatch.setattr(model, "interrupt_batch", lambda: None)
     with pytest.raises(RunStopped):
         model.run()
-    assert ConvNet.load_checkpoint("run")["progress"]["steps_done"] == cases
+    assert ConvNet.load_checkpoint("run")["progress"]["steps_done"] == sum(done)
+    return sum(done)
 
 
 def test_six_batches_equal_two_and_four_without_either_file(unbroken, capsys):
@@ -69,7 +71,7 @@ def test_six_batches_equal_two_and_four_without_either_file(unbroken, capsys):
 
 
 def test_resume_in_the_middle_of_a_batch_is_exact(unbroken, monkeypatch):
-    stopped_after(16, RANDOM_RUN, monkeypatch)
+    stopped_after(2, RANDOM_RUN, monkeypatch)
     run(RANDOM_RUN)
     assert_same_run("run", unbroken)
 
@@ -78,15 +80,15 @@ def test_resume_in_the_middle_of_a_batch_is_exact(unbroken, monkeypatch):
 def test_with_another_minibatch_size_the_rest_of_the_batch_is_trained_once(mini, monkeypatch):
     write_net(params="[DEFAULT] epsW=0 epsB=0 momW=0 momB=0 coeff=1")
     expected = run(f"{NEW_RUN} --save-file unbroken").train_outputs[0]
-    stopped_after(16, f"{NEW_RUN} --epochs 2", monkeypatch)
+    stopped_after(2, f"{NEW_RUN} --epochs 2", monkeypatch)
     costs, cases = run(f"--load-file run --mini {mini}").train_outputs[2]
     assert (costs["logprob"], cases) == (pytest.approx(expected[0]["logprob"], rel=1e-5), CASES)
 
 
 def test_an_interrupted_batch_that_has_since_shrunk_is_taken_from_its_start(monkeypatch):
-    stopped_after(16, f"{NEW_RUN} --epochs 2", monkeypatch)
+    done = stopped_after(2, f"{NEW_RUN} --epochs 2", monkeypatch)
     edit_batch(1, data=lambda data: data[:, :10], labels=lambda labels: labels[:10])
-    assert run("--load-file run").train_outputs[2][1] == 16 + 10
+    assert run("--load-file run").train_outputs[2][1] == done + 10
 
 
 def test_an_edited_parameter_file_applies_and_each_change_is_printed(capsys):
@@ -111,8 +113,7 @@ def test_an_edited_parameter_file_applies_and_each_change_is_printed(capsys):
 def test_newly_named_files_are_never_passed_over_in_silence(capsys):
     run(NEW_RUN)
     assert "prams.cfg" in refusal("--load-file run --layer-params prams.cfg", capsys)
-    make("--load-file run --layer-def other.cfg")
-    assert "--layer-def is not read" in capsys.readouterr().err
+    assert "other.cfg: cannot be read" in refusal("--load-file run --layer-def other.cfg", capsys)
 
 
 def test_modes_are_not_inherited_even_after_a_forced_save():

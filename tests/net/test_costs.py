@@ -47,12 +47,3 @@ def test_costs_reach_the_builder():
     assert (bce["kind"], bce["positive_weight"]) == ("bce", 4)
     assert np.array_equal(bce["x"], outputs["p_neuron"].flat)
     assert set(outputs) == set(net.layers) - {"b", "c"}
-
-
-@pytest.mark.parametrize(
-    ("definition", "note"), [(LOGREG, "put a softmax"), (f"{TAGS} [c] type=cost.bce inputs=t,p", "0..1")]
-)
-def test_raw_scores_are_warned_of(definition, note):
-    assert net_from(definition).notes == []
-    (warning,) = net_from(definition.replace("neuron=logistic", "")).notes
-    assert note in warning

@@ -9,8 +9,12 @@ from gpumodel.net.errors import quoted, suggestion
 from gpumodel.net.forms import NAMES, integer, number, several
 from gpumodel.net.keys import key, parameter
 from gpumodel.net.layer import Context, Layer
-from gpumodel.net.layers.elementwise import NeuronLayer
-from gpumodel.net.layers.trainable import Trainable
+from gpumodel.net.layers.data import Data
+from gpumodel.net.layers.joins import ElementSum
+from providers.tasks import CLASSES, CONTENTS, COSTS, LABELS, REGRESSION
+
+LABELS_MATRIX = 1  # the one that the data's task describes
+VECTOR_COSTS = "shares that add up to 1 go to cost.crossent, marks of 0 or 1 to cost.bce, and amounts to cost.sum2"
 
 
 class Cost(Layer):
@@ -33,8 +37,24 @@ class Cost(Layer):
                 problem = f"its child {quoted(name)} is no earlier {self.type} layer"
                 raise self.error(f"{problem}; {suggestion(name, candidates)}", "children")
             child.is_child = True
+        self._check_task(context)
         self.check_inputs(context)
         return Shape(0)
+
+    def _check_task(self, context: Context) -> None:
+        task, targets = context.data.task, self.targets
+        if not (task and targets and targets.matrix == LABELS_MATRIX) or self.suits(task, context.data.classes):
+            return
+        raise self.input_error(f"the data has {CONTENTS[task]}, which {self.type} does not fit; {COSTS[task]}")
+
+    @property
+    def targets(self) -> Data | None:
+        """The data that it holds the net's outputs against."""
+        return source if isinstance(source := self.sources[0], Data) else None
+
+    def suits(self, task: str, classes: int | None) -> bool:
+        """Whether it can read the labels of such data as they are served."""
+        return False
 
     def check_inputs(self, context: Context) -> None:
         targets, guesses = self.sources
@@ -106,12 +126,13 @@ class LogReg(ClassCost, name="cost.logreg", kind="logistic regression"):
     def check_inputs(self, context: Context) -> None:
         labels, guesses = self.sources
         if labels.outputs != 1:
-            cure = "list the labels first" if guesses.outputs == 1 else "vectors of targets go to cost.crossent"
+            cure = "list the labels first" if guesses.outputs == 1 else VECTOR_COSTS
             raise self.input_error(f"{quoted(labels.name)} has {labels.outputs} values, not one class number; {cure}")
         if self.topk is not None and self.topk > guesses.outputs:
             raise self.error(f"topk={self.topk} is above the {guesses.outputs} classes; lower it", "topk")
-        if isinstance(guesses, Trainable):
-            context.notes.append(self.about(f"{quoted(guesses.name)} gives no probabilities; put a softmax after it"))
+
+    def suits(self, task: str, classes: int | None) -> bool:
+        return task == CLASSES
 
     @property
     def reported_k(self) -> int:
@@ -133,11 +154,8 @@ class CrossEntropy(ClassCost, name="cost.crossent", kind="cross-entropy"):
 class BinaryCost(Cost):
     positive_weight: float = parameter("posWeight", number(), "The weight of the positive targets", 1.0)
 
-    def check_inputs(self, context: Context) -> None:
-        super().check_inputs(context)
-        guesses = self.sources[1]
-        if not (isinstance(guesses, NeuronLayer) and guesses.function.name == "logistic"):
-            context.notes.append(self.about(f"{quoted(guesses.name)} is no logistic neuron; it must stay in 0..1"))
+    def suits(self, task: str, classes: int | None) -> bool:
+        return task == LABELS or (task == CLASSES and classes in (2, None))
 
     def emit(self, builder: Builder, inputs: Sequence[Value]) -> None:
         builder.cost(self.function, inputs[0], inputs[1], self.coeff, positive_weight=self.positive_weight)
@@ -189,6 +207,14 @@ class SumOfSquares(Cost, name="cost.sum2", kind="sum-of-squares"):
 
     def check_inputs(self, context: Context) -> None:
         """Any input will do."""
+
+    @property
+    def targets(self) -> Data | None:
+        sources = self.sources[0].sources if isinstance(self.sources[0], ElementSum) else []
+        return next((source for source in sources if isinstance(source, Data)), None)
+
+    def suits(self, task: str, classes: int | None) -> bool:
+        return task == REGRESSION
 
     def emit(self, builder: Builder, inputs: Sequence[Value]) -> None:
         builder.cost(self.function, None, inputs[0], self.coeff)
