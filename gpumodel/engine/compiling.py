@@ -16,6 +16,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
+from gpumodel.engine.cache import cache_folder
 from gpumodel.engine.wheels import wheel_version
 from providers.cores import usable_cores
 
@@ -49,12 +50,11 @@ def _digest() -> str:
 
 def compiled_path() -> Path:
     """Where it is or will be: in the environment, for all its users, or if that is read-only, in this user's cache."""
-    environment = Path(sysconfig.get_path("data"), "lib")
-    shared = environment / "gpumodel" / f"cuda-{_digest()}" / LIBRARY
+    name = Path(f"cuda-{_digest()}", LIBRARY)
+    shared = Path(sysconfig.get_path("data"), "lib", "gpumodel", name)
     if shared.exists() or os.access(next(folder for folder in shared.parents if folder.exists()), os.W_OK):
         return shared
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111, as it cannot raise
-    return Path(cache, shared.relative_to(environment)).absolute()
+    return cache_folder() / name
 
 
 def compile_library() -> None:

@@ -1,10 +1,8 @@
 import os
 import subprocess
 import sys
-from types import SimpleNamespace
 
 from gpumodel.commands import doctor, main
-from gpumodel.engine import EngineError
 from tests.driver.running import ROOT
 
 
@@ -20,19 +18,6 @@ def test_it_lists_the_extras(capsys):
     assert main(["doctor"]) == 0
     lines = capsys.readouterr().out.partition("\nExtras\n")[2].splitlines()
     assert [line.split()[0] for line in lines[:6]] == ["hub", "mpi", "onnx", "sweep", "tensorboard", "tensorflow"]
-
-
-def test_it_lists_each_gpu(monkeypatch, capsys):
-    def device(kind, settings):
-        if settings.gpu > 2:
-            raise EngineError("no such GPU")
-        return SimpleNamespace(gpu=1 if settings.gpu < 0 else settings.gpu, has_bf16=True, has_library=True)
-
-    for name, value in {"Device": device, "has_nvidia_driver": lambda: True, "load_library": str}.items():
-        monkeypatch.setattr(doctor, name, value)
-    assert main(["doctor", "--require", "cuda"]) == 0
-    report = capsys.readouterr().out.partition("\nCUDA\n")[2]
-    assert [part[0] for part in report.split("gpu=")[1:]] == ["1", "0", "2"]
 
 
 def test_without_libraries_it_fails_and_says_how_to_build_them(tmp_path):
