@@ -48,7 +48,10 @@ class Emulator:
         monkeypatch.setattr(device, "load_library", lambda kind: _open(path) if kind == "cuda" else load_library(kind))
 
     def set(self, **settings):
-        """cards, memory (in bytes), refusals, faults (see `plant`), or the seed of the random orders."""
+        """cards, memory (in bytes), refusals, faults (see `plant`), or the seed of the random orders.
+
+        cudnn and cublas are the libraries' versions. With cudnn_status or cublas_status, their planning ends in that.
+        """
         for name, value in settings.items():
             self._monkeypatch.setenv(f"EMULATED_{name.upper()}", str(value))
 

@@ -1,4 +1,4 @@
-"""What only the emulator can arrange: other cards, little memory, libraries that refuse. And the table of layers."""
+"""What only the emulator can arrange: other cards, little memory, a failed capture."""
 
 import gc
 import re
@@ -6,12 +6,10 @@ import re
 import pytest
 
 from gpumodel.engine import TEST, TRAIN, Device, DeviceSettings, EngineError, limits, target_for
-from tests.cuda.checks import check
 from tests.cuda.nets import NET, pixel_batch
 from tests.engine.backends import Backend, arrays_of, run, state_of
 from tests.engine.compare import assert_same_bits
-from tests.engine.test_tuned import PRECISIONS, PRODUCTS, kernels, random_window_case
-from tests.net.cases import CASES, busy_state, conv
+from tests.net.cases import busy_state
 
 GPU = Backend("cuda")
 MIB = 1 << 20
@@ -21,50 +19,11 @@ def start(mini=8):
     return GPU.engine(NET, busy_state(NET), mini)
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_every_layer(emulator, name):
-    for precision in PRECISIONS:
-        check(CASES[name], GPU.but(precision=precision))
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_random_windows(emulator, seed):
-    for method in "library", "patches":
-        check(random_window_case(seed), GPU.but(method=method), mini=2)
-
-
-@pytest.mark.parametrize(
-    ("refusals", "expected"),
-    [
-        ("", ["cuDNN emulated"] * 3),
-        ("fusion mixed", ["cuDNN emulated + finish", "cuDNN emulated", "cuDNN emulated + finish"]),
-        ("cudnn fusion", ["patches + cuBLASLt + finish", "cuBLASLt + sum of patches", "patches + cuBLASLt"]),
-        ("cudnn cublas", ["plain"] * 3),
-    ],
-)
-def test_what_a_library_refuses_runs_another_way(emulator, refusals, expected):
-    emulator.set(refusals=refusals)
-    found = kernels(GPU.but(precision="bf16"), CASES["conv"])
-    assert [found[kind] for kind in PRODUCTS] == expected
-    for name in "conv", "conv-overhang", "conv-gaps", "conv-groups", "conv-3x3-17-to-33", "fc":
-        for precision in PRECISIONS:
-            check(CASES[name], GPU.but(precision=precision))
-
-
-@pytest.mark.parametrize(
-    ("keys", "in_frame"),
-    [("stride=1 padding=1", False), ("stride=2 padding=1 modulesX=3", False), ("stride=2 padding=0", True)],
-)
-def test_only_uneven_padding_costs_a_copy(emulator, keys, in_frame):
-    case = conv((3, 6, 6), f"filters=2 filterSize=3 {keys}")
-    assert ("frame" in kernels(GPU, case)["conv"]) == in_frame
-
-
 def test_each_case_count_is_captured_once(emulator):
     engine = start()
     before = {what: emulator.count(what) for what in ("captures", "replays")}
     for _ in range(3):
-        run(engine, pixel_batch(4 * 8 + 3))
+        run(engine, pixel_batch(4 * 7 + 6))
     assert emulator.count("captures") - before["captures"] == 2
     assert emulator.count("replays") - before["replays"] == 3 * 5 - 2
 

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 from gpumodel.net import DataSpec, Shape
-from tests.cuda.checks import check
 from tests.engine.backends import PLAIN, Backend, arrays_of, features, run, state_of
 from tests.engine.compare import assert_close
-from tests.engine.test_tuned import kernels
+from tests.engine.test_tuned import check, kernels
 from tests.net.cases import Case, busy_state, conv, one
 from tests.net.files import RATES, net_from
 

@@ -2,18 +2,26 @@
 
 import functools
 import itertools
+import re
 
 import numpy as np
 import pytest
 
 from gpumodel.net import Shape
 from gpumodel.plan import Purpose, state
-from tests.engine.backends import GRADIENTS, HAS_GPU, PLAIN, VECTORS, Backend, arrays_of, each, run
+from tests.engine.backends import GRADIENTS, PLAIN, VECTORS, Backend, arrays_of, each, run
 from tests.engine.compare import assert_close
 from tests.net.cases import CASES, Case, busy_state, conv
 
 MINI = 7
 PRECISIONS = "fp32", "bf16"
+# In 16 bits, another order of summing can move a rounding; fp16 has three more bits than bf16. The CPU knows no TF32,
+# so there every factor differs, by up to 2^-10, which cancellation in a minibatch of one case magnifies.
+TOLERANCES = {"fp32": 5e-5, "bf16": 0.01, "fp16": 0.002, "tf32": 0.02}
+WINOGRAD_TOLERANCE = 2e-4  # its transforms magnify rounding errors
+# A rounding that the CPU does not make tips a few values over a ReLU's kink, which changes their whole gradient.
+TIPPED_TOLERANCE = 0.1
+ALL_BITS, BF16_BITS = 0xFFFFFFFF, 0xFFFF0000
 HAS_LIBRARY = Backend().open().has_library
 # Precision, threads, and whether in tiles. With three threads, some have no case of a short minibatch.
 SETTINGS = [("fp32", 1, True), ("fp32", 2, False), ("fp32", 3, True), ("bf16", 2, True), ("bf16", 3, False)]
@@ -28,19 +36,37 @@ def observe(backend, net, state, batches, mini):
 
 
 @functools.lru_cache(maxsize=len(PRECISIONS))
-def reference(case, precision, mini):
+def reference(case, precision, mini, bias_mask):
     net = case.net()
+    layers = busy_state(net)
+    for name, array in arrays_of(layers).items():
+        if ".biases[" in name:
+            array.view(np.uint32)[...] &= bias_mask
     # A whole minibatch, a short last one, and a single case.
-    arguments = net, busy_state(net), [case.matrices(cases, seed=1) for cases in (mini, mini + 3, 1)], mini
+    arguments = net, layers, [case.matrices(cases, seed=1) for cases in (mini, mini + 3, 1)], mini
     return arguments, observe(PLAIN.but(precision=precision), *arguments)
 
 
 def check(case, backend, mini=MINI):
-    arguments, expected = reference(case, backend.precision, mini)
-    # Winograd's transforms magnify rounding errors. In bf16, another order of summing can move a rounding.
-    tolerance = 0.01 if backend.precision == "bf16" else 2e-4 if backend.method == "winograd" else 5e-5
-    for got, wanted in zip(observe(backend, *arguments), expected, strict=True):
-        assert_close(got, wanted, tolerance, backend.precision, f"with {backend}")
+    def compare(tolerance, bias_mask=ALL_BITS):
+        arguments, expected = reference(case, backend.precision, mini, bias_mask)
+        for got, wanted in zip(observe(backend, *arguments), expected, strict=True):
+            assert_close(got, wanted, tolerance, backend.precision, f"with {backend}")
+
+    tolerance = TOLERANCES[backend.precision]
+    if backend.precision == "fp32":
+        compare(WINOGRAD_TOLERANCE if backend.method == "winograd" else tolerance)
+    elif backend.precision == "tf32":
+        compare(TIPPED_TOLERANCE if "relu" in case.layers else tolerance)
+    elif backend.device == "cpu" or backend.method == "patches":
+        compare(tolerance)
+    elif re.match("cuDNN.*finish", kernels(backend, case, mini).get("conv", "")):
+        # cuDNN rounds the sum before we add the bias. Only without one is that the CPU's single rounding.
+        compare(tolerance, bias_mask=0)
+        compare(TIPPED_TOLERANCE)
+    else:
+        # cuDNN takes its bias in 16 bits, so it gets one that loses nothing by that.
+        compare(tolerance, BF16_BITS)
 
 
 def kernels(backend, case, mini=MINI):
@@ -70,8 +96,19 @@ def test_onednn(name):
         check(CASES[name], Backend(method="library", precision=precision, threads=threads, tiles=tiles))
 
 
-@each(*(Backend("cuda", method=m, precision=p) for m in ("patches", "library") for p in PRECISIONS))
-@pytest.mark.parametrize("name", CASES if HAS_GPU else ["no GPU"])
+WITH_PRODUCTS = [name for name in CASES if name.startswith(("fc", "sfc", "conv", "local"))]
+
+
+@each(
+    *(Backend("cuda", method=m, precision=p) for m in ("patches", "library") for p in ("fp32", "bf16", "fp16", "tf32"))
+)
+@pytest.mark.parametrize("name", WITH_PRODUCTS)
+def test_gpu_products(name, backend):
+    check(CASES[name], backend)
+
+
+@each(*(Backend("cuda", precision=precision) for precision in ("fp32", "bf16", "fp16")))
+@pytest.mark.parametrize("name", [name for name in CASES if name not in WITH_PRODUCTS])
 def test_gpu_kernels(name, backend):
     check(CASES[name], backend)
 
@@ -95,7 +132,7 @@ def test_weights_without_a_bf16_copy(case, monkeypatch):
     net = case.net()
     layers = busy_state(net)
     for weights in arrays_of(layers).values():  # so that it does not matter whether a kernel rounds them
-        weights.view(np.uint32)[...] &= 0xFFFF0000
+        weights.view(np.uint32)[...] &= BF16_BITS
     arguments = net, layers, [case.matrices(MINI, seed=1)], MINI
     expected = observe(PLAIN.but(precision="bf16"), *arguments)
     monkeypatch.setattr(state, "MOST_COPIED_WEIGHTS", 0)

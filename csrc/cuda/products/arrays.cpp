@@ -12,7 +12,7 @@ Matrix matrix(int64_t rows, int64_t columns, bool transposed) {
 
 MaybeKernel make_matmul_kernel(const gm_matmul &m, Cublas &cublas) {
     const auto plan = cublas.plan({matrix(m.rows, m.depth, m.a_transposed), matrix(m.depth, m.columns, m.b_transposed),
-                                   matrix(m.rows, m.columns, false), 1, false});
+                                   matrix(m.rows, m.columns, false), 1, false, m.tf32 != 0});
     if (!plan) return {};
     const auto launch = [=](const Work &work) {
         plan->launch({work(m.a).data, work(m.b).data, work(m.y).data, nullptr, work.scratch}, work.stream);

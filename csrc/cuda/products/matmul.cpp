@@ -17,9 +17,16 @@ using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 using Operation = Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy>;
 using Preference = Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy>;
 
+std::string cure(cublasStatus_t status) {
+    if (status == CUBLAS_STATUS_ALLOC_FAILED) return "Free some memory, or use a smaller --mini";
+    const std::string release = std::to_string(CUBLAS_VER_MAJOR) + "." + std::to_string(CUBLAS_VER_MINOR);
+    return "Run `pip install --force-reinstall --no-deps 'nvidia-cublas==" + release + ".*'`";
+}
+
 void check(cublasStatus_t status, const char *doing = "describing a product") {
     if (status == CUBLAS_STATUS_SUCCESS) return;
-    throw std::runtime_error(std::string("cuBLASLt failed while ") + doing + ": " + cublasLtGetStatusString(status));
+    throw std::runtime_error(std::string("cuBLASLt failed while ") + doing + ": " + cublasLtGetStatusString(status) +
+                             ". " + cure(status));
 }
 
 // The value's type must be the one that cublasLt.h gives for the attribute.
@@ -35,7 +42,7 @@ template <class T> void set(const Preference &preference, cublasLtMatmulPreferen
 
 Layout make_layout(const Matrix &m, int batches) {
     cublasLtMatrixLayout_t made;
-    const cudaDataType type = m.type == GM_BF16 ? CUDA_R_16BF : CUDA_R_32F;
+    const cudaDataType type = m.type == GM_BF16 ? CUDA_R_16BF : m.type == GM_F16 ? CUDA_R_16F : CUDA_R_32F;
     check(cublasLtMatrixLayoutCreate(&made, type, m.columns, m.rows, m.row_stride));
     Layout layout(made);
     if (batches > 1) {
@@ -47,7 +54,9 @@ Layout make_layout(const Matrix &m, int batches) {
 
 Operation make_operation(const Matmul &m) {
     cublasLtMatmulDesc_t made;
-    check(cublasLtMatmulDescCreate(&made, CUBLAS_COMPUTE_32F, CUDA_R_32F));  // which never rounds to TF32
+    // Both sum in fp32. CUBLAS_COMPUTE_32F never rounds to TF32, and the other is only for fp32 factors.
+    const bool rounds = m.tf32 && m.left.type == GM_F32;
+    check(cublasLtMatmulDescCreate(&made, rounds ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F));
     Operation operation(made);
     set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSA, m.right.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSB, m.left.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
@@ -101,10 +110,14 @@ std::optional<MatmulPlan> Cublas::plan(const Matmul &m) {
     }
     const auto call = std::make_shared<Call>(m);
     int found = 0;
-    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
-        handle_.get(), call->operation.get(), call->a.get(), call->b.get(), call->d.get(), call->d.get(),
-        make_preference(m).get(), 1, &call->choice, &found);
-    if (status != CUBLAS_STATUS_SUCCESS || !found || call->choice.state != CUBLAS_STATUS_SUCCESS) return std::nullopt;
+    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(handle_.get(), call->operation.get(), call->a.get(),
+                                                                 call->b.get(), call->d.get(), call->d.get(),
+                                                                 make_preference(m).get(), 1, &call->choice, &found);
+    const cublasStatus_t outcome = status != CUBLAS_STATUS_SUCCESS ? status
+                                   : found                         ? call->choice.state
+                                                                   : CUBLAS_STATUS_NOT_SUPPORTED;
+    if (outcome == CUBLAS_STATUS_NOT_SUPPORTED) return std::nullopt;
+    check(outcome, "choosing an algorithm");
 
     const auto launch = [=, handle = handle_.get()](const MatmulPlan::Pointers &at, cudaStream_t stream) {
         const float one = 1, zero = 0;

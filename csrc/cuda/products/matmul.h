@@ -22,6 +22,7 @@ struct Matmul {
     Matrix left, right, result;
     int batches;
     bool bias;  // one value of the result's type is added to each of its columns
+    bool tf32;  // fp32 factors may be rounded to TF32
 };
 
 struct MatmulPlan {
@@ -37,7 +38,7 @@ class Cublas {
 public:
     static int64_t version();  // of the library that was loaded: 130102 is 13.1.2
 
-    // Nothing if cuBLASLt has no algorithm for it. The plan does not outlive this object.
+    // Nothing if cuBLASLt has no algorithm for it. Throws if it is broken. The plan does not outlive this object.
     std::optional<MatmulPlan> plan(const Matmul &matmul);
 
 private:

@@ -30,13 +30,13 @@ public:
 
     MaybeKernel input_gradient() const {
         const bool staged = gathers_ || (a_.y.type == GM_F32 && a_.x.type != GM_F32);
-        const auto plan = cublas_.plan({y(a_.y.type), w(), patches(staged ? GM_F32 : a_.x.type), batches_, false});
+        const auto plan = plan_product(y(a_.y.type), w(), patches(staged ? GM_F32 : a_.x.type));
         if (!plan) return {};
         Kernel kernel{staged ? "cuBLASLt + sum of patches" : "cuBLASLt", {}};
         const int64_t workspace = kernel.take_scratch(plan->workspace_bytes);
         const int64_t gradients = kernel.take_scratch(staged ? patch_values() * type_bytes(GM_F32) : 0);
         kernel.launch = [=, a = a_](const Work &work) {
-            const View result = staged ? View{work.scratch + gradients, false} : work(a.x);
+            const View result = staged ? View{work.scratch + gradients, GM_F32} : work(a.x);
             plan->launch({work(a.y).data, work(a.w).data, result.data, nullptr, work.scratch + workspace}, work.stream);
             if (staged) sum_patches({a, work(a.x), result}, work.cases, work.stream);
         };
@@ -44,7 +44,7 @@ public:
     }
 
     MaybeKernel weight_gradient() const {
-        const auto plan = cublas_.plan({transposed(y(a_.y.type)), patches(a_.x.type), w(), batches_, false});
+        const auto plan = plan_product(transposed(y(a_.y.type)), patches(a_.x.type), w());
         if (!plan) return {};
         Kernel kernel{gathers_ ? "patches + cuBLASLt" : "cuBLASLt", {}};
         const int64_t workspace = kernel.take_scratch(plan->workspace_bytes);
@@ -62,11 +62,15 @@ private:
     Matrix y(int type) const { return interleaved(type, z_.group_filters); }
     Matrix w() const { return {a_.w.type, z_.group_filters, z_.depth, z_.depth, int64_t(z_.group_filters) * z_.depth}; }
 
+    std::optional<MatmulPlan> plan_product(Matrix left, Matrix right, Matrix result, bool bias = false) const {
+        return cublas_.plan({left, right, result, batches_, bias, a_.tf32 != 0});
+    }
+
     // A call that gathers the patches, if they need it, and gives their address.
     std::function<void *(const Work &)> gatherer(Kernel &kernel) const {
         if (!gathers_) return [x = a_.x](const Work &work) { return work(x).data; };
         return [a = a_, offset = kernel.take_scratch(patch_values() * type_bytes(a_.x.type))](const Work &work) {
-            const View gathered{work.scratch + offset, a.x.type == GM_BF16};
+            const View gathered{work.scratch + offset, a.x.type};
             gather_patches({a, work(a.x), gathered}, work.cases, work.stream);
             return gathered.data;
         };
@@ -77,13 +81,13 @@ private:
         // The sums wait in fp32, so that they are rounded only once.
         const bool staged = unfinished && a_.y.type != GM_F32;
         const Matrix result = y(staged ? GM_F32 : a_.y.type);
-        const auto plan = cublas_.plan({patches(a_.x.type), transposed(w()), result, batches_, library_adds_bias});
+        const auto plan = plan_product(patches(a_.x.type), transposed(w()), result, library_adds_bias);
         if (!plan) return {};
         Kernel kernel{std::string(gathers_ ? "patches + " : "") + "cuBLASLt" + (unfinished ? " + finish" : ""), {}};
         const int64_t workspace = kernel.take_scratch(plan->workspace_bytes);
         const int64_t offset = kernel.take_scratch(staged ? values_in(a_.y, cases_) * type_bytes(GM_F32) : 0);
         kernel.launch = [=, a = a_, gather = gatherer(kernel)](const Work &work) {
-            const View sums = staged ? View{work.scratch + offset, false} : work(a.y), bias = work(a.bias);
+            const View sums = staged ? View{work.scratch + offset, GM_F32} : work(a.y), bias = work(a.bias);
             plan->launch({gather(work), work(a.w).data, sums.data, bias.data, work.scratch + workspace}, work.stream);
             if (unfinished)
                 finish({sums, work(a.y), bias, int(a.bias.size), a.relu != 0}, work.count(a.y), work.stream);

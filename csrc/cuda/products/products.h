@@ -12,6 +12,9 @@ MaybeKernel make_cudnn_kernel(int kind, const gm_conv &a, int cases, Cudnn &cudn
 MaybeKernel make_patches_kernel(int kind, const gm_conv &a, int cases, Cublas &cublas);
 MaybeKernel make_matmul_kernel(const gm_matmul &a, Cublas &cublas);
 
+// All that cuDNN is asked to do of an op. Nothing if the op is not for cuDNN.
+std::optional<Convolution> convolution_for(int kind, const gm_conv &a, int cases);
+
 // Each output pixel reads its own input pixel and no other, so the input is its own matrix of patches.
 inline bool is_pointwise(const gm_conv &a) {
     const auto each_place = [](const gm_windows &w) {

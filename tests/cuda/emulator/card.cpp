@@ -22,6 +22,7 @@ struct Mapping {
 
 // Each engine has a thread of its own, and so a card of its own.
 thread_local std::map<void *, Mapping> blocks;
+thread_local int current_card;
 std::mutex counts_mutex;
 std::map<std::string, int64_t> counts;
 
@@ -49,7 +50,8 @@ std::vector<emulator::Allocation> emulator::allocations() {
     return found;
 }
 
-cudaError_t cudaSetDevice(int) { return report(); }
+cudaError_t cudaSetDevice(int number) { return current_card = number, report(); }
+cudaError_t cudaGetDevice(int *number) { return *number = current_card, cudaSuccess; }
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *card, int i) { return *card = cards().at(i), cudaSuccess; }
 cudaError_t cudaDeviceGetAttribute(int *kilohertz, cudaDeviceAttr, int) { return *kilohertz = 1500000, cudaSuccess; }
 cudaError_t cudaDriverGetVersion(int *version) { return *version = emulator::driver_version(), cudaSuccess; }

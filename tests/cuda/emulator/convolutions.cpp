@@ -1,53 +1,101 @@
-// Takes the place of csrc/cuda/products/cudnn.cpp: computes the convolution that is described, with the plain ops.
-#include "cuda/products/cudnn.h"
-#include "emulator.h"
-#include "ops/conv.h"
+// Each group of each image is a product of matrices. It shares no code with the product's own gathering of patches.
+#include "convolutions.h"
 
-namespace gm::cuda {
+#include <algorithm>
+
+#include "matrices.h"
+
+namespace emulator {
 namespace {
 
-constexpr int64_t kWorkspaceBytes = 512;
+class Group {
+public:
+    Group(const Convolution &c, int64_t index)
+        : c_(c), index_(index), filters_(c.w.count / count(c)), depth_(c.w.height * c.w.width * c.w.channels) {}
 
-gm_windows windows(const PaddedAxis &axis) {
-    require(axis.padding >= 0 && axis.extent + 2 * axis.padding >= axis.reach(), "cuDNN takes no such axis");
-    return {axis.extent, axis.size, axis.stride, -axis.padding, axis.outputs(), axis.dilation};
-}
+    static int64_t count(const Convolution &c) { return c.x.channels / c.w.channels; }
 
-// Each tensor has a space to itself.
-gm_conv arguments(const Convolution &c) {
-    const auto tensor = [&](int space, int result_of, bool per_case, int64_t size) {
-        return gm_tensor{space, c.kind == result_of ? c.result_type : c.factor_type, per_case, size, 0};
-    };
-    return {tensor(1, GM_OP_CONV_GRAD_INPUT, true, c.rows.extent * c.columns.extent * c.channels),
-            tensor(2, GM_OP_CONV_GRAD_WEIGHTS, false, c.filters * c.rows.size * c.columns.size * c.channels / c.groups),
-            tensor(3, GM_OP_CONV, true, c.rows.outputs() * c.columns.outputs() * c.filters),
-            {c.bias ? 4 : 0, GM_F32, false, c.filters, 0},
-            windows(c.rows), windows(c.columns), c.channels, c.filters, c.groups, false, c.relu, GM_LIBRARY, false};
-}
+    // A row for each pixel of image n, or for each filter.
+    Strided<gm::View> x(int64_t n) const { return pixels(c_.x, n, c_.w.channels); }
+    Strided<gm::View> y(int64_t n) const { return pixels(c_.y, n, filters_); }
+    Strided<gm::View> w() const { return {c_.w.data + index_ * filters_ * depth_, filters_, depth_, depth_, 1}; }
+    gm::View bias() const { return c_.bias + index_ * filters_; }
 
-template <class Op> void run_all(const gm_conv &a, const Slice &slice) {
-    for (int64_t i = 0; i < Op::count(a, slice); ++i) Op::run(a, slice, i);
-}
+    // A row for each output pixel, of the values that its window covers.
+    Dense no_patches() const { return {c_.y.height * c_.y.width, depth_}; }
+
+    Dense patches(int64_t n) const {
+        const Dense image = widen(x(n), c_.tf32);
+        Dense patches = no_patches();
+        each_tap(patches, [&](int64_t pixel, float *tap) { std::copy_n(image.row(pixel), image.columns, tap); });
+        return patches;
+    }
+
+    // Calls visit(pixel, its channels in a patch) for the taps that are not in the padding.
+    template <class Visit> void each_tap(Dense &patches, Visit visit) const {
+        const auto place = [&](int axis, int64_t window, int64_t tap) {
+            return window * c_.stride[axis] + tap * c_.dilation[axis] - c_.padding[axis];
+        };
+        float *tap = patches.row(0);
+        for (int64_t oy = 0; oy < c_.y.height; ++oy)
+            for (int64_t ox = 0; ox < c_.y.width; ++ox)
+                for (int64_t ky = 0; ky < c_.w.height; ++ky)
+                    for (int64_t kx = 0; kx < c_.w.width; ++kx, tap += c_.w.channels) {
+                        const int64_t y = place(0, oy, ky), x = place(1, ox, kx);
+                        if (y >= 0 && y < c_.x.height && x >= 0 && x < c_.x.width) visit(y * c_.x.width + x, tap);
+                    }
+    }
+
+private:
+    Strided<gm::View> pixels(const Images &images, int64_t n, int64_t channels) const {
+        const int64_t count = images.height * images.width;
+        return {images.data + (n * count * images.channels + index_ * channels), count, channels, images.channels, 1};
+    }
+
+    const Convolution &c_;
+    const int64_t index_, filters_, depth_;
+};
 
 }  // namespace
 
-int64_t Cudnn::version() { return std::stoll(emulator::setting("EMULATED_CUDNN", "91901")); }
-
-std::optional<ConvolutionPlan> Cudnn::plan(const Convolution &c) {
-    if (emulator::refuses("cudnn") || ((c.bias || c.relu) && emulator::refuses("fusion")) ||
-        (c.factor_type != c.result_type && emulator::refuses("mixed")))
-        return std::nullopt;
-    const auto run = c.kind == GM_OP_CONV              ? run_all<Conv>
-                     : c.kind == GM_OP_CONV_GRAD_INPUT ? run_all<ConvGradInput>
-                                                       : run_all<ConvGradWeights>;
-    const auto launch = [=, a = arguments(c)](const ConvolutionPlan::Pointers &at, cudaStream_t stream) {
-        emulator::enqueue(stream, [=] {
-            memset(at.workspace, 0xff, kWorkspaceBytes);
-            const auto space = [](void *data) { return static_cast<char *>(data); };
-            run(a, {{nullptr, space(at.x), space(at.w), space(at.y), space(at.bias)}, nullptr, 0, c.cases});
-        });
-    };
-    return ConvolutionPlan{"emulated", kWorkspaceBytes, launch};
+void convolve(const Convolution &c) {
+    for (int64_t g = 0; g < Group::count(c); ++g) {
+        const Group group(c, g);
+        const Dense weights = widen(group.w().transposed(), c.tf32);
+        const int64_t pixels = c.y.height * c.y.width;
+        const Dense biases =
+            c.bias ? widen({group.bias(), pixels, weights.columns, 0, 1}, false) : Dense{pixels, weights.columns};
+        for (int64_t n = 0; n < c.x.count; ++n) {
+            Dense sums = biases;
+            add_product(group.patches(n).strided(), weights, sums);
+            narrow(sums, group.y(n));
+        }
+    }
 }
 
-}  // namespace gm::cuda
+void input_gradient(const Convolution &c) {
+    for (int64_t g = 0; g < Group::count(c); ++g) {
+        const Group group(c, g);
+        const Dense weights = widen(group.w(), c.tf32);
+        for (int64_t n = 0; n < c.x.count; ++n) {
+            Dense patches = group.no_patches(), image{c.x.height * c.x.width, c.w.channels};
+            add_product(widen(group.y(n), c.tf32).strided(), weights, patches);
+            group.each_tap(patches, [&](int64_t pixel, const float *tap) {
+                for (int64_t k = 0; k < image.columns; ++k) image.row(pixel)[k] += tap[k];
+            });
+            narrow(image, group.x(n));
+        }
+    }
+}
+
+void weight_gradient(const Convolution &c) {
+    for (int64_t g = 0; g < Group::count(c); ++g) {
+        const Group group(c, g);
+        Dense sums{group.w().rows, group.w().columns};
+        for (int64_t n = 0; n < c.x.count; ++n)
+            add_product(widen(group.y(n), c.tf32).strided().transposed(), group.patches(n), sums);
+        narrow(sums, group.w());
+    }
+}
+
+}  // namespace emulator

@@ -4,7 +4,8 @@
 #include <stdexcept>
 
 #include "emulator.h"
-#include "ops/slice.h"
+#include "matrices.h"
+#include "ops/checker.h"
 
 namespace {
 
@@ -16,13 +17,14 @@ struct Layout {
     int32_t batches = 1;
     int64_t batch_stride = 0;
 
-    gm::View at(const void *data, int batch, int64_t row, int64_t column) const {
-        const gm::View first{const_cast<void *>(data), type == CUDA_R_16BF};
-        return first + (batch * batch_stride + column * leading + row);
+    emulator::Strided<gm::View> matrix(const void *data, int batch) const {
+        const int ours = type == CUDA_R_16BF ? GM_BF16 : type == CUDA_R_16F ? GM_F16 : GM_F32;
+        return {gm::View{const_cast<void *>(data), ours} + batch * batch_stride, rows, columns, 1, leading};
     }
 };
 
 struct Operation {
+    bool tf32;
     int32_t transpose_a = 0, transpose_b = 0;
     uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
     void *bias = nullptr;
@@ -49,7 +51,7 @@ template <class T> cublasStatus_t assign(T &field, const void *value, size_t byt
 bool is_supported(const Operation &op, const Layout &a, const Layout &b, const Layout &d) {
     for (const Layout &layout : {a, b, d})
         if (layout.leading < layout.rows || layout.batches != d.batches) return false;
-    return a.type == b.type && (d.type == a.type || d.type == CUDA_R_32F) &&
+    return a.type == b.type && (d.type == a.type || d.type == CUDA_R_32F) && (!op.tf32 || a.type == CUDA_R_32F) &&
            (op.transpose_a ? a.columns : a.rows) == d.rows && (op.transpose_b ? b.rows : b.columns) == d.columns &&
            (op.transpose_a ? a.rows : a.columns) == (op.transpose_b ? b.columns : b.rows);
 }
@@ -65,8 +67,11 @@ cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t handle
 cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t handle) { return destroy<Layout>(handle); }
 cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t handle) { return destroy<Operation>(handle); }
 
-cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *handle, cublasComputeType_t, cudaDataType_t) {
-    return make(handle, Operation{});
+cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *handle, cublasComputeType_t compute,
+                                        cudaDataType_t scale) {
+    const bool tf32 = compute == CUBLAS_COMPUTE_32F_FAST_TF32;
+    gm::require(scale == CUDA_R_32F && (tf32 || compute == CUBLAS_COMPUTE_32F), "the sums are not fp32");
+    return make(handle, Operation{tf32});
 }
 
 cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t *handle, cudaDataType type, uint64_t rows,
@@ -104,14 +109,14 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t handle, cubla
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDesc_t operation,
                                               cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
                                               cublasLtMatrixLayout_t, cublasLtMatrixLayout_t d,
-                                              cublasLtMatmulPreference_t, int,
-                                              cublasLtMatmulHeuristicResult_t *results, int *found) {
+                                              cublasLtMatmulPreference_t, int, cublasLtMatmulHeuristicResult_t *results,
+                                              int *found) {
     const Operation &op = as<Operation>(operation);
     // The caller would fall back on slower kernels, which would hide its mistake.
     if (!is_supported(op, as<Layout>(a), as<Layout>(b), as<Layout>(d))) throw std::logic_error("an impossible product");
     *found = !emulator::refuses("cublas") && !(op.bias && emulator::refuses("fusion"));
     results->workspaceSize = kWorkspaceBytes;
-    return CUBLAS_STATUS_SUCCESS;
+    return cublasStatus_t(std::stoi(emulator::setting("EMULATED_CUBLAS_STATUS", "0")));
 }
 
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, const void *, const void *a_data,
@@ -121,17 +126,21 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
                               cudaStream_t stream) {
     const Operation op = as<Operation>(operation);
     const Layout a = as<Layout>(a_layout), b = as<Layout>(b_layout), d = as<Layout>(d_layout);
-    emulator::enqueue(stream, [=] {
+    const cudaError_t status = emulator::launch("cuBLASLt", stream, [=] {
         memset(workspace, 0xff, kWorkspaceBytes);
-        for (int batch = 0; batch < d.batches; ++batch)
-            for (int64_t j = 0; j < d.columns; ++j)
-                for (int64_t i = 0; i < d.rows; ++i) {
-                    float sum = op.epilogue == CUBLASLT_EPILOGUE_BIAS ? d.at(op.bias, 0, i, 0)[0] : 0;
-                    for (int64_t k = 0; k < (op.transpose_a ? a.rows : a.columns); ++k)
-                        sum += (op.transpose_a ? a.at(a_data, batch, k, i) : a.at(a_data, batch, i, k))[0] *
-                               (op.transpose_b ? b.at(b_data, batch, j, k) : b.at(b_data, batch, k, j))[0];
-                    d.at(d_data, batch, i, j).set(0, sum);
-                }
+        // Stored by columns, the transposes of all three are stored by rows: D' = B' A'.
+        for (int batch = 0; batch < d.batches; ++batch) {
+            const auto factor = [&](const Layout &layout, const void *data, bool transpose) {
+                const auto matrix = layout.matrix(data, batch);
+                return emulator::widen(transpose ? matrix : matrix.transposed(), op.tf32);
+            };
+            const auto result = d.matrix(d_data, batch).transposed();
+            emulator::Dense sums{result.rows, result.columns};
+            if (op.epilogue == CUBLASLT_EPILOGUE_BIAS)
+                sums = emulator::widen({{op.bias, result.data.type}, result.rows, result.columns, 0, 1}, false);
+            add_product(factor(b, b_data, op.transpose_b).strided(), factor(a, a_data, op.transpose_a), sums);
+            narrow(sums, result);
+        }
     });
-    return CUBLAS_STATUS_SUCCESS;
+    return status == cudaSuccess ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
 }
