@@ -1,7 +1,7 @@
 # make cuda
 #   NVCC=           a CUDA 13 compiler, if not that of the wheels. The PATH is never searched for one
 #   ARCHITECTURES=  compute capabilities to make machine code for; newer cards compile the last one's PTX
-#   CUDNN_INCLUDE=, CUDNN_LIB=, CUBLAS_INCLUDE=, CUBLAS_LIB=, FRONTEND_INCLUDE=  folders, if not those of the wheels
+#   CUDNN_INCLUDE=, CUDNN_LIB=, CUBLAS_INCLUDE=, CUBLAS_LIB=  folders, if not those of the wheels
 
 .PHONY: cuda
 cuda: $(OUT)/libgpumodel_cuda.so $(OUT)/gpumodel.h
@@ -22,7 +22,6 @@ CUDNN_INCLUDE := $(call in_wheel,nvidia-cudnn-cu13,cudnn.h)
 CUDNN_LIB := $(call in_wheel,nvidia-cudnn-cu13,libcudnn.so.9)
 CUBLAS_INCLUDE := $(call in_wheel,nvidia-cublas,cublasLt.h)
 CUBLAS_LIB := $(call in_wheel,nvidia-cublas,libcublasLt.so.13)
-FRONTEND_INCLUDE := $(call in_wheel,nvidia-cudnn-frontend,cudnn_frontend.h)
 
 # A toolkit that is named here would be searched for headers before the wheels.
 unexport CPATH
@@ -36,11 +35,9 @@ CUDA_FLAGS := -ccbin $(CXX) -std=c++17 -O1 -I. -isystem $(CUBLAS_INCLUDE) -isyst
 CUDA_TARGETS := $(foreach a,$(ARCHITECTURES),-gencode arch=compute_$(a),code=sm_$(a)) \
                 $(foreach a,$(lastword $(ARCHITECTURES)),-gencode arch=compute_$(a),code=compute_$(a))
 
-$(BUILD)/cuda/products/cudnn.cpp.o: CUDA_FLAGS += -DCUDNN_FRONTEND_SKIP_JSON_LIB -isystem $(FRONTEND_INCLUDE)
-
 # Rewritten only when it differs, so that another compiler or list of cards builds everything again.
 CUDA_SETTINGS := $(BUILD)/cuda-settings
-$(CUDA_SETTINGS): SETTINGS := $(NVCC) $(ARCHITECTURES) $(CUDA_FLAGS) $(FRONTEND_INCLUDE)
+$(CUDA_SETTINGS): SETTINGS := $(NVCC) $(ARCHITECTURES) $(CUDA_FLAGS)
 $(CUDA_SETTINGS): always
 	@mkdir -p $(@D)
 	@$(NVCC) --version > $@.new && grep -q 'release 13\.' $@.new || \

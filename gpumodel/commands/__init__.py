@@ -31,7 +31,6 @@ VERBS = {
     "sweep": "train with many settings, on a grid or at random, and rank the runs",
     "runs": "list, annotate and compare runs",
     "build-cuda": "compile the CUDA library now, and not at its first use",
-    "build-cuda": "compile the CUDA library now, and not at its first use",
     "doctor": "say which devices and libraries were found, and why not",
     "completion": "print a script with which bash, zsh or fish completes these commands",
 }

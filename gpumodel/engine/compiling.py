@@ -23,7 +23,7 @@ from providers.cores import usable_cores
 LIBRARY = "libgpumodel_cuda.so"
 TOOLCHAIN = (
     *("nvidia-cuda-nvcc", "nvidia-nvvm", "nvidia-cuda-crt", "nvidia-cuda-cccl", "nvidia-cuda-runtime"),
-    *("nvidia-cudnn-frontend", "nvidia-cudnn-cu13", "nvidia-cublas"),
+    *("nvidia-cudnn-cu13", "nvidia-cublas"),
 )
 # A wheel has them in the package, and an editable install in its checkout.
 _SHIPPED = Path(__file__).parent / "csrc"

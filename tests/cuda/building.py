@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-LIBRARY_WHEELS = "nvidia-cublas", "nvidia-cudnn-cu13", "nvidia-cudnn-frontend"
+LIBRARY_WHEELS = "nvidia-cublas", "nvidia-cudnn-cu13"
 
 
 def need_toolchain():

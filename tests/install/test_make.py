@@ -101,7 +101,6 @@ class Compilers:
         wheel(self.site, "nvidia-cuda-runtime", "lib/libcudart_static.a")
         wheel(self.site, "nvidia-cudnn-cu13", "include/cudnn.h", "lib/libcudnn.so.9")
         wheel(self.site, "nvidia-cublas", "include/cublasLt.h", "lib/libcublasLt.so.13")
-        wheel(self.site, "nvidia-cudnn-frontend", "include/cudnn_frontend.h")
 
     def add(self, path, name, release="13.0"):
         script = f"""case $1 in --version) echo "release {release}, V"; exit;; -dumpmachine) exit;; esac
@@ -147,6 +146,6 @@ def test_a_named_compiler_of_another_cuda_is_refused(compilers):
 def test_make_and_pip_get_the_same_compiler():
     for_make = re.findall(r"^nvidia.*", (ROOT / "csrc/cuda/requirements.txt").read_text(), re.MULTILINE)
     for_pip = re.findall(r'"(nvidia[^"]*)"', (ROOT / "pyproject.toml").read_text())
-    assert {line for line in for_make if line.endswith("==13.0.*") or "frontend" in line} < set(for_pip)
+    assert {line for line in for_make if line.endswith("==13.0.*")} < set(for_pip)
     for lines in for_make, for_pip:
         assert set(TOOLCHAIN) <= {re.split("[=>]", line)[0] for line in lines}
