@@ -77,7 +77,7 @@ def cudnn_folder():
 
 def ask(which, card, asked, folder=None):
     """In a process of its own: cuDNN offers TF32 only if the first card that it was shown has it."""
-    environment = os.environ | {"LD_LIBRARY_PATH": str(folder or cudnn_folder()), "NVIDIA_TF32_OVERRIDE": "1"}
+    environment = os.environ | {"LD_LIBRARY_PATH": str(folder or cudnn_folder())}
     records = b"".join(question.record for question in asked)
     words = BUILD / f"ask-{which}", description(card)
     return subprocess.run(words, input=records, capture_output=True, env=environment, check=False)
@@ -167,3 +167,24 @@ def test_a_part_that_loads_but_does_nothing_is_noticed(part, tmp_path):
     done = ask("real", "A100", questions("fp32")[:1], tmp_path)
     assert done.returncode == 1
     assert CURE in done.stderr.decode()
+
+
+@pytest.mark.parametrize(
+    ("status", "cure"),
+    [
+        (1002, CURE),  # its parts are of different versions
+        (2000, CURE),  # a bad parameter
+        (3005, "Update the NVIDIA driver"),
+        (3009, CURE),  # "not supported", for want of a part
+        (4000, CURE),  # an internal error
+        (4004, "Free some memory"),
+    ],
+)
+def test_a_failure_is_not_taken_for_a_refusal(status, cure, monkeypatch):
+    asked = questions("fp32")[:1]
+    monkeypatch.setenv("EMULATED_CUDNN_STATUS", str(status))
+    done = ask("emulated", "A100", asked)
+    assert done.returncode == 1
+    assert re.match(f"cuDNN failed while planning a convolution: .*{re.escape(cure)}", done.stderr.decode())
+    monkeypatch.setenv("EMULATED_CUDNN_STATUS", "3002")  # a shape that is not supported
+    assert answers("emulated", "A100", asked) == [Answer("refused", False)]

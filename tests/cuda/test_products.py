@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpumodel.net import DataSpec, Shape
-from tests.engine.backends import GRADIENTS, Backend, features, run
+from tests.engine.backends import GRADIENTS, PLAIN, Backend, features, run
 from tests.engine.test_tuned import PRODUCTS, check, kernels, random_window_case
 from tests.net.cases import CASES, busy_state, conv
 from tests.net.files import net_from
@@ -15,10 +15,10 @@ CUDNN, ON_CORES = "cuDNN eng7", "cuDNN eng6 on tensor cores"  # the two of the e
 IMAGE = Shape(8, 4, 4)
 
 
-def net_of(keys, parameters=""):
+def net_of(keys):
     """The layer x reads the data. A layer above keeps its outputs from being class scores."""
     layers = f"[data] type=data dataIdx=0 [x] inputs=data {keys} [out] type=fc inputs=x outputs=1"
-    rates = f"[DEFAULT] epsW=0.1 epsB=0.1 momW=0 momB=0 coeff=1 {parameters}"
+    rates = "[DEFAULT] epsW=0.1 epsB=0.1 momW=0 momB=0 coeff=1"
     return net_from(f"{layers} [cost] type=cost.sum2 inputs=out", rates, DataSpec({0: IMAGE.size}, {0: IMAGE}))
 
 
@@ -108,13 +108,14 @@ def test_an_fp16_weight_gradient_that_overflows_is_infinite(card):
     """Loss scaling would not notice one that stopped at the largest value."""
     net = net_of(LAYERS["conv"])
 
-    def gradients(precision, value):
-        engine = GPU.but(precision=precision).engine(net, filled(net, 2**-4), 8)
+    def gradients(backend, value):
+        engine = backend.engine(net, filled(net, 2**-4), 8)
         return np.concatenate([x.ravel() for x in run(engine, images(value), GRADIENTS).gradients.values()])
 
-    np.testing.assert_array_equal(gradients("fp16", 1), gradients("fp32", 1))
-    got, exact = gradients("fp16", 64), gradients("fp32", 64)
-    # Those of the layer above come from cuBLASLt in fp32, and are too large for fp16 as well.
+    half = GPU.but(precision="fp16")
+    np.testing.assert_allclose(gradients(half, 1), gradients(PLAIN, 1), rtol=2**-10)
+    got, exact = gradients(half, 64), gradients(PLAIN, 64)
+    # Only the convolution's weights: the other gradients never leave fp32.
     assert np.isinf(got).sum() == 2 * 2 * 8 * 8
-    np.testing.assert_array_equal(got[np.isfinite(got)], exact[np.isfinite(got)])
+    np.testing.assert_allclose(got[np.isfinite(got)], exact[np.isfinite(got)], rtol=2**-10)
     assert (np.abs(exact[np.isinf(got)]) > np.finfo(np.float16).max).all()

@@ -18,7 +18,7 @@ PRECISIONS = "fp32", "bf16"
 # In 16 bits, another order of summing can move a rounding; fp16 has three more bits than bf16. The CPU knows no TF32,
 # so there every factor differs, by up to 2^-10, which cancellation in a minibatch of one case magnifies.
 TOLERANCES = {"fp32": 5e-5, "bf16": 0.01, "fp16": 0.002, "tf32": 0.02}
-WINOGRAD_TOLERANCE = 2e-4  # its transforms magnify rounding errors
+WINOGRAD_TOLERANCE = 2e-4  # its transforms magnify rounding errors, and cuDNN too chooses it for some fp32 layers
 # A rounding that the CPU does not make tips a few values over a ReLU's kink, which changes their whole gradient.
 TIPPED_TOLERANCE = 0.1
 ALL_BITS, BF16_BITS = 0xFFFFFFFF, 0xFFFF0000
@@ -54,11 +54,12 @@ def check(case, backend, mini=MINI):
             assert_close(got, wanted, tolerance, backend.precision, f"with {backend}")
 
     tolerance = TOLERANCES[backend.precision]
+    on_cudnn = backend.device == "cuda" and backend.method != "patches" and "type=conv" in case.layers
     if backend.precision == "fp32":
-        compare(WINOGRAD_TOLERANCE if backend.method == "winograd" else tolerance)
+        compare(WINOGRAD_TOLERANCE if backend.method == "winograd" or on_cudnn else tolerance)
     elif backend.precision == "tf32":
         compare(TIPPED_TOLERANCE if "relu" in case.layers else tolerance)
-    elif backend.device == "cpu" or backend.method == "patches":
+    elif not on_cudnn:
         compare(tolerance)
     elif re.match("cuDNN.*finish", kernels(backend, case, mini).get("conv", "")):
         # cuDNN rounds the sum before we add the bias. Only without one is that the CPU's single rounding.
