@@ -4,6 +4,8 @@
 # make demo       train the built-in example
 # make test       run the tests, several at a time
 # make lint       run ruff and mypy
+# make gpu-check  try everything on this machine's GPU, offline, and write a report: see docs/gpu-check.md
+# make gpu-kit    gather the packages that gpu-check needs beside PyTorch's; FOR_PYTHON=3.12 for another Python
 # make clean      remove what was built, but not .venv or your runs
 
 PYTHON ?= python3
@@ -11,9 +13,14 @@ VENV_PYTHON := .venv/bin/python
 PIP := GPUMODEL_BUILD= $(VENV_PYTHON) -m pip install --quiet --disable-pip-version-check
 NATIVE := $(MAKE) --silent --no-print-directory -C csrc -j$(shell getconf _NPROCESSORS_ONLN) PYTHON=../$(VENV_PYTHON)
 
+# gpu-check installs nothing, so it takes .venv only if that is there. An environment is named with PYTHON=.
+CHECK_PYTHON := $(or $(if $(filter file,$(origin PYTHON)),$(wildcard $(VENV_PYTHON))),$(PYTHON))
+FOR_PYTHON ?= $(shell $(CHECK_PYTHON) -c 'import sysconfig; print(sysconfig.get_python_version())')
+KIT = build/gpu-kit/python$(FOR_PYTHON)
+
 has = $(shell command -v $(1))
 
-.PHONY: all cpu cuda cuda-library demo test lint clean compiler
+.PHONY: all cpu cuda cuda-library demo test lint gpu-check gpu-kit clean compiler
 .NOTPARALLEL:
 
 # The CUDA library is worth its download and build only beside a GPU. If it fails, one from older sources must not stay.
@@ -43,6 +50,14 @@ lint: .venv/has-lint .venv/has-test
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
+
+gpu-check: compiler
+	@PYTHONPATH="$(CURDIR)/$(KIT)$${PYTHONPATH:+:$$PYTHONPATH}" $(CHECK_PYTHON) -m tests.gpu_check $(OPTIONS)
+
+gpu-kit:
+	rm -rf $(KIT)
+	$(CHECK_PYTHON) -m pip install --quiet --no-compile --target $(KIT) --python-version $(FOR_PYTHON) \
+	    --only-binary :all: -r tests/gpu_check/requirements.txt
 
 clean:
 	rm -rf build gpumodel/engine/lib

@@ -2,10 +2,10 @@
 # Builds an sdist and a wheel from it, installs the wheel in a clean environment outside the checkout, and runs the demo.
 #
 #   --all    also install the sdist, and the last commit by its git URL. Each compiles the library again.
-#   --cuda   build the CUDA library too (needs nvcc, but no GPU), install the [cuda] extra, and check that cuDNN
-#            and cuBLAS are found in their wheels
+#   --cuda   install the [cuda] extra, compile the CUDA library with its compiler (this needs no GPU), and check that
+#            cuDNN and cuBLAS are found in their wheels
 #
-# PYTHON names the interpreter. CXXFLAGS=-O0 shortens the builds.
+# PYTHON names the interpreter. CXXFLAGS=-O0 and ARCHITECTURES=90 shorten the builds.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/../.." && pwd -P)
@@ -16,12 +16,12 @@ export GPUMODEL_BUILD=cpu
 for word in "$@"; do
     case $word in
         --all) all=1 ;;
-        --cuda) extra='[cuda]' GPUMODEL_BUILD='cpu cuda' ;;
+        --cuda) extra='[cuda]' ;;
         *) echo "Usage: $0 [--all] [--cuda]" >&2; exit 2 ;;
     esac
 done
 
-unset LD_LIBRARY_PATH PYTHONPATH GPUMODEL_LIBRARIES
+unset LD_LIBRARY_PATH PYTHONPATH GPUMODEL_LIBRARIES NVCC
 export PIP_DISABLE_PIP_VERSION_CHECK=1
 work=$(cd "$(mktemp -d)" && pwd -P)
 trap 'rm -rf "$work"' EXIT
@@ -40,6 +40,10 @@ try_install() {
     "$python" -m venv "$home"
     cd "$home"
     logged bin/pip install --no-compile "gpumodel$extra @ $url"
+    if [ -n "$extra" ]; then
+        ln -s "$(type -P false)" bin/nvcc
+        PATH=$home/bin:$PATH logged bin/gpumodel build-cuda
+    fi
 
     logged bin/gpumodel doctor --require cpu
     log_has "package +$home/"

@@ -1,0 +1,1 @@
+from tests.cuda.plugin import emulator  # noqa: F401
