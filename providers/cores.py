@@ -36,7 +36,13 @@ def _groups(controller: str) -> Iterator[Path]:
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             group = Path(path.lstrip("/"))
-            yield from (CGROUP_ROOT / controllers / level for level in (group, *group.parents))
+            for mount in _mounts(controller) if controllers else [CGROUP_ROOT]:
+                yield from (mount / level for level in (group, *group.parents))
+
+
+def _mounts(controller: str) -> list[Path]:
+    """In version 1. Controllers that share a folder may stand in any order in its name."""
+    return [folder for folder in CGROUP_ROOT.glob("*") if controller in folder.name.split(",")]
 
 
 def _numbers(*files: Path) -> list[int]:

@@ -31,7 +31,8 @@ class OutputPath:
     """A file or folder that a command is going to write. Make it before the slow work: it refuses at once.
 
     `command` names the writer as a message should, such as "gpumodel predict". `inputs` are the files and folders that
-    it reads. `force_option` is how the user asks for `force`.
+    it reads. `force_option` is how the user asks for `force`. `source` says what the content is made from, for
+    `is_current`.
     """
 
     def __init__(
@@ -43,11 +44,12 @@ class OutputPath:
         inputs: Iterable[StrPath] = (),
         is_folder: bool = False,
         force_option: str = "--force",
+        source: str = "",
     ) -> None:
         self.path = expand_home(path)
         self._target = _real(self.path)  # a link stays, and what it leads to is judged and written
         self._command, self._force, self._force_option = command, force, force_option
-        self._inputs, self._is_folder = list(inputs), is_folder
+        self._inputs, self._is_folder, self._source = list(map(expand_home, inputs)), is_folder, source
         with self._explaining():
             self._check()
 
@@ -71,7 +73,7 @@ class OutputPath:
         with suppress(OSError):  # without a receipt, the next call asks for --force
             self._receipt_path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             with replacing(self._receipt_path) as file:
-                file.write(json.dumps(receipt).encode())
+                file.write(json.dumps(receipt | {"source": self._source}).encode())
 
     def _check(self) -> None:
         path, target = self.path, self._target
@@ -83,20 +85,23 @@ class OutputPath:
             raise OutputError(
                 f"{path} exists, and is no {'folder' if self._is_folder else 'file'}. Choose another name."
             )
-        inputs = [_real(expand_home(given)) for given in self._inputs]
-        if any(given.exists() and (given.is_relative_to(target) or given.samefile(target)) for given in inputs):
+        folders = [_real(given) for given in self._inputs if given.is_dir()]
+        if any(self._is_or_holds(given) for given in self._inputs if given.exists()):
             raise self._never("an input of this command")
         if self._is_own() or not any(file.stat().st_size for file in _files(target)):
             return
         if any(map(is_checkpoint, _files(target))):
             raise self._never("a checkpoint")
-        if any(target.is_relative_to(given) for given in inputs):
+        if any(target.is_relative_to(given) for given in folders):
             raise self._never("an input of this command")
         if not self._force:
             raise OutputError(
                 f"{path} exists, and is not as {self._command} wrote it. "
                 f"Choose another name, or replace it with {self._force_option}."
             )
+
+    def _is_or_holds(self, path: Path) -> bool:
+        return _real(path).is_relative_to(self._target) if self._is_folder else path.samefile(self._target)
 
     def _check_nothing_else_goes(self, new: Path) -> None:
         """Forcing replaces an output of the same kind. It empties no folder of other things."""
@@ -110,12 +115,21 @@ class OutputPath:
         link = f" (a link to {self._target})" if self.path.is_symlink() else ""
         return OutputError(f"{self.path}{link} {verb} {what}, which is never replaced. Choose another name.")
 
+    def is_current(self) -> bool:
+        """Whether what is there now was written by the same command from the same source."""
+        return self._is_own() and self._stored_receipt().get("source") == self._source
+
     def _is_own(self) -> bool:
+        receipt = self._stored_receipt()
+        return bool(receipt) and all(
+            receipt.get(key) == value for key, value in self._receipt_for(self._target).items()
+        )
+
+    def _stored_receipt(self) -> dict[str, object]:
         try:
-            receipt = json.loads(self._receipt_path.read_bytes())
-        except (OSError, ValueError):
-            return False
-        return bool(receipt == self._receipt_for(self._target))
+            return dict(json.loads(self._receipt_path.read_bytes()))
+        except (OSError, TypeError, ValueError):
+            return {}
 
     def _receipt_for(self, content: Path) -> dict[str, object]:
         digests = {str(file.relative_to(content)): _digest(file) for file in _files(content)}

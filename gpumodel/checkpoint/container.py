@@ -72,6 +72,15 @@ def read_container(path: Path) -> tuple[dict[str, str], Tensors]:
         raise DamagedCheckpoint(f"{path} is not a valid safetensors file: {error}") from error
 
 
+def read_metadata_only(path: Path) -> dict[str, str]:
+    """Quick, since it reads no tensor. It notices a file that is cut short, but not a changed byte."""
+    try:
+        with safe_open(path, framework="numpy") as file:
+            return dict(file.metadata())
+    except SafetensorError as error:
+        raise DamagedCheckpoint(f"{path} is not a valid safetensors file: {error}") from error
+
+
 def _verify(path: Path) -> None:
     with path.open("rb") as file:
         left = os.fstat(file.fileno()).st_size - CHECKSUM_BYTES

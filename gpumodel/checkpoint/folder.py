@@ -1,6 +1,7 @@
 """A run folder: it writes checkpoints atomically, and deletes only those that its run wrote."""
 
 import errno
+import filecmp
 import os
 from contextlib import suppress
 from itertools import count
@@ -9,7 +10,7 @@ from pathlib import Path
 from gpumodel.checkpoint.errors import CheckpointError
 from gpumodel.checkpoint.loading import Checkpoint, is_renamed
 from gpumodel.checkpoint.lock import FolderLock
-from gpumodel.checkpoint.names import BEST_LINK, name_order
+from gpumodel.checkpoint.names import BEST_LINK, checkpoint_files, name_order
 from gpumodel.checkpoint.snapshot import Snapshot
 from providers.atomic import replacing, sync
 
@@ -50,12 +51,12 @@ class RunFolder:
             self.close()
             raise
 
-    def adopt(self, checkpoint: Checkpoint) -> None:
-        """Takes over the run's earlier checkpoints, if they are still where it wrote them."""
+    def adopt(self, checkpoint: Checkpoint, keep: bool = False) -> None:
+        """Takes over the run's earlier checkpoints, if they are still where it wrote them. `keep` spares this one."""
         if checkpoint["folder"] != str(self._location) or is_renamed(checkpoint):
             return
         self._own = {name: time for name, time in checkpoint["earlier"].items() if name_order(name)}
-        if checkpoint["from_folder"]:  # a file that the user picked out by name stays for good
+        if checkpoint["from_folder"] and not keep:  # a file that the user picked out by name stays for good
             self._own[checkpoint["name"]] = self._modified(checkpoint["name"])
 
     def write(self, snapshot: Snapshot, max_bytes: int, keep_last: int | None = None) -> Path:
@@ -112,14 +113,19 @@ class RunFolder:
 
 
 def mark_best(checkpoint: Path) -> None:
-    """Points the folder's link at it, in one step. A file that the user has put there stays."""
+    """Points the folder's link at it, in one step. A file there stays, unless it only repeats a checkpoint."""
     link, unfinished = checkpoint.with_name(BEST_LINK), checkpoint.with_name(f".{BEST_LINK}{UNFINISHED_FILE}")
-    if link.exists() and not link.is_symlink():
+    if link.exists() and not link.is_symlink() and not _is_copy(link):
         raise FileExistsError(f"{link} is not this run's, so the best checkpoint is not kept. Rename it.")
     unfinished.unlink(missing_ok=True)
     unfinished.symlink_to(checkpoint.name)
     unfinished.replace(link)
     sync(link.parent)
+
+
+def _is_copy(file: Path) -> bool:
+    """As scp and zip make of a link."""
+    return any(filecmp.cmp(file, other, shallow=False) for other in checkpoint_files(file.parent))
 
 
 def _make_new_folder(wanted: Path) -> Path:

@@ -1,6 +1,7 @@
 """Finds and reads a checkpoint, whichever program wrote it."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from gpumodel.checkpoint.errors import MALFORMED, CheckpointError, DamagedCheckp
 from gpumodel.checkpoint.history import HISTORIES
 from gpumodel.checkpoint.legacy import read_legacy_checkpoint
 from gpumodel.checkpoint.names import BEST_LINK, checkpoint_files, name_for, name_order
-from gpumodel.checkpoint.snapshot import read_own_checkpoint
+from gpumodel.checkpoint.snapshot import name_at_birth, read_own_checkpoint
 from providers.paths import expand_home
 
 Checkpoint = dict[str, Any]
@@ -55,6 +56,16 @@ def load_for_use(path: str | os.PathLike[str]) -> Checkpoint:
         skipped = [f"{best} leads to {best.readlink()}, which is gone."]
     checkpoint = load_checkpoint(path)
     return checkpoint | {"skipped": skipped + checkpoint["skipped"], "is_best": False}
+
+
+def position_for_use(folder: Path) -> tuple[int, ...] | None:
+    """The epoch and batch of the checkpoint that `load_for_use` takes from one of our runs, by headers alone."""
+    for path in [folder / BEST_LINK, *checkpoint_files(folder)]:
+        with suppress(OSError, DamagedCheckpoint, *MALFORMED):
+            name = name_at_birth(path)
+            if path.name in (name, BEST_LINK):
+                return name_order(name)[:2]
+    return None
 
 
 def is_renamed(checkpoint: Checkpoint) -> bool:

@@ -1,13 +1,20 @@
-"""Keeps a second run out of a run folder. The system drops the lock when its process dies."""
+"""Keeps a second run out of a run folder. The system drops the lock when its process dies.
 
+Where the file system has no locks, as on Lustre mounted without `flock`, a lease in the lock's file stands in.
+"""
+
+import errno
 import fcntl
 import os
 import threading
 from pathlib import Path
 
+from gpumodel.checkpoint import lease
 from gpumodel.checkpoint.errors import CheckpointError
 
 LOCK_FILE = ".lock"
+KERNEL_ENOTSUPP = 524  # some network file systems let it out, though it has no name outside the kernel
+NO_LOCKS = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL, KERNEL_ENOTSUPP}
 
 # POSIX locks work over NFS and don't pass to forked loaders, but they don't part two runs in one process.
 _held: set[Path] = set()
@@ -17,16 +24,39 @@ _held_guard = threading.Lock()
 class FolderLock:
     def __init__(self, folder: Path) -> None:
         self._path = folder.resolve() / LOCK_FILE
+        self._lease: lease.Lease | None = None
         with _held_guard:
-            descriptor = None if self._path in _held else _acquire(self._path)
-            if descriptor is None:
+            if self._path in _held or not self._acquire():
                 raise CheckpointError(f"{folder} is in use by another run. Stop that one, or use another --save-file.")
-            self._descriptor = descriptor
             _held.add(self._path)
+
+    def _acquire(self) -> bool:
+        while True:
+            self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
+            try:
+                self._lock_or_lease()
+            except BaseException as error:
+                os.close(self._descriptor)
+                if isinstance(error, BlockingIOError | PermissionError):
+                    return False
+                raise
+            if self._lease or os.fstat(self._descriptor).st_nlink:
+                return True
+            os.close(self._descriptor)  # its holder removed it just before we locked it
+
+    def _lock_or_lease(self) -> None:
+        try:
+            fcntl.lockf(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno not in NO_LOCKS:
+                raise
+            self._lease = lease.Lease(self._path)
 
     def release(self) -> None:
         with _held_guard:
             try:
+                if self._lease:
+                    self._lease.end()
                 self._path.unlink(missing_ok=True)
             finally:
                 os.close(self._descriptor)
@@ -46,19 +76,7 @@ def is_in_use(folder: Path) -> bool:
         with file:
             try:
                 os.lockf(file.fileno(), os.F_TEST, 0)
-            except (BlockingIOError, PermissionError):
-                return True
-        return False
-
-
-def _acquire(path: Path) -> int | None:
-    while True:
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-        try:
-            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            os.close(descriptor)
-            return None
-        if os.fstat(descriptor).st_nlink:
-            return descriptor
-        os.close(descriptor)  # its holder removed it just before we locked it
+            except OSError as error:
+                if error.errno not in NO_LOCKS:
+                    return True
+        return lease.holder(path) is not None

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from gpumodel.checkpoint.container import Tensors, read_container, write_container
+from gpumodel.checkpoint.container import Tensors, read_container, read_metadata_only, write_container
 from gpumodel.checkpoint.errors import CheckpointError, DamagedCheckpoint
 from gpumodel.checkpoint.history import HISTORIES, pack_history, unpack_history
 from gpumodel.checkpoint.names import name_for
@@ -61,6 +61,11 @@ def check_storable(state: Mapping[str, Any]) -> None:
     """Raises now what a snapshot of `state` would raise later."""
     checked = {key: value for key, value in state.items() if key not in HISTORIES}
     TreeEncoder(copy_arrays=False).encode(checked, "model_state")
+
+
+def name_at_birth(path: Path) -> str:
+    """The name under which one of our checkpoints was written."""
+    return str(json.loads(read_metadata_only(path)["provenance"])["name"])
 
 
 def read_own_checkpoint(path: Path) -> dict[str, Any]:

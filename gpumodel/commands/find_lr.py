@@ -10,10 +10,12 @@ import numpy as np
 
 from gpumodel.commands.study_arguments import split_words
 from gpumodel.commands.values import positive, whole_number
+from gpumodel.model.modes.base import input_files
 from gpumodel.show import output
 from gpumodel.study.errors import StudyError
 from gpumodel.study.rate_plot import draw_sweep
 from gpumodel.study.rate_sweep import Rates, RateSweeper, Sweep
+from providers.outputs import OutputPath
 from providers.paths import expand_home
 
 FEWEST_STEPS, MOST_STEPS = 20, 100_000
@@ -23,6 +25,7 @@ USAGE = "find-lr [--out FILE]"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", type=Path, default=Path("find-lr.png"), metavar="FILE", help="the plot (default: %(default)s)")
+    add("--force", action="store_true", help="replace a file that this command did not write")
     add("--steps", type=whole_number(FEWEST_STEPS, MOST_STEPS), default=120, metavar="N", help="default: %(default)s")
     add("--min-factor", type=positive, default=1e-3, metavar="X", help="of the first step (default: %(default)g)")
     add("--max-factor", type=positive, default=1e3, metavar="X", help="of the last step (default: %(default)g)")
@@ -36,12 +39,13 @@ def main(argv: Sequence[str]) -> int:
     output.check_suffix(path)
 
     model = RateSweeper(*command.options())
+    out = OutputPath(path, "gpumodel find-lr", force=args.force, inputs=input_files(model))
     print(f"Running on {model.describe_device()}")
     print(f"Trying factors from {args.min_factor:g} to {args.max_factor:g} in {args.steps} minibatches", flush=True)
     sweep = model.sweep(np.geomspace(args.min_factor, args.max_factor, args.steps).tolist())
     print(*_findings(sweep, model.rates), sep="\n")
     draw_sweep(figure := output.file_figure(), sweep)
-    output.save_figure(figure, path)
+    output.save_figure(figure, out)
     print(f"Wrote {path}")
     return 0 if sweep.suggestion else 1
 

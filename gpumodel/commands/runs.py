@@ -10,9 +10,12 @@ from gpumodel.compare.plot import write_plot
 from gpumodel.compare.report import report
 from gpumodel.driver.process import warn
 from gpumodel.runs import RunRecordError
+from gpumodel.runs.metadata import METADATA_FILE
+from gpumodel.runs.metrics import METRICS_FILE
+from gpumodel.runs.record import NOTES_FILE
 from gpumodel.show import output
 from gpumodel.spreadsheet import STYLES
-from providers.atomic import writing
+from providers.outputs import OutputPath
 from providers.paths import expand_home
 
 ACTIONS = {
@@ -49,6 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add("--csv", action="store_true", help="print CSV instead of a table")
         add("--csv-style", choices=STYLES, default="comma", help="semicolon has decimal commas; plain is for programs")
         add("--out", type=Path, action="append", default=[], metavar="FILE", help=f"also write {', '.join(SUFFIXES)}")
+        add("--force", action="store_true", help="replace a file that this command did not write")
 
 
 def _annotate(args: argparse.Namespace) -> None:
@@ -67,8 +71,9 @@ def _show(args: argparse.Namespace) -> None:
     figures = _sorted(_read(args), args.sort)
     check_metric(args.metric, figures)
     sheet = comparison(figures) if args.action == "compare" else listing(figures)
-    for path in args.out:
-        _write(expand_home(path), sheet, figures, args.csv_style)
+    records = [one.run.folder / name for one in figures for name in (METADATA_FILE, METRICS_FILE, NOTES_FILE)]
+    for out in [OutputPath(path, "gpumodel runs", force=args.force, inputs=records) for path in args.out]:
+        _write(out, sheet, figures, args.csv_style)
     if args.csv:
         sheet.write_csv(None, args.csv_style)
     else:
@@ -96,12 +101,12 @@ def _sorted(figures: list[Figures], order: str) -> list[Figures]:
     return sorted(figures, key=lambda one: [launch.started for launch in one.run.launches])
 
 
-def _write(path: Path, sheet: Sheet, figures: Sequence[Figures], csv_style: str) -> None:
-    suffix = path.suffix.lower()
+def _write(out: OutputPath, sheet: Sheet, figures: Sequence[Figures], csv_style: str) -> None:
+    suffix = out.path.suffix.lower()
     if suffix == ".csv":
-        sheet.write_csv(path, csv_style)
+        sheet.write_csv(out, csv_style)
         return
-    with writing(path) as file:
+    with out.open() as file:
         if suffix in output.SUFFIXES:
             write_plot(figures, file, suffix[1:])
         else:

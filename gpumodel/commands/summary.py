@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from gpumodel.commands.study_arguments import split_words
+from gpumodel.engine.engine import PRECISIONS
 from gpumodel.model.options import Settings
 from gpumodel.model.stored import stored_net
 from gpumodel.net import Shape
@@ -45,13 +46,13 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _target(settings: Settings, usual_precision: str) -> Target:
-    in_bf16 = (usual_precision if settings.precision == "auto" else settings.precision) == "bf16"
+    name = usual_precision if settings.precision == "auto" else settings.precision
     return Target(
         device="cuda" if settings.device == "cuda" else "cpu",
-        precision="bf16" if in_bf16 else "f32",
+        precision=PRECISIONS[name],
         threads=settings.threads or usable_cores(),
         library=True,
-        bf16=in_bf16,
+        bf16=name == "bf16",
     )
 
 

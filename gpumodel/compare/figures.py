@@ -1,9 +1,10 @@
-"""A run's figures by one metric: its curves, and its best test."""
+"""A run's figures by one metric: its curves, and the figure of the checkpoint that stands for it."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gpumodel.checkpoint import position_for_use
 from gpumodel.compare.errors import CompareError
 from gpumodel.runs import Measurement, RunRecord
 
@@ -20,13 +21,15 @@ class Figures:
     judged: Curve
     epochs: float
     seconds: float
-    best: float | None
+    best: float | None  # of the checkpoint that `predict` takes; None if that was not tested
     best_epoch: float | None
     test_at_best: float | None
+    flaw: str = ""  # why `best` cannot be held against other runs' figures
 
     @property
     def title(self) -> str:
-        return f"{self.judged_on}/{'max:' * self.higher_is_better}{self.metric}" if self.metric else ""
+        flaw = f" ({self.flaw})" if self.flaw else ""
+        return f"{self.judged_on}/{'max:' * self.higher_is_better}{self.metric}{flaw}" if self.metric else ""
 
 
 def figures_of(run: RunRecord, wanted: str = "") -> Figures:
@@ -34,13 +37,17 @@ def figures_of(run: RunRecord, wanted: str = "") -> Figures:
     measured = run.metrics()
     judged_on = run.best.measured_on if run.best else "test"
     train, judged, tests = ([m for m in measured if m.kind == kind] for kind in ("train", judged_on, "test"))
-    if wanted:
-        metric, higher = _full_name(wanted.removeprefix("max:"), judged), wanted.startswith("max:")
-        scored = [m for m in judged if math.isfinite(m.values.get(metric, math.nan))]
-        best = (max if higher else min)(scored, key=lambda m: m.values[metric], default=None)
+    if run.best and not wanted:
+        metric, higher = run.best.metric, run.best.higher_is_better
     else:
-        metric, higher = (run.best.metric, run.best.higher_is_better) if run.best else ("", False)
-        best = next((m for m in judged if run.best and m.step == run.best.step and metric in m.values), None)
+        metric, higher = _full_name(wanted.removeprefix("max:"), judged), wanted.startswith("max:")
+    scored = [m for m in judged if math.isfinite(m.values.get(metric, math.nan))]
+    if position := position_for_use(run.folder):
+        best = _last_at(position, scored)
+    else:  # only the records are left
+        comparable = [m for m in scored if _is_whole(run, m)] or scored
+        best = (max if higher else min)(comparable, key=lambda m: m.values[metric], default=None)
+    test = best and _last_at((best.epoch, best.batchnum), tests)
 
     def curve(measurements: Sequence[Measurement]) -> Curve:
         return [(_epochs(run, m), m.values[metric]) for m in measurements if metric in m.values]
@@ -56,29 +63,55 @@ def figures_of(run: RunRecord, wanted: str = "") -> Figures:
         seconds=measured[-1].seconds if measured else 0.0,
         best=best.values[metric] if best else None,
         best_epoch=_epochs(run, best) if best else None,
-        test_at_best=next((m.values.get(metric) for m in tests if best and m.step == best.step), None),
+        test_at_best=test.values.get(metric) if test and _is_whole(run, test) else None,
+        flaw=_flaw(run, best) if best else "",
     )
 
 
+def _last_at(position: tuple[int, ...], measurements: Sequence[Measurement]) -> Measurement | None:
+    return next((m for m in reversed(measurements) if (m.epoch, m.batchnum) == position), None)
+
+
+def _is_whole(run: RunRecord, measurement: Measurement) -> bool:
+    if measurement.whole_range is not None:
+        return measurement.whole_range
+    return measurement.kind != "test" or not run.options.get("test-one") or len(_batches(run, "test")) <= 1
+
+
+def _flaw(run: RunRecord, figure: Measurement) -> str:
+    held_out, trained = _batches(run, figure.kind), _batches(run, "train")
+    has_files = any(launch.data_fingerprint for launch in run.launches)  # or one number can mean two batches
+    if has_files and max(held_out.start, trained.start) < min(held_out.stop, trained.stop):
+        return "trained on"
+    return "" if _is_whole(run, figure) else "one batch"
+
+
+def _batches(run: RunRecord, kind: str) -> range:
+    first, _, last = str(run.options.get(f"{kind}-range")).partition("-")
+    last = last or first
+    return range(int(first), int(last) + 1) if first.isdecimal() and last.isdecimal() else range(0)
+
+
 def _full_name(name: str, judged: Sequence[Measurement]) -> str:
-    """As in training, a cost's name alone means its error rate if it has one."""
+    """As in training, no name means the first cost, and a cost's name alone its error rate if it has one."""
     known = judged[-1].values if judged else {}
+    name = name or next(iter(known), "").removesuffix("[0]")
     return next((full for full in (name, f"{name}[1]", f"{name}[0]") if full in known), "")
 
 
 def _epochs(run: RunRecord, measurement: Measurement) -> float:
-    first, _, last = str(run.options.get("train-range")).partition("-")
-    batches = range(int(first), int(last) + 1) if first.isdecimal() and last.isdecimal() else range(0)
+    batches = _batches(run, "train")
     if measurement.batchnum not in batches:  # the range was changed on a resume
         return measurement.epoch
     return measurement.epoch - 1 + (batches.index(measurement.batchnum) + 1) / len(batches)
 
 
 def ranked(figures: Sequence[Figures]) -> list[Figures]:
-    """Best first, among those that share a metric. Runs without a figure come last."""
+    """Best first, among those that share a metric. Runs with a flawed figure, or none, come last."""
 
-    def rank(one: Figures) -> tuple[bool, str, float]:
-        return one.best is None, one.title, (one.best or 0.0) * (-1 if one.higher_is_better else 1)
+    def rank(one: Figures) -> tuple[bool, bool, str, float]:
+        loss = (one.best or 0.0) * (-1 if one.higher_is_better else 1)
+        return one.best is None, bool(one.flaw), one.title, loss
 
     return sorted(figures, key=rank)
 

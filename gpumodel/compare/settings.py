@@ -9,7 +9,7 @@ from gpumodel.runs import RunRecord
 
 # These say where files are or how a launch was made. What `--set` and the cfg files held is compared key by key.
 PASSED_OVER = {
-    *("name", "save-file", "save-path", "load-file", "force-save", "max-filesize", "zip-save"),
+    *("name", "save-file", "save-path", "load-file", "force", "force-save", "max-filesize", "zip-save"),
     *("set", "layer-def", "layer-params", "layer-path"),
     *("device", "gpu", "num-gpus", "ranks", "threads", "profile", "conserve-mem", "tensorboard"),
 }

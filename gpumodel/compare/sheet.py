@@ -4,7 +4,6 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from gpumodel import spreadsheet
 from gpumodel.compare.figures import Figures
@@ -37,9 +36,9 @@ class Sheet:
         lines = self.texts(NOTES_WIDTH)
         return table(lines, text_columns=len(lines[0]))
 
-    def write_csv(self, path: Path | None, style: str) -> None:
-        """Without a path, to standard output."""
-        with spreadsheet.table(OutputPath(path, "gpumodel runs") if path else None, style) as write:
+    def write_csv(self, out: OutputPath | None, style: str) -> None:
+        """Without `out`, to standard output."""
+        with spreadsheet.table(out, style) as write:
             write([[_spreadsheet_cell(title, False) for title in self.titles]])
             are_settings = [title.endswith(SETTING) for title in self.titles]
             write(map(_spreadsheet_cell, row, are_settings) for row in self.rows)

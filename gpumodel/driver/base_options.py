@@ -26,7 +26,7 @@ class OptionAttributes:
     seed: int = 0
     run_seed: int  # the same, unless a script has an option `seed` of its own
     testing_freq: int
-    test_one: int = 1
+    test_one: int = 0
     test_only: int = 0
     load_file: str = ""
     save_path: str = "runs"
@@ -55,7 +55,7 @@ def base_options() -> OptionsParser:
 
     add = partial(op.add_option, group="Testing")
     add("test-freq", "testing_freq", Integer, "Batches between tests and checkpoints", default=25, minimum=1)
-    add("test-one", "test_one", Flag, "While training, test one batch at a time", default=1)
+    add("test-one", "test_one", Flag, "Until the closing test, test one batch at a time", default=0)
     add("test-only", "test_only", Flag, "Test the whole range, without training", default=0, save=False)
 
     add = partial(op.add_option, group="Checkpoints")

@@ -63,6 +63,7 @@ class TestBatchFinished(Event):
 class TestFinished(Event):
     output: Output
     scheduled: bool = True  # False if only the end of the run called for it
+    whole_range: bool = True  # False under --test-one
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,6 @@ class TrainingLoop:
             return
         check_storable(self._model.model_state)
         self._notify(events.TrainingStarted(run.store.open().path))
-        self._warn_of_overlap()
         try:
             self._train_to_end()
         except BaseException as error:
@@ -117,6 +116,8 @@ class TrainingLoop:
             run.drop_extra_tests()
             if model.has_test_data:
                 run.test(scheduled)
+                if scheduled and run.tests_rotate and self._is_past_end(run.next_position):
+                    run.test(scheduled=False)  # the run's last figure is of the whole range
             else:
                 self._progress.test_pending, run.unsaved = False, True
             model.conditional_save()
@@ -181,10 +182,3 @@ class TrainingLoop:
         else:
             text = str(error) if isinstance(error, UserError) else repr(error)
             self._notify(events.TrainingEnded(False, self._saved_folder(), "failed", text))
-
-    def _warn_of_overlap(self) -> None:
-        shared = sorted(set(self._model.train_batch_range) & set(self._model.test_batch_range))
-        if shared and self._model.has_test_data:
-            batches = f"batch {shared[0]}" if len(shared) == 1 else f"batches {shared[0]}-{shared[-1]}"
-            text = f"--train-range and --test-range overlap in {batches}, so the test error will be too low."
-            self._notify(events.Notice(text, warning=True))

@@ -106,10 +106,20 @@ class IGPUModel(LogHooks, RecordHooks):
         for name in ("train_batch_range", "test_batch_range"):
             if not self.options[name].value:
                 raise OptionMissingException(f"{self.options[name].title} not supplied")
+        self._settle_test_one()
         for name, option in self.options.items():
             setattr(self, name, option.value)
         given = self.op.builtin("dp_param")
         self.dp_params = {"seed": self.run_seed} | self.dp_params | ((given and given.value) or {})
+
+    def _settle_test_one(self) -> None:
+        """A run from cuda-convnet keeps its rotation, as if it had been asked for. Our own earlier default lapses."""
+        option = self.options.get("test_one")
+        if option and option.inherited and not option.value_given:
+            if (self.load_dic or {}).get("written_by", "gpumodel") == "gpumodel":
+                option.set_default()
+            else:
+                option.value_given = True
 
     def start(self) -> NoReturn:
         """`run`, and then the end of the process."""
@@ -258,10 +268,16 @@ class IGPUModel(LogHooks, RecordHooks):
         """No further batch is started. The run is tested and saved as at the end of its last epoch."""
         self._run.early_end = status, reason
 
-    def measure(self, kind: str, values: dict[str, float], histograms: dict[str, Histogram] | None = None) -> None:
+    def measure(
+        self,
+        kind: str,
+        values: dict[str, float],
+        histograms: dict[str, Histogram] | None = None,
+        whole_range: bool | None = None,
+    ) -> None:
         """Adds a line to the run's metrics."""
         place = self.get_num_batches_done(), self.epoch, self.batchnum, round(self._run.seconds, 3)
-        self.notify(Measured(Measurement(kind, *place, values, histograms or {})))
+        self.notify(Measured(Measurement(kind, *place, values, histograms or {}, whole_range)))
 
     def notify(self, event: Event) -> None:
         for observer in self.observers:

@@ -44,14 +44,16 @@ class Progress:
     test_pending: bool = False  # no test has followed that batch yet
     next_test: Sequence[int] | None = None  # position in the test rotation
     extra_tests: int = 0  # results at the end of the history that an unbroken run would not have
+    tested_after: list[int] = field(default_factory=list)  # the number of batches trained before each test
     seconds: float = 0.0  # of the run so far, over all its launches
     observers: dict[str, dict[str, Any]] = field(default_factory=dict)  # each one's `state`, by its class's name
 
     def __post_init__(self) -> None:
-        counts = [self.steps_done or 0, self.extra_tests, *(self.next_test or ())]
+        counts = [self.steps_done or 0, self.extra_tests, *self.tested_after, *(self.next_test or ())]
         if not (
             all(isinstance(count, Integral) and int(count) >= 0 for count in counts)
             and len(self.next_test or (0, 0)) == 2
+            and isinstance(self.tested_after, list)
             and isinstance(self.seconds, Real)
             and all(isinstance(state, dict) for state in self.observers.values())
         ):

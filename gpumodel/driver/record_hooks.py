@@ -44,3 +44,7 @@ class RecordHooks:
         """Whether an option shows that the user goes by the metric."""
         settings = self.watching
         return bool(settings.valid_batch_range or settings.watched_metric or settings.stop_patience)
+
+    def goes_by_metric(self) -> bool:
+        """Whether the metric decides anything: the rates, the end, or which checkpoint is kept."""
+        return self.is_steered() or bool(self.watching.keep_best)

@@ -40,6 +40,7 @@ class Run:
             self.progress = Progress(**model.load_dic.get("progress", {})) if model.load_dic else Progress(steps_done=0)
         except MALFORMED as error:
             raise ModelStateException(f"The checkpoint's record of its progress is not valid: {error}") from error
+        self.store.loaded_is_result = self._had_finished()
         self.state_is_sound = True  # the weights are finite, and match the position and the progress
         self.unsaved = False
         self.early_end: tuple[Status, str] | None = None  # as an observer has asked, and why
@@ -48,6 +49,15 @@ class Run:
         self._host_is_stale = False
         self._active = False
         self._providers_used = False
+
+    def _had_finished(self) -> bool:
+        """Whether the loaded checkpoint closed the last epoch that its own options asked for."""
+        stored = (self.model.load_dic or {}).get("stored_values", {})
+        epochs, batches = stored.get("num_epochs"), stored.get("train_batch_range")
+        if not (isinstance(epochs, int) and isinstance(batches, list) and batches):
+            return False
+        is_closed = self.progress.steps_done is None and not self.progress.test_pending
+        return is_closed and self.model.epoch >= epochs and self.model.batchnum == batches[-1]
 
     @property
     def position(self) -> Position:
@@ -143,13 +153,26 @@ class Run:
             batch = computed.next_batch
         return outputs
 
+    @property
+    def tests_rotate(self) -> bool:
+        """Whether a scheduled test takes only the next batch. Figures that decide must be of the same cases."""
+        model = self.model
+        decides = model.goes_by_metric() and not model.watching.valid_batch_range
+        return bool(model.test_one) and len(model.test_batch_range) > 1 and not decides
+
     def test(self, scheduled: bool) -> None:
         """A test off the schedule leaves no trace once training goes on, so that a resume matches an unbroken run."""
         self.model.notify(events.TestStarted())
         self.sync()
-        output = self.model.get_test_error()
+        rotates, chosen = scheduled and self.tests_rotate, self.model.test_one
+        self.model.test_one = int(rotates)  # a script's own `get_test_error` reads it too
+        try:
+            output = self.model.get_test_error()
+        finally:
+            self.model.test_one = chosen
         self.store.wait()  # the report may fetch the weights, and one copy at a time is enough
         self.model.test_outputs.append(output)
+        self.progress.tested_after.append(len(self.model.train_outputs))
         if scheduled:
             self.progress.next_test = tuple(self.test_feed.next)
         else:
@@ -157,12 +180,13 @@ class Run:
         if not self.model.test_only:
             self.progress.test_pending = False
         self.unsaved = True
-        self.model.notify(events.TestFinished(output, scheduled))
+        self.model.notify(events.TestFinished(output, scheduled, whole_range=not rotates))
         self.check_cost(output, "The test cost after")
 
     def drop_extra_tests(self) -> None:
         if self.progress.extra_tests:
             del self.model.test_outputs[-self.progress.extra_tests :]
+            del self.progress.tested_after[-self.progress.extra_tests :]
             self.progress.extra_tests = 0
 
     def sync(self) -> None:

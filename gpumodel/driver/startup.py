@@ -2,10 +2,13 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
-from gpumodel.checkpoint import Checkpoint, CheckpointError, checkpoint_files, load_checkpoint, load_for_use
+from gpumodel.checkpoint import BEST_LINK, Checkpoint, CheckpointError, checkpoint_files, load_checkpoint, load_for_use
 from gpumodel.driver.process import warn
 from gpumodel.options import OptionsParser
+from gpumodel.runs import RunRecordError
+from gpumodel.runs.metadata import read_metadata
 from providers.paths import expand_home
 
 
@@ -51,5 +54,22 @@ def _what_to_load(load_file: str, save_file: str) -> str:
     if not started or (load_file and expand_home(load_file).resolve().is_relative_to(folder.resolve())):
         return load_file
     if load_file:
+        if not _may_stem_from(folder, expand_home(load_file)):
+            raise CheckpointError(
+                f"{save_file} holds a run that did not start from {load_file}. "
+                f"Name a new folder to start from that, or load {save_file} itself to go on with it."
+            )
         warn(f"{save_file} holds checkpoints already, so they are loaded and not {load_file}.")
     return save_file
+
+
+def _may_stem_from(run: Path, source: Path) -> bool:
+    """It is in doubt, and so allowed, if the run has no record, or its parent has moved."""
+    try:
+        parent = read_metadata(run).parent
+    except RunRecordError:
+        return True
+    if parent is None or not Path(parent.checkpoint).parent.exists():
+        return parent is not None
+    named = source.parent if source.name == BEST_LINK else source  # the link moves on as its run trains
+    return Path(parent.checkpoint).is_relative_to(named.resolve()) or source.resolve() == Path(parent.checkpoint)

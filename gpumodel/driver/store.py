@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 from gpumodel.checkpoint import CheckpointError, CheckpointWriter, RunFolder, Snapshot, has_newer_checkpoint, is_renamed
 from gpumodel.driver.events import CheckpointSaved, Notice
+from gpumodel.runs import RunRecordError
+from gpumodel.runs.foreign import make_room
 from providers.paths import expand_home
 
 if TYPE_CHECKING:
@@ -23,6 +25,7 @@ class CheckpointStore:
         self._loaded = model.load_dic if model.load_dic and "path" in model.load_dic else None
         self._new_path = expand_home(model.save_path or "runs") / self._new_folder_name()
         self.last_saved: Path | None = None
+        self.loaded_is_result = False  # a launch trained to its end there, so a longer run must not delete it
 
     @property
     def latest(self) -> Path | None:
@@ -49,8 +52,16 @@ class CheckpointStore:
 
     def open(self) -> RunFolder:
         if self._folder is None:
-            self._folder = self._take_folder(Path(self._model.save_file))
-            self._model.save_file = str(self._folder.path)
+            model = self._model
+            folder = self._take_folder(Path(model.save_file))
+            try:
+                if not model.test_only:  # which writes no records
+                    is_resumed = self.latest is not None and self.latest.parent.resolve() == folder.path.resolve()
+                    make_room(folder.path, is_resumed, bool(model.watching.force_replace))
+            except RunRecordError:
+                folder.close()
+                raise
+            self._folder, model.save_file = folder, str(folder.path)
         return self._folder
 
     def _take_folder(self, path: Path) -> RunFolder:
@@ -67,7 +78,7 @@ class CheckpointStore:
                 beside = path.resolve().with_name(f"{path.resolve().name}_from_{loaded['name']}")
                 return self._branch(beside, f"{path} holds newer checkpoints than {loaded['name']}")
         folder = _locked(path, loaded["name"])
-        folder.adopt(loaded)
+        folder.adopt(loaded, keep=self.loaded_is_result and not self._model.test_only)
         return folder
 
     def _branch(self, path: Path, reason: str) -> RunFolder:

@@ -24,6 +24,7 @@ def add_watch_options(op: OptionsParser) -> None:
     add("keep-best", "keep_best", Flag, "Keep the best checkpoint", optional=True)
     add("keep-last", "keep_last", Integer, "Newest checkpoints to keep, whatever their size", optional=True, minimum=1)
     add("checkpoint-every", "checkpoint_every", Duration, "Longest time between checkpoints", optional=True)
+    add("force", "force_replace", Flag, "Replace files that this command did not write", default=0, save=False)
 
     add = partial(op.add_option, group="Watching", yields=True)
     add("name", "run_name", String, "Name of the run", default="")
@@ -41,6 +42,7 @@ class WatchSettings(BuiltinValues):
     keep_best: int | None
     keep_last: int | None
     checkpoint_every: float | None
+    force_replace: int
     run_name: str
     tensorboard_server: int
     tensorboard_port: int | None

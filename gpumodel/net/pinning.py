@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from gpumodel.net import limits
 from gpumodel.net.errors import LayerParsingError
@@ -20,20 +21,30 @@ SEARCH_VARIABLE = "GPUMODEL_SEARCH"  # the search's folder. It is in the environ
 
 def pinned(path: Path) -> Path:
     """The file to read in place of `path`: within a search its copy, which is made now if there is none."""
-    if not (search := os.environ.get(SEARCH_VARIABLE)):
-        return path
-    origin = os.path.relpath(path, search)  # so that it still holds when the whole project has moved
-    folder = Path(search, COPIES_FOLDER, hashlib.sha256(os.fsencode(origin)).hexdigest()[:8])
-    copy = folder / path.name
-    if not copy.exists():
-        content = _content(path)
-        if content is None:  # its reader will say why
-            return path
-        with writing(folder / ORIGIN_FILE) as file:
-            file.write(json.dumps({"version": VERSION, "path": origin}).encode())
-        with writing(copy) as file:
+    if (place := _place(path)) and not place.copy.exists() and (content := _content(path)) is not None:
+        with writing(place.copy.with_name(ORIGIN_FILE)) as file:
+            file.write(json.dumps({"version": VERSION, "path": place.origin}).encode())
+        with writing(place.copy) as file:
             file.write(content)
-    return copy
+    return as_pinned(path)
+
+
+def as_pinned(path: Path) -> Path:
+    """The search's copy if it has one, or else the file itself."""
+    place = _place(path)
+    return place.copy if place and place.copy.exists() else path
+
+
+class _Place(NamedTuple):
+    origin: str  # from the search's folder, so that it still holds when the whole project has moved
+    copy: Path
+
+
+def _place(path: Path) -> _Place | None:
+    if not (search := os.environ.get(SEARCH_VARIABLE)):
+        return None
+    origin = os.path.relpath(path.parent.resolve() / path.name, search)
+    return _Place(origin, Path(search, COPIES_FOLDER, hashlib.sha256(os.fsencode(origin)).hexdigest()[:8], path.name))
 
 
 @contextmanager

@@ -9,6 +9,8 @@ from gpumodel.driver.feeds import SideFeed
 from gpumodel.observers.measures import cost_values
 from gpumodel.options import OptionException, RangeOptionParser
 from providers import DataProviderException
+from providers.folder import batch_path
+from providers.paths import expand_home
 
 METRIC = re.compile(r"(max:)?(.*?)(?:\[(\d{1,9})\])?", re.DOTALL)
 
@@ -30,9 +32,15 @@ class Judge(events.Observer):
         self._batches = model.watching.valid_batch_range
         self._feed: SideFeed | None = None
         self._validated: Output | None = None
+        stored = (model.load_dic or {}).get("stored_values", {})
+        # Release 0.1.0 judged by one batch in turn. The figures that it stored must not compete with whole ones.
+        self.state.setdefault("began_in_turn", bool(stored.get("test_one")) and len(model.test_batch_range) > 1)
 
     def __enter__(self) -> None:
-        if self._batches and not self.model.test_only:
+        if self.model.test_only:
+            return
+        self._check_held_out()
+        if self._batches:
             try:
                 self._feed = SideFeed(self.model, self._batches)
             except DataProviderException as error:
@@ -42,23 +50,28 @@ class Judge(events.Observer):
         model = self.model
         match event:
             case events.TrainingStarted():
-                self._warn_of_weak_figures()
+                self._warn_of_overlap()
+                if model.test_one and len(model.test_batch_range) > 1 and not model._run.tests_rotate:
+                    text = "The tests decide this run's course or its best, so each takes the whole test range."
+                    model.notify(events.Notice(text))
             case events.BatchFinished(output=output) if model.watching.watched_metric:
                 self._figure(output)  # so that a wrong name shows after one batch
             case events.TestStarted() if self._feed:
                 # Ahead of the test: a signal in either then leaves both owed.
                 self._validated = model.aggregate_test_outputs(self._feed.test_all())
-            case events.TestFinished(output, scheduled) if not model.test_only:
+            case events.TestFinished(output, scheduled, whole_range) if not model.test_only:
                 if self._validated:
                     model.notify(events.ValidationFinished(self._validated))
                     model.measure("valid", cost_values(model, self._validated))
-                self._judge(self._validated or output, scheduled)
+                if self._validated or whole_range:
+                    self._judge(self._validated or output, scheduled)
 
     def _judge(self, output: Output, scheduled: bool) -> None:
         if figure := self._figure(output):
             metric, value = figure
             title = f"{'valid' if self._batches else 'test'}/{metric}"
             basis = f"{title} on {RangeOptionParser.to_string(self._batches or self.model.test_batch_range)}"
+            basis += " as a whole" * (bool(self.state["began_in_turn"]) and not self._batches)
             self.model.notify(Judged(title, basis, value, -value if metric.startswith("max:") else value, scheduled))
 
     def _figure(self, output: Output) -> tuple[str, float] | None:
@@ -76,12 +89,31 @@ class Judge(events.Observer):
             raise OptionException(f"--metric {wanted}: the model reports no such value. Give one of: {known}")
         return None
 
-    def _warn_of_weak_figures(self) -> None:
+    def _overlaps(self) -> dict[str, list[int]]:
+        """By the option of each held-out range, its batches that are trained on."""
         model = self.model
-        if self._batches and set(self._batches) & set(model.train_batch_range):
-            text = "--train-range and --valid-range overlap, so the validation error will be too low."
-        elif model.is_steered() and not self._batches and model.test_one and len(model.test_batch_range) > 1:
-            text = "Each test takes another batch, so their figures compare badly. Give --valid-range or --test-one 0."
-        else:
+        ranges = {"--valid-range": self._batches or (), "--test-range": model.test_batch_range * model.has_test_data}
+        shared = {option: sorted(set(batches) & set(model.train_batch_range)) for option, batches in ranges.items()}
+        return {option: batches for option, batches in shared.items() if batches}
+
+    def _check_held_out(self) -> None:
+        """A resume may fold held-out batches into training. Without batch files, one number can mean two batches."""
+        model, option = self.model, "--valid-range" if self._batches else "--test-range"
+        shared = self._overlaps().get(option)
+        if not shared or model.load_dic or not model.goes_by_metric():
             return
-        model.notify(events.Notice(text, warning=True))
+        if batch_path(expand_home(model.data_path or ""), shared[0]).exists():
+            raise OptionException(
+                f"--train-range and {option} overlap in {_named(shared)}, so the run would be judged by cases "
+                "that it has trained on. Give ranges that share no batch."
+            )
+
+    def _warn_of_overlap(self) -> None:
+        for option, shared in self._overlaps().items():
+            kind = "test" if option == "--test-range" else "validation"
+            text = f"--train-range and {option} overlap in {_named(shared)}, so the {kind} error will be too low."
+            self.model.notify(events.Notice(text, warning=True))
+
+
+def _named(batches: list[int]) -> str:
+    return f"batch {batches[0]}" if len(batches) == 1 else f"batches {batches[0]}-{batches[-1]}"

@@ -29,8 +29,8 @@ class Measures(events.Observer):
                 values |= {"wait_seconds": round(waited, 6), "compute_seconds": round(seconds - waited, 6)}
                 model.measure("train", values | {f"rate/{name}": rate for name, rate in model.get_rates().items()})
                 self._watch_waiting(seconds, waited)
-            case events.TestFinished(output) if not model.test_only:
-                model.measure("test", cost_values(model, output))
+            case events.TestFinished(output, whole_range=whole_range) if not model.test_only:
+                model.measure("test", cost_values(model, output), whole_range=whole_range)
 
     def _watch_waiting(self, seconds: float, waited: float) -> None:
         self._seconds += seconds

@@ -4,7 +4,7 @@ import math
 from numbers import Real
 from typing import ClassVar
 
-from gpumodel.driver import events
+from gpumodel.driver import IGPUModel, events
 from gpumodel.observers.judge import Judged
 
 
@@ -35,6 +35,12 @@ class ProgressWatcher(events.Observer):
 
 
 class EarlyStop(ProgressWatcher):
+    def __init__(self, model: IGPUModel) -> None:
+        super().__init__(model)
+        patience = (model.load_dic or {}).get("stored_values", {}).get("stop_patience")
+        if isinstance(patience, int) and 0 < patience <= self.stale_tests:
+            model._run.store.loaded_is_result = True
+
     def __enter__(self) -> None:
         self.consider()
 

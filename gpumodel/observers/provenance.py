@@ -9,7 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from gpumodel.net.pinning import as_pinned
 from gpumodel.version import VERSION
+from providers.atomic import replacing
 from providers.folder import BATCH_META_FILE, batch_path, numbered_parts
 
 SOURCES_FOLDER = "sources"
@@ -41,14 +43,17 @@ def user_modules(*objects: object) -> Iterator[Path]:
 def copy_sources(files: Iterable[Path], folder: Path, launch: int, earlier: dict[str, str]) -> dict[str, str]:
     """From each file to its copy in the folder. One that is as it was at an earlier launch shares that copy."""
     copies = {}
-    for file in dict.fromkeys(file.resolve() for file in files if file.is_file()):
-        content, copy = file.read_bytes(), folder / earlier.get(str(file), "")
+    for file, as_read in {file.resolve(): as_pinned(file) for file in files}.items():
+        if not as_read.is_file():
+            continue
+        content, copy = as_read.read_bytes(), folder / earlier.get(str(file), "")
         if not (copy.is_file() and copy.read_bytes() == content):
             copy = folder / SOURCES_FOLDER / str(launch) / file.name
             while copy.exists():
                 copy = copy.with_name(f"_{copy.name}")
             copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_bytes(content)
+            with replacing(copy) as written:
+                written.write(content)
         copies[str(file)] = str(copy.relative_to(folder))
     return copies
 

@@ -44,6 +44,7 @@ class RunRecorder(Bystander):
 
     def _write(self) -> None:
         if self._metadata:
+            self._metadata.launches[-1].device = self.model.describe_device()  # a GPU may have given way to the CPU
             write_metadata(self._folder, self._metadata)
 
     def _begin(self, branched: bool) -> None:

@@ -28,12 +28,19 @@ ADDRESS_VARIABLE = "GPUMODEL_LAUNCHER"
 STREAMS = (0, 1, 2)
 MESSAGE_BYTES = 4096
 POLL_SECONDS = 0.05
+OPEN_MPI_NAMES = (b"Open MPI", b"OpenRTE", b"Spectrum MPI")  # in its version, and in that of IBM's build
 
 # A scheduler signals every process of a job. mpirun does not hear these, and SIGHUP remains to end it with.
 KEPT_FROM_MPIRUN = {SIGINT, SIGTERM, SIGUSR1}
 
-# Shared memory alone spares a second of looking for networks. The ranks may be more than the cores.
-MPI_DEFAULTS = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader", "OMPI_MCA_mpi_yield_when_idle": "1"}
+# Each MPI reads only its own. For Open MPI, shared memory alone spares a second of looking for networks, and the ranks
+# may be more than the cores. Intel MPI would tie each rank to some cores.
+MPI_DEFAULTS = {
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    "I_MPI_PIN": "0",
+}
 
 
 def find_mpirun() -> str | None:
@@ -41,12 +48,23 @@ def find_mpirun() -> str | None:
     return shutil.which("mpirun", path=sysconfig.get_path("scripts")) or shutil.which("mpirun")
 
 
+def placement(mpirun: str, ranks: int) -> list[str]:
+    """The options for so many unbound ranks on this machine. Any MPI but Open MPI gets only those of the standard."""
+    try:
+        answer = subprocess.run([mpirun, "--version"], stdin=subprocess.DEVNULL, capture_output=True)
+    except OSError as error:
+        raise RankError(f"{mpirun} cannot be run: {error.strerror}. {MPI_CURE}") from error
+    if any(name in answer.stdout + answer.stderr for name in OPEN_MPI_NAMES):
+        return ["--allow-run-as-root", "--host", f"localhost:{ranks}", "--bind-to", "none", "-n", str(ranks)]
+    return ["-host", "localhost", "-n", str(ranks)]
+
+
 def launch(ranks: int) -> int:
     """Runs this process's command in each rank, and gives the exit status."""
     mpirun = find_mpirun()
     if not (mpirun and find_spec("mpi4py")):
         raise RankError(f"{ranks} ranks need MPI, but {'mpi4py' if mpirun else 'mpirun'} was not found. {MPI_CURE}")
-    command = [mpirun, "--allow-run-as-root", "--host", f"localhost:{ranks}", "--bind-to", "none", "-n", str(ranks)]
+    command = [mpirun, *placement(mpirun, ranks)]
     command += ["/bin/sh", "-c", f"exec {shlex.join([sys.executable, *sys.orig_argv[1:]])}"]  # mpirun would read a ":"
     with TemporaryFile() as output:
         return _Launch(command, output).run()

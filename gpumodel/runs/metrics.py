@@ -30,10 +30,14 @@ class Measurement:
     seconds: float  # of the run so far, over all its launches
     values: dict[str, float]
     histograms: dict[str, Histogram] = field(default_factory=dict)
+    whole_range: bool | None = None  # of a test: whether it took every test batch. Release 0.1.0 did not say.
 
 
 def _line(entries: object) -> bytes:
     return json.dumps(entries, separators=(",", ":")).encode() + b"\n"
+
+
+HEADER_LINE = _line(HEADER)
 
 
 class MetricsWriter:
@@ -47,7 +51,7 @@ class MetricsWriter:
             file.truncate(self.size)
         self._file = path.open("r+b", buffering=0)
         if not self.size:
-            self._append(_line(HEADER))
+            self._append(HEADER_LINE)
 
     def close(self) -> None:
         self._file.close()
@@ -59,6 +63,8 @@ class MetricsWriter:
         }
         if not measurement.histograms:
             del entries["histograms"]
+        if measurement.whole_range is None:
+            del entries["whole_range"]
         self._append(_line(entries))
 
     def _append(self, line: bytes) -> None:
@@ -101,4 +107,5 @@ def _parse(line: bytes) -> Measurement:
         float(stored["seconds"]),
         {name: math.nan if value is None else float(value) for name, value in stored["values"].items()},
         {name: Histogram(**entries) for name, entries in stored.get("histograms", {}).items()},
+        stored.get("whole_range"),
     )

@@ -5,12 +5,13 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from gpumodel.checkpoint import Checkpoint, RunFolder, checkpoint_files, load_checkpoint
+from gpumodel.checkpoint import Checkpoint, RunFolder, checkpoint_files, load_checkpoint, load_for_use
 from gpumodel.driver import events
 from gpumodel.driver.outputs import error_rate
 from gpumodel.model import ConvNet
 from gpumodel.model.libmodel import LibModel
 from gpumodel.model.stored import stored_net
+from gpumodel.net.pinning import pinning
 from gpumodel.options import OptionsParser
 from gpumodel.ranks import parse_among_ranks
 from gpumodel.study.errors import StudyError
@@ -40,9 +41,11 @@ class Lottery:
 
     def run(self, sparsities: Sequence[float]) -> Record:
         """Goes on from where an earlier call stopped."""
-        settings = self._settings()
-        with closing(RunFolder(self.folder)):  # for its lock
-            record = Record.open(self.folder, settings, [0.0, *sparsities])
+        op = ConvNet.get_options_parser()
+        parse_among_ranks(op, self._command.training_words)  # here, or the launcher would hold the lock
+        with closing(RunFolder(self.folder)), pinning(self.folder, self._has_begun):  # the first for its lock
+            record = Record.open(self.folder, self._settings(op), [0.0, *sparsities])
+            record.check_table(force=bool(op.get_value("force_replace")))
             if not _has_checkpoint(self._round_folder(0)):
                 self._save_rewind_point(record)
             for number, sparsity in list(enumerate([0.0, *sparsities]))[len(record.rounds) :]:
@@ -52,10 +55,12 @@ class Lottery:
                 record.finish(self._result(number))
         return record
 
-    def _settings(self) -> dict[str, str]:
+    def _has_begun(self, _cfg_file: Path) -> bool:
+        """Every file counts from the first checkpoint on, since all rounds start there."""
+        return _has_checkpoint(self.folder / REWIND_FOLDER) or _has_checkpoint(self._round_folder(0))
+
+    def _settings(self, op: OptionsParser) -> dict[str, str]:
         """Those that all rounds must share."""
-        op = ConvNet.get_options_parser()
-        parse_among_ranks(op, self._command.training_words)  # here, or the launcher would hold the lock
         kept = (option for option in op.options.values() if option.save or option.name == "load_file")
         given = {option.prefixed_letter: option.get_str_value() for option in kept if option.value_given}
         given.pop("--max-time", None)
@@ -83,7 +88,7 @@ class Lottery:
         _Ticket(*self._options(folder, self.folder / REWIND_FOLDER), masks).run()
 
     def _result(self, number: int) -> Round:
-        op, checkpoint = self._options(self._round_folder(number))
+        op, checkpoint = self._command.options(f"--load-file={load_for_use(self._round_folder(number))['path']}")
         op.set_value("test_only", "1")
         op.set_value("force_save", "0")
         tester = QuietNet(op, checkpoint)

@@ -9,6 +9,7 @@ from pathlib import Path
 from gpumodel.study.errors import StudyError
 from gpumodel.text import table
 from providers.atomic import writing
+from providers.outputs import OutputPath
 
 VERSION = 1
 RECORD_FILE = "lottery.json"
@@ -72,9 +73,18 @@ class Record:
         stored = {"version": VERSION, "settings": self.settings, "started": self.started, "rounds": rounds}
         with writing(self.folder / RECORD_FILE) as file:
             file.write(json.dumps(stored, indent=2).encode())
-        lines = [f"{number},{x.sparsity:.6f},{x.kept},{x.error:.6g}\n" for number, x in enumerate(self.rounds)]
         with writing(self.folder / TABLE_FILE) as file:
-            file.write("".join(["round,sparsity,kept,test_error\n", *lines]).encode())
+            file.write(self._csv())
+
+    def check_table(self, force: bool) -> None:
+        """The record itself shows whether the table is as it was written, on any machine."""
+        path = self.folder / TABLE_FILE
+        if not (path.is_file() and self._csv().startswith(path.read_bytes())):
+            OutputPath(path, "gpumodel lottery", force=force)
+
+    def _csv(self) -> bytes:
+        lines = [f"{number},{x.sparsity:.6f},{x.kept},{x.error:.6g}\n" for number, x in enumerate(self.rounds)]
+        return "".join(["round,sparsity,kept,test_error\n", *lines]).encode()
 
     def table(self) -> str:
         dense = self.rounds[0].error

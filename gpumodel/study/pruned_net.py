@@ -86,7 +86,6 @@ class PrunedNet(MaskedNet):
             return
         run, folder = self._run, self._run.store.open().path
         self.notify(WorkBegan(folder.resolve(), run.store.is_branch))
-        self.test_one = 0
         run.drop_extra_tests()
         run.test(scheduled=False)
         self.save_state()

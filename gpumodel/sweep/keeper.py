@@ -21,7 +21,8 @@ POLL_SECONDS = 0.05
 
 def keep(log_path: Path, grace: float, command: Sequence[str]) -> int:
     with log_path.open("ab") as log:
-        fcntl.flock(log, fcntl.LOCK_EX)  # a killed sweep's trial may still be writing its last checkpoint
+        with suppress(OSError):  # on a file system without locks, the run folder still keeps two runs apart
+            fcntl.flock(log, fcntl.LOCK_EX)  # a killed sweep's trial may still be writing its last checkpoint
         log.truncate(0)
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
     while child.poll() is None:

@@ -9,7 +9,7 @@ from gpumodel.sweep.errors import SweepError
 from gpumodel.sweep.space import Point
 from providers.atomic import writing
 
-FILE = "sweep.json"
+RECORD_FILE = "sweep.json"
 VERSION = 1
 
 
@@ -47,12 +47,12 @@ class Record:
         return self.trials[-1]
 
     def save(self, folder: Path) -> None:
-        with writing(folder / FILE) as file:
+        with writing(folder / RECORD_FILE) as file:
             file.write(json.dumps({"version": VERSION, **asdict(self)}, indent=1).encode())
 
 
 def load_record(folder: Path) -> Record | None:
-    path = folder / FILE
+    path = folder / RECORD_FILE
     try:
         stored = json.loads(path.read_bytes())
         if stored["version"] != VERSION:

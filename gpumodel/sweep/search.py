@@ -1,5 +1,6 @@
 """Plans a sweep's trials, and trains those that have not ended yet."""
 
+import filecmp
 import os
 import secrets
 import signal
@@ -10,6 +11,8 @@ from pathlib import Path
 
 from gpumodel.checkpoint import RunFolder, checkpoint_files
 from gpumodel.model import ConvNet
+from gpumodel.net.pinning import pinning
+from gpumodel.observers.provenance import SOURCES_FOLDER
 from gpumodel.options import OptionException, OptionsParser
 from gpumodel.options.command_line import read_words, spellings
 from gpumodel.study.training import MODES
@@ -17,12 +20,14 @@ from gpumodel.sweep.devices import device_words
 from gpumodel.sweep.errors import SweepError
 from gpumodel.sweep.pool import Ending, Job, run_jobs
 from gpumodel.sweep.progress import Progress
-from gpumodel.sweep.record import Record, State, Trial, load_record
+from gpumodel.sweep.record import RECORD_FILE, Record, State, Trial, load_record
 from gpumodel.sweep.space import Axis, choose_points, point_words
+from providers.outputs import OutputPath
 
 LOG_FOLDER = "logs"
 REFUSED = (*MODES, "save_file_override", "save_path")
 NEVER_VARIED = ("run_name", "device", "gpu", "ranks", "threads")
+TRIAL_DEFAULTS = {"keep_best": 1, "test_one": 0}  # even where --load-file would hand down other values
 # A checkout need not be installed, and a trial must run the same gpumodel as its sweep.
 TRAIN = f"import sys; sys.path[0] = {str(Path(__file__).parents[2])!r}; import gpumodel.__main__"
 
@@ -38,11 +43,13 @@ class Search:
 
     def run(self, devices: Sequence[str], time_limit: float, retry: bool) -> list[Trial]:
         """Goes on from where an earlier call stopped. Gives all trials of the search."""
-        with closing(RunFolder(self.folder)):  # for its lock
+        with closing(RunFolder(self.folder)), pinning(self.folder, self._is_trained_with):  # the first for its lock
             shared = _given_options(self._words)
             record = self._open_record(shared)
             points = choose_points(self._axes, self._random_trials, record.seed)
+            known = len(record.trials)
             trials = [record.trial_at(point) for point in points]
+            self._check_room(record.trials[known:], shared)
             jobs = {trial.number: self._job(trial, shared, record.seed) for trial in trials}
             places = device_words(devices, shared)
             for trial in trials:
@@ -66,6 +73,21 @@ class Search:
 
     def log_of(self, trial: Trial) -> Path:
         return self.folder / LOG_FOLDER / f"{trial.name}.log"
+
+    def _is_trained_with(self, cfg_file: Path) -> bool:
+        """Whether a trial has a checkpoint and names a file like this among its sources."""
+        runs = (run for run in self.folder.glob("trial-*") if run.is_dir() and checkpoint_files(run))
+        sources = (source for run in runs for source in run.glob(f"{SOURCES_FOLDER}/*/*") if source.is_file())
+        return any(filecmp.cmp(source, cfg_file, shallow=False) for source in sources)
+
+    def _check_room(self, new_trials: Sequence[Trial], shared: OptionsParser) -> None:
+        is_ours = (self.folder / RECORD_FILE).exists()
+        for trial in new_trials:
+            run, log = self.folder / trial.name, self.log_of(trial)
+            if run.is_dir() and checkpoint_files(run):
+                raise SweepError(f"{run} holds a run that is not of this sweep. Move it, or use another --out.")
+            if not is_ours:
+                OutputPath(log, "gpumodel sweep", force=bool(shared.get_value("force_replace")))
 
     def _open_record(self, shared: OptionsParser) -> Record:
         kept = [option for option in shared.options.values() if option.save or option.name == "load_file"]
@@ -95,6 +117,9 @@ class Search:
         op.parse(argv=words)
         if op.get_value("seed") is None and not op.get_value("load_file") and "CONVNET_RANDOM_SEED" not in os.environ:
             words.append(f"--seed={seed}")  # so that trials differ only in what is varied
+        for name, value in TRIAL_DEFAULTS.items():
+            if not op.options[name].value_given:
+                words.append(f"{op.options[name].prefixed_letter}={value}")
         return Job(trial.number, [sys.executable, "-c", TRAIN, "train", *words], self.log_of(trial))
 
 

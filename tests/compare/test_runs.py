@@ -130,3 +130,15 @@ def test_real_runs_differ_in_what_was_typed(capsys):
     ]
     sums, cases = first.test_outputs[-1]
     assert float(rows[0]["best"]) == sums["logprob"][1] / cases
+
+
+@pytest.mark.parametrize("name", ["mine.csv", "mine.html"])
+def test_only_its_own_output_is_replaced_and_never_a_record(capsys, name):
+    make_run("a")
+    Path(name).write_text("mine")
+    assert "--force" in runs(capsys, "compare", "--out", "first.csv", "--out", name, status=1)
+    assert (Path(name).read_text(), Path("first.csv").exists()) == ("mine", False)
+    runs(capsys, "compare", "--out", name, "--force")
+    runs(capsys, "compare", "--out", name)
+    Path("link.csv").symlink_to("runs/a/metrics.jsonl")
+    assert "an input" in runs(capsys, "compare", "--out", "link.csv", "--force", status=1)

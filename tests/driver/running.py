@@ -18,7 +18,7 @@ ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYT
 ENVIRONMENT |= {"PYTHONPATH": str(ROOT), "OPENBLAS_NUM_THREADS": "1"}
 RECORDS = {"run.json", "metrics.jsonl", "gpumodel.log", "sources"}
 RANGES = "--train-range 1-3 --test-range 4-6"
-NEW_RUN = f"{RANGES} --epochs 3 --test-freq 2 --seed 7 --save-file run"
+NEW_RUN = f"{RANGES} --epochs 3 --test-freq 2 --test-one 1 --seed 7 --save-file run"
 
 
 def make(line, model=Tiny):

@@ -16,7 +16,7 @@ from tests.driver.tiny import Tiny
 def test_trains_exactly_the_epochs_then_tests_and_saves():
     model = train(NEW_RUN)
     assert model.train_data_provider.served == [(epoch, batch) for epoch in (1, 2, 3) for batch in (1, 2, 3)]
-    assert model.test_data_provider.served == [(1, 4), (1, 5), (1, 6), (2, 4), (2, 5)]
+    assert model.test_data_provider.served == [(1, 4), (1, 5), (1, 6), (2, 4), (2, 5), (2, 6), (3, 4)]
     assert files() == ["3.2", "3.3"]
     weights, train_outputs, test_outputs = outcome("run")
     assert weights == model.device_weights.tolist()
@@ -24,8 +24,14 @@ def test_trains_exactly_the_epochs_then_tests_and_saves():
 
 
 def test_whole_range_in_each_test():
-    model = train(f"{NEW_RUN} --epochs 1 --test-freq 3 --test-one 0")
-    assert [cases for _, cases in model.test_outputs] == [60]
+    model = train(f"{RANGES} --epochs 1 --test-freq 2")
+    assert [cases for _, cases in model.test_outputs] == [60, 60]
+
+
+@pytest.mark.parametrize(("frequency", "cases"), [(1, [20, 20, 20, 60]), (2, [20, 60]), (9, [60])])
+def test_the_closing_test_takes_the_whole_range_even_where_the_others_take_turns(frequency, cases):
+    model = train(f"{NEW_RUN} --epochs 1 --test-freq {frequency}")
+    assert [count for _, count in model.test_outputs] == cases
 
 
 def test_order_of_hooks_and_events():
@@ -53,12 +59,12 @@ def test_order_of_hooks_and_events():
         print_elapsed_time print_train_time RoundFinished CheckpointSaved TrainingEnded cleanup""".split()
     hooks = {name: recorded(name) for name in expected if name.islower()}
     hooks["make_observers"] = lambda self: [*Tiny.make_observers(self), Recorder(self)]
-    train(f"{NEW_RUN} --train-range 1-2 --epochs 1", type("Recorded", (Tiny,), hooks))
+    train(f"{NEW_RUN} --train-range 1-2 --test-range 4 --epochs 1", type("Recorded", (Tiny,), hooks))
     assert calls == expected
 
 
 def test_log(capsys):
-    train(f"{NEW_RUN} --epochs 1 --test-freq 3")
+    train(f"{NEW_RUN} --epochs 1 --test-freq 3 --test-one 0")
     log = re.sub(r"\d+\.\d{3} sec", "T", re.sub(r"\d+\.\d{6}", "C", capsys.readouterr().out))
     assert log.startswith(f"{'=' * 25}\nTraining Tiny\n")
     assert log.partition(f"Saving checkpoints to run\n{'=' * 25}\n")[2].splitlines()[:-2] == [

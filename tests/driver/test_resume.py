@@ -20,11 +20,11 @@ def test_resume_is_exact(epochs, resume):
     train(f"{NEW_RUN} --epochs {epochs}")
     train(resume)
     assert outcome("run") == unbroken()
-    assert files() == ["3.2", "3.3"]
+    assert files() == [f"{epochs}.3", "3.2", "3.3"]  # the first launch's result stays
 
 
 def test_drawn_seed_and_provider_settings_are_kept():
-    seed = train(f"{RANGES} --test-freq 2 --epochs 1 --save-file run --dp-param gain=2").seed
+    seed = train(f"{RANGES} --test-freq 2 --test-one 1 --epochs 1 --save-file run --dp-param gain=2").seed
     train("--load-file run --epochs 3")
     assert outcome("run") == unbroken(f"--seed {seed} --dp-param gain=2") != unbroken(f"--seed {seed}")
     with pytest.raises(OptionException, match=r"--seed .* cannot be changed"):

@@ -49,8 +49,8 @@ def test_validation_is_a_test_of_its_range_and_disturbs_nothing(capsys):
 )
 def test_retention_across_a_resume(words, kept, linked):
     model = scripted(0.5, 0.2, 0.3, 0.2, 0.6)
-    run(f"{RUN} --epochs 2 {words}", model)
-    run("-f run --epochs 5", model)
+    interrupt(f"{RUN} --epochs 5 {words}", events.RoundFinished, 4, model)
+    run("-f run", model)
     link = read_run("run").best_checkpoint
     assert (checkpoints(), link and link.resolve().name) == (kept, linked)
 
@@ -62,7 +62,8 @@ def test_a_link_that_a_crash_prevented_is_made_on_resume(monkeypatch):
         patch.setattr(best, "mark_best", lambda path: None)
         run("-f run --epochs 2", model)
     run("-f run --epochs 5", model)
-    assert (saved("run/best")["epoch"], read_run("run").best.value, checkpoints()) == (2, 0.2, ["2.2", "4.2", "5.2"])
+    kept = ["1.2", "2.2", "4.2", "5.2"]
+    assert (saved("run/best")["epoch"], read_run("run").best.value, checkpoints()) == (2, 0.2, kept)
 
 
 def test_a_users_file_named_best_stays(capsys):

@@ -86,3 +86,20 @@ def test_one_process_never_imports_mpi():
     code = "import sys; from gpumodel.commands.train import main; main(sys.argv[1:]); sys.exit('mpi4py' in sys.modules)"
     done = subprocess.run([sys.executable, "-c", code, *RUN.split()], env=ENVIRONMENT, capture_output=True, text=True)
     assert (done.returncode, done.stdout.count("Saved checkpoint") > 0) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("version", "is_open_mpi"),
+    [
+        ("mpirun (Open MPI) 5.0.8", True),
+        ("mpirun (OpenRTE) 4.1.2", True),
+        ("HYDRA build details:", False),
+        ("Intel(R) MPI Library for Linux* OS, Version 2021.11", False),
+    ],
+)
+def test_only_open_mpi_gets_its_own_options(tmp_path, version, is_open_mpi):
+    mpirun = tmp_path / "mpirun"
+    mpirun.write_text(f"#!/bin/sh\necho '{version}'\n")
+    mpirun.chmod(0o755)
+    words = launcher.placement(str(mpirun), 3)
+    assert (words[-2:], any(word.startswith("--") for word in words)) == (["-n", "3"], is_open_mpi)

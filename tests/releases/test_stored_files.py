@@ -14,6 +14,7 @@ from gpumodel.commands import main
 from gpumodel.runs import find_runs, read_run
 from providers import load_pickle
 from tests.model.running import DEVICE, run, saved
+from tests.observers.running import scripted
 from tests.releases.make_project import TRAINING
 
 
@@ -92,3 +93,14 @@ def test_a_lottery_keeps_its_rounds_and_grows():
     command(f"lottery {TRAINING} --out tickets --sparsity 0.5,0.75 {DEVICE}")
     *earlier, new = rows("tickets/results.csv")
     assert (earlier, new["kept"]) == (before, "102")
+
+
+@pytest.mark.parametrize("line", ["-f runs/plain", "-f runs/plain --save-file branch", "-f runs/steered"])
+def test_tests_take_the_whole_range_from_now_on(line):
+    assert [cases for _, cases in run(f"{line} --epochs 4").test_outputs[2:]] == [24, 24]
+
+
+def test_a_best_figure_of_one_batch_gives_way_to_whole_ones():
+    run("-f runs/steered --epochs 3", scripted(0, 0, 0.9))
+    run("-f runs/steered --epochs 4", scripted(0, 0, 0, 0.1))
+    assert saved("runs/steered/best")["epoch"] == 3  # by the cost, which is 1 in both

@@ -7,7 +7,7 @@ import pytest
 
 from gpumodel.model import ConvNet
 from gpumodel.study.lottery import even_steps
-from tests.model.running import RATES, run, saved, write_net
+from tests.model.running import PLAIN_NET, RATES, run, saved, write_net
 from tests.study.running import TRAINING, assert_same_training, printed, refusal, verb, weights
 
 SEARCH = f"lottery {TRAINING} --epochs 2"
@@ -114,3 +114,31 @@ def test_a_checkpoint_can_be_the_rewind_point(capsys):
 def test_refusals_leave_no_folder(words, message, capsys):
     assert message in refusal(f"{SEARCH} {words}", capsys)
     assert not Path("study").exists()
+
+
+def test_every_round_has_the_same_cfg_files(monkeypatch, capsys):
+    verb(f"{SEARCH} --sparsity 0.5 --out untouched")
+    get_case_order = ConvNet.get_case_order
+
+    def edit(model, cases):
+        write_net(PLAIN_NET.replace("filters=4", "filters=6"), RATES.replace("0.9", "0.5"))
+        return get_case_order(model, cases)
+
+    monkeypatch.setattr(ConvNet, "get_case_order", edit)
+    verb(f"{SEARCH} --sparsity 0.5 --out study")
+    assert_same_training("study/round-1", "untouched/round-1")
+    assert ".cfg has changed since the search" in refusal(f"{SEARCH} --sparsity 0.5,0.75 --out study", capsys)
+
+
+def test_a_round_s_error_is_that_of_its_best_checkpoint():
+    verb(f"{SEARCH} --sparsity 0.5 --test-freq 1 --metric max:logprob --out study")  # the worst, so not the last
+    worst = max(costs["logprob"][1] / cases for costs, cases in saved("study/round-0")["test_outputs"])
+    assert float(results("study")[0]["test_error"]) == pytest.approx(worst)
+
+
+def test_an_edited_table_takes_force(capsys):
+    verb(f"{SEARCH} --sparsity 0.5 --out study")
+    Path("study/results.csv").write_text("with my remarks")
+    assert "--force" in refusal(f"{SEARCH} --sparsity 0.5,0.75 --out study", capsys)
+    verb(f"{SEARCH} --sparsity 0.5,0.75 --out study --force")
+    assert len(results("study")) == 3

@@ -135,3 +135,49 @@ def test_an_unreadable_record_is_left_alone(capsys, text, message):
 def test_without_optuna(capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
     assert "needs Optuna" in sweep(capsys, "--vary mini 8", status=1)
+
+
+EDITING_PROVIDER = """
+from pathlib import Path
+
+from providers import CIFARDataProvider
+
+
+class Editing(CIFARDataProvider):
+    def get_next_batch(self):
+        for name in "layers.cfg", "params.cfg":
+            Path(name).write_text(Path(name).read_text().replace("filters=4", "filters=6").replace("0.9", "0.5"))
+        return super().get_next_batch()
+"""
+
+
+def test_every_trial_has_the_same_cfg_files_and_keeps_what_is_ranked(capsys):
+    Path("editing.py").write_text(EDITING_PROVIDER)
+    params = Path("params.cfg").read_text()
+    line = "--data-provider editing.py:Editing --test-range 3-4 --test-freq 1 --test-one 1 --vary seed 1 2"
+    printed = sweep(capsys, line)
+    for trial in find_runs(["grid"]):
+        assert (trial.hyperparameters["conv.filters"], trial.hyperparameters["conv.momW"]) == ("4", "0.9")
+        assert (trial.folder / "sources/1/params.cfg").read_text() == params
+        costs, cases = gpumodel.load(trial.folder).checkpoint["model_state"]["test_outputs"][-1]
+        assert (cases, costs["logprob"][1] / cases) == (100, trial.best.value)
+        assert f"(seed={trial.seed}): test/logprob[1] = {trial.best.value:.5g}\n" in printed
+    assert ".cfg has changed since the search" in sweep(capsys, f"{line} 3", status=1)
+
+
+def test_a_file_that_no_trial_could_train_with_may_be_mended(capsys):
+    good = Path("layers.cfg").read_text()
+    Path("other.cfg").write_text(good.replace("filters", "fliters"))
+    assert "other.cfg:" in sweep(capsys, "--vary layer-def layers.cfg other.cfg", status=1)
+    Path("other.cfg").write_text(good.replace("filters=4", "filters=6"))
+    sweep(capsys, "--vary layer-def layers.cfg other.cfg --retry")
+    assert read_run("grid/trial-002").hyperparameters["conv.filters"] == "6"
+
+
+def test_other_files_in_its_folder_stay(capsys):
+    Path("grid/logs").mkdir(parents=True)
+    Path("grid/logs/trial-001.log").write_text("mine")
+    assert "--force" in sweep(capsys, "--vary mini 8", status=1)
+    run(f"{SHARED} --save-file grid/trial-001")
+    assert "not of this sweep" in sweep(capsys, "--vary mini 8 --force", status=1)
+    assert Path("grid/logs/trial-001.log").read_text() == "mine"

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpumodel.options import OptionException
+from providers import BATCH_META_FILE
 from providers.paths import expand_home
 
 if TYPE_CHECKING:
@@ -25,6 +26,13 @@ class Driver:
 class TrainingDriver(Driver):
     def on_start_batch(self, batch_data: Any, train: bool) -> None:
         self.convnet.libmodel.startBatch(batch_data[2], self.convnet.get_progress(), not train)
+
+
+def input_files(model: "ConvNet") -> list[Path]:
+    """Those that no output may replace, beside checkpoints."""
+    data = expand_home(model.data_path or "")
+    batches = [*data.glob("data_batch_*"), data / BATCH_META_FILE] if model.data_path else []
+    return [*model.get_source_files(), *batches]
 
 
 def make_output_folder(option: str, name: str) -> Path:

@@ -7,7 +7,7 @@ from gpumodel.observers.net.monitor import Monitor
 from gpumodel.observers.net.plateau import Plateau
 from gpumodel.observers.net.preview import Preview
 from gpumodel.observers.net.scheme import Scheme
-from gpumodel.observers.net.snapshots import Snapshots
+from gpumodel.observers.net.snapshots import Snapshots, wants_pictures
 
 if TYPE_CHECKING:
     from gpumodel.model import ConvNet
@@ -21,6 +21,6 @@ def net_observers(model: "ConvNet") -> list[Observer]:
     observers.append(Plateau(model))  # always, since a rate that it has lowered stays low
     if settings.monitored_layers and not model.test_only:
         observers.append(Monitor(model))
-    if (settings.snapshot_freq or settings.visualizer_class) and not model.test_only:
+    if settings.visualizer_class or wants_pictures(model):
         observers.append(Snapshots(model))
     return [*observers, Preview(model)]

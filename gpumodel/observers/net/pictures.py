@@ -45,7 +45,8 @@ class Pictures:
         net = self._model.net
         for name in filter_layers(self._model):
             yield f"filters-{name}", partial(self._draw_filters, name)
-        for name, values in self._model.get_costs_per_case(self._model.train_outputs[-1]).items():
+        trained = self._model.train_outputs
+        for name, values in self._model.get_costs_per_case(trained[-1]).items() if trained else ():
             for index in range(min(len(values), 2)):
                 yield f"cost-{name}-{index}", partial(self._draw_cost, name, index)
         if hasattr(self._model.test_data_provider, "get_plottable_data"):

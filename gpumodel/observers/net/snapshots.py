@@ -1,4 +1,4 @@
-"""Draws pictures of the run at an interval, and calls the user's own visualizer."""
+"""Draws pictures of the run at an interval or after --test-only, and calls the user's own visualizer."""
 
 import re
 import runpy
@@ -9,13 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 from gpumodel.driver import events
 from gpumodel.options import OptionException
+from providers.atomic import writing
 from providers.paths import expand_home
 
 if TYPE_CHECKING:
     from gpumodel.model import ConvNet
-from providers.atomic import writing
 
 SNAPSHOTS_FOLDER = "snapshots"
+
+
+def wants_pictures(model: "ConvNet") -> bool:
+    """A mere test draws only what its own command line asks for."""
+    return bool(model.settings.snapshot_freq) and (not model.test_only or model.settings.is_given_now("snapshot_freq"))
 
 
 class Snapshots(events.Observer):
@@ -38,11 +43,15 @@ class Snapshots(events.Observer):
                 self._folder = folder / SNAPSHOTS_FOLDER
             case events.RoundFinished() if model.get_num_batches_done() % interval == 0:
                 self._take(self._folder / f"{model.epoch}.{model.batchnum}")
+            case events.TestFinished() if model.test_only:
+                folder = Path(model.save_file, SNAPSHOTS_FOLDER, f"{model.epoch}.{model.batchnum}")
+                self._take(folder)
+                model.notify(events.Notice(f"Drew into {folder}"))
 
     def _take(self, folder: Path) -> None:
         from gpumodel.show.output import file_figure
 
-        if self.model.settings.snapshot_freq:
+        if wants_pictures(self.model):
             for name, draw in self._pictures.drawings():
                 with self._surviving(f"The snapshot {name}"):
                     draw(figure := file_figure())
@@ -55,10 +64,13 @@ class Snapshots(events.Observer):
 
     @contextmanager
     def _surviving(self, subject: str) -> Iterator[None]:
-        """A failure is reported once, unless the picture works again in between."""
+        """In training a failure is reported once, unless the picture works again in between."""
         try:
             yield
         except (Exception, SystemExit) as error:
+            if self.model.test_only:
+                cure = "Mend it, or give --save-file a folder that can be written."
+                raise OptionException(f"{subject} failed: {_described(error)}. {cure}") from error
             if subject not in self._failed:
                 text = f"{subject} failed, but training goes on: {_described(error)}"
                 self.model.notify(events.Notice(text, warning=True))
