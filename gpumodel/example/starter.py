@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
+from providers.atomic import replacing
 from providers.datasets.assembling import shape_of
-from providers.datasets.splitting import TEST, TRAIN
+from providers.datasets.splitting import TRAIN
 from providers.folder import Meta
 from providers.tasks import CLASSES, LABELS, REGRESSION, task_of
 
@@ -34,8 +35,9 @@ class Starter:
     options: dict[str, str | int]
 
     def write(self, folder: Path) -> None:
-        (folder / LAYERS_FILE).write_text(self.layers)
-        (folder / PARAMS_FILE).write_text(self.params)
+        for name, text in (LAYERS_FILE, self.layers), (PARAMS_FILE, self.params):
+            with replacing(folder / name) as file:
+                file.write(text.encode())
 
 
 class _Chain:
@@ -142,5 +144,4 @@ def _options(meta: Meta, batches: list[int], border: int) -> dict[str, str | int
         options |= {"--data-provider": "cifar-cropped", "--crop-border": border}
     mini = min(32 if sum(batches) < _FEW_CASES else 64 if sum(batches) < _MANY_CASES else 128, max(batches))
     epochs = min(max(round(_STEPS * mini / sum(batches) / 5) * 5, _LEAST_EPOCHS), _MOST_EPOCHS)
-    options |= {"--mini": mini, "--epochs": epochs, "--test-freq": len(batches) * max(epochs // _TESTS, 1)}
-    return options | ({"--test-one": 0} if len(meta["parts"][TEST]) > 1 else {})
+    return options | {"--mini": mini, "--epochs": epochs, "--test-freq": len(batches) * max(epochs // _TESTS, 1)}

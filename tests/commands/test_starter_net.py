@@ -101,4 +101,4 @@ def test_more_data_gets_a_wider_net_and_fewer_epochs():
     assert [re.search(r"filters=(\d+)", net.layers)[1] for net in (small, large)] == ["16", "32"]
     assert [net.options["--epochs"] for net in (small, large)] == [100, 15]
     assert [net.options["--mini"] for net in (small, large)] == [32, 64]
-    assert (large.options["--test-freq"], large.options["--test-one"], large.options["--crop-border"]) == (6, 0, 2)
+    assert (large.options["--test-freq"], large.options["--crop-border"]) == (6, 2)
