@@ -3,6 +3,7 @@
 from gpumodel.engine.device import Device, DeviceSettings, open_device
 from gpumodel.engine.engine import TEST, TRAIN, BatchResult, Engine, target_for
 from gpumodel.engine.library import EngineError
+from gpumodel.engine.self_check import GpuFault, Note
 
 __all__ = [
     "TEST",
@@ -12,6 +13,8 @@ __all__ = [
     "DeviceSettings",
     "Engine",
     "EngineError",
+    "GpuFault",
+    "Note",
     "open_device",
     "target_for",
 ]

@@ -1,17 +1,18 @@
 """An open CPU or GPU: the calls of the C interface, with errors as exceptions."""
 
-import ctypes
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import NDArray
 
-from gpumodel.engine.library import NCCL, DeviceMemoryError, EngineError, ffi, load_library, load_wheel
+from gpumodel import nvidia
+from gpumodel.engine.library import NCCL, DeviceMemoryError, EngineError, ffi, load_library
 from gpumodel.engine.marshal import program_struct
 from gpumodel.engine.structs import Struct
+from gpumodel.engine.wheels import load_wheel
 from gpumodel.plan import Plan
 from providers.cores import usable_cores
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 # Waiting in short spells lets Python's signal handlers run.
 WAIT_MILLISECONDS = 50
+PLAIN_TIER = 2  # the last of gm_tier
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,20 @@ class DeviceSettings:
     profile: bool = False
     plain: bool = False  # only the single-source kernels, which the tuned ones are tested against
     vectors: str = ""  # an instruction set; by default $GPUMODEL_VECTORS, or else the fastest that runs here
+    self_check: Literal["off", "on", "afresh"] = "off"  # of a GPU; afresh, no earlier verdict counts
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The fields of gm_kernel."""
+
+    name: str
+    tier: int
+    trouble: str
+
+
+def _text(characters: Any) -> str:
+    return str(ffi().string(characters).decode(errors="replace"))
 
 
 def _destroy(destroy_engine: Callable[[Any], None], engine: Any, held: list[Struct]) -> None:
@@ -53,12 +69,14 @@ class Device:
         self._held: list[Struct] = []  # the batch that the library is reading
         weakref.finalize(self, _destroy, self._library.gm_engine_destroy, self._engine, self._held)
 
-        self.name: str = ffi().string(found.name).decode()
-        self.vectors: str = ffi().string(found.vectors).decode()
+        self.name = _text(found.name)
+        self.vectors = _text(found.vectors)
         self.gpu: int = found.gpu
         self.has_bf16 = bool(found.bf16)
         self.has_matrix_units = bool(found.matrix_units)
         self.has_library = bool(found.library)
+        self.identity = _text(found.identity)
+        self.precisions = ["fp32", *(name for name in ("tf32", "bf16", "fp16") if getattr(found, name))]  # in hardware
 
     def __str__(self) -> str:
         if self.kind == "cuda":
@@ -68,7 +86,7 @@ class Device:
     def _check(self, status: int) -> None:
         if status:
             kind = DeviceMemoryError if status == self._library.GM_OUT_OF_MEMORY else EngineError
-            raise kind(ffi().string(self._library.gm_last_error()).decode(errors="replace"))
+            raise kind(_text(self._library.gm_last_error()))
 
     def join(self, ranks: Struct) -> None:
         if self.kind == "cuda":
@@ -93,7 +111,28 @@ class Device:
         """The op's kernel, and the seconds that it has run for."""
         timing = ffi().new("gm_timing *")
         self._check(self._library.gm_program_timing(self._engine, program, op, timing))
-        return ffi().string(timing.kernel).decode(), timing.seconds
+        return _text(timing.kernel), timing.seconds
+
+    def choose_kernels(self, program: int, cases: int, tiers: Sequence[int], in_order: bool) -> list[Kernel]:
+        """This and the next three are a GPU's alone: see gm_step_choose."""
+        kernels = ffi().new("gm_kernel[]", len(tiers))
+        self._check(self._library.gm_step_choose(self._engine, program, cases, tiers, in_order, kernels))
+        return [Kernel(_text(kernel.name), kernel.tier, _text(kernel.trouble)) for kernel in kernels]
+
+    def try_step(self, program: int, op: int, batch: Struct) -> None:
+        self._check(self._library.gm_step_try(self._engine, program, op, batch.pointer))
+
+    def write_work(self, program: int, offset: int, source: NDArray[Any]) -> None:
+        self._check(
+            self._library.gm_work_write(self._engine, program, offset, ffi().from_buffer(source), source.nbytes)
+        )
+
+    def read_work(self, program: int, offset: int, target: NDArray[Any]) -> None:
+        self._check(self._library.gm_work_read(self._engine, program, offset, ffi().from_buffer(target), target.nbytes))
+
+    def require_alive(self) -> None:
+        """Raises after an error from which CUDA does not recover, such as an illegal address."""
+        self._check(self._library.gm_state_read(self._engine, 0, ffi().NULL, 0))
 
     def start(self, program: int, batch: Struct) -> None:
         self._held.append(batch)  # first, since a KeyboardInterrupt may come just after the call
@@ -113,20 +152,12 @@ class Device:
 
 def has_nvidia_driver() -> bool:
     """Asked before the CUDA library is loaded, since that takes a while."""
-    try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return False
-    return True
+    return nvidia.driver_version() > 0
 
 
 def count_gpus() -> int:
     """Asks the driver, since opening a device would keep some of its memory from the runs."""
-    if not has_nvidia_driver():
-        return 0
-    driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
-    failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
-    return 0 if failed else count.value
+    return len(nvidia.cards())
 
 
 def open_device(choice: str, settings: DeviceSettings, comm: "Intracomm | None" = None) -> tuple[Device, str]:

@@ -13,8 +13,9 @@ from gpumodel.engine.device import Device
 from gpumodel.engine.feeds import Matrix
 from gpumodel.engine.library import DeviceMemoryError, EngineError
 from gpumodel.engine.limits import measure_limits
-from gpumodel.engine.marshal import batch_struct
+from gpumodel.engine.marshal import batch_struct, output_arrays
 from gpumodel.engine.ranks import Ranks, own_places
+from gpumodel.engine.self_check import Note, SelfCheck
 from gpumodel.net.builder import Slot
 from gpumodel.net.masks import masked_slots
 from gpumodel.plan import Network, Plan, Planner, Position, Purpose, Target, list_profile, make_timetable
@@ -112,6 +113,7 @@ class Engine:
         self._copies = _Program(copies, device.add_program(copies), trains=False)
         self._programs: dict[Purpose, _Program] = {}
         self._running: _Running | None = None
+        self._self_check = SelfCheck(device, self._ranks) if device.kind == "cuda" else None
         self.write_state(layers)
         self._arrays.write_loss_scale(loss_scale or LossScale())
 
@@ -122,9 +124,17 @@ class Engine:
 
     def write_state(self, layers: Layers) -> None:
         self._arrays.write(layers)
-        if self._copies.plan.ops:
+        self._copies_are_stale = bool(self._copies.plan.ops)
+
+    def _refresh_copies(self) -> None:
+        """Left until a batch starts, so that a fault of the GPU shows in one place."""
+        while self._copies_are_stale:
             self._start(self._copies, {}, np.arange(1), Progress(), skip_steps=0)
-            self.finish_batch()
+            self._copies_are_stale = not self.finish_batch().complete
+
+    def take_notes(self) -> list[Note]:
+        """What a GPU's self-checks have found since the last call, to be told to the user."""
+        return self._self_check.take_notes() if self._self_check else []
 
     def read_state(self, layers: Layers) -> None:
         self._arrays.read(layers)
@@ -180,6 +190,7 @@ class Engine:
         """Returns at once. The matrices, (dims, cases), must not change until the batch is finished.
 
         `order` lists the cases as they are to be taken; `skip_steps` goes on with a batch that was interrupted.
+        A GPU first checks any step that is new to it, which takes a moment, and may raise `GpuFault`.
         """
         program = self._program(purpose, frozenset(i for i, x in enumerate(matrices) if isinstance(x, MixedLabels)))
         ports = program.plan.ports
@@ -193,6 +204,7 @@ class Engine:
         if len(counts) != 1:
             raise EngineError(f"the batch's matrices must have one case count, not {sorted(counts)}")
         progress = progress if isinstance(progress, Progress) else Progress(progress, progress, progress)
+        self._refresh_copies()
         self._start(program, feeds, np.arange(counts.pop()) if order is None else order, progress, skip_steps)
 
     def _start(
@@ -206,7 +218,9 @@ class Engine:
         plan, minibatches = program.plan, self._planner.minibatches
         steps = list(minibatches.steps(len(order)))[skip_steps:]
         timetable = make_timetable(steps, minibatches, plan.rate_columns, progress, self.position)
-        outputs = [np.empty((len(order) if x.tensor.per_case else 1, x.tensor.size), np.float32) for x in plan.outputs]
+        if self._self_check:
+            self._self_check.check(program.identity, plan, feeds, order, steps)
+        outputs = output_arrays(plan, len(order))
         self.device.start(program.identity, batch_struct(feeds, outputs, order, timetable, self.seed))
         self._running = _Running(program, steps, timetable, outputs)
 

@@ -28,6 +28,13 @@ def _resident_key(pixels: NDArray[np.uint8]) -> int:
     return _resident_keys[id(pixels)]
 
 
+def feed_form(matrix: Matrix) -> tuple[str, ...]:
+    """What decides the way that a load takes through its kernel."""
+    if not isinstance(matrix, PixelBatch):
+        return ()
+    return matrix.border, *(name for name in ARRAY_TYPES if getattr(matrix, name) is not None)
+
+
 def feed_fields(matrix: Matrix, struct: Struct) -> dict[str, object]:
     if isinstance(matrix, MixedLabels):
         matrix = matrix.rows

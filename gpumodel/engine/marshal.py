@@ -1,6 +1,6 @@
 """Plans and batches as the C interface's structs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -66,8 +66,12 @@ def program_struct(plan: Plan, library: Any) -> Struct:
     return struct
 
 
+def output_arrays(plan: Plan, cases: int) -> list[NDArray[np.float32]]:
+    return [np.empty((cases if x.tensor.per_case else 1, x.tensor.size), np.float32) for x in plan.outputs]
+
+
 def batch_struct(
-    feeds: dict[int, Matrix],
+    feeds: Mapping[int, Matrix],
     outputs: Sequence[NDArray[np.float32]],
     order: NDArray[np.integer],
     timetable: Timetable,

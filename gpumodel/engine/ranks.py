@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,8 @@ from gpumodel.plan.steps import Step
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
+
+Item = TypeVar("Item")
 
 
 def own_places(steps: Sequence[Step], group: Group, rank: int) -> NDArray[np.intp]:
@@ -49,6 +51,10 @@ class Ranks:
         fields |= {"groups": struct.items("gm_group", groups), "group_count": len(groups)}
         struct.pointer = ffi().new("gm_ranks *", fields)
         return struct
+
+    def joined(self, items: list[Item]) -> list[Item]:
+        """All ranks' lists, end to end."""
+        return [item for theirs in self._comm.allgather(items) for item in theirs]
 
     def spread(self, layer: str, values: NDArray[np.float32]) -> None:
         """Fills in, at every rank, an array that only the layer's ranks have."""

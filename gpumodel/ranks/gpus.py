@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from gpumodel.engine.device import count_gpus
-from gpumodel.engine.library import library_path
+from gpumodel.engine.library import has_library
 from gpumodel.ranks.errors import RankError
 
 
 def has_usable_gpu() -> bool:
-    return library_path("cuda").exists() and count_gpus() > 0
+    return has_library("cuda") and count_gpus() > 0
 
 
 def own_gpu(named: Sequence[int], visible: int, place: int, ranks: int) -> int:

@@ -1,0 +1,113 @@
+"""Runs one step of a GPU's program, op by op or whole, and reads what it has done."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpumodel.engine.device import Device
+from gpumodel.engine.feeds import Matrix
+from gpumodel.engine.library import EngineError
+from gpumodel.engine.marshal import batch_struct, output_arrays
+from gpumodel.engine.reference import STORED_TYPES, Reference, Values, widened
+from gpumodel.plan import Plan, Position
+from gpumodel.plan.graph import Op, Tensor
+from gpumodel.plan.rates import Rates
+from gpumodel.plan.steps import Step, Timetable
+
+Snapshot = dict[Tensor, NDArray[Any]]  # as the device stores them
+
+WHOLE_STEP = -1
+# Positive, and about 0.1 to 0.3 in any of the types, for weights that start at zero.
+STAND_IN_BITS = {"f32": (0x3DCC0000, 0x3E990000), "bf16": (0x3DCC, 0x3E99), "f16": (0x2E66, 0x34CC)}
+
+
+class Probe:
+    """The step has its own rates. The run's could be 0 or not yet due, and would then try no update."""
+
+    def __init__(
+        self,
+        device: Device,
+        program: int,
+        plan: Plan,
+        feeds: Mapping[int, Matrix],
+        order: NDArray[np.integer],
+        step: Step,
+    ) -> None:
+        self._device, self._program, self._plan, self._step = device, program, plan, step
+        rates = Rates(take=1 / step.cases, gain=0.1 / step.cases, decay=1e-4, momentum=0.9, stride=1e-3, due=True)
+        timetable = Timetable([(step.first, step.cases, 0, 0)], [[rates] * len(plan.rate_columns)], [Position()] * 2)
+        self._outputs = output_arrays(plan, len(order))
+        self._batch = batch_struct(feeds, self._outputs, order, timetable, seed=0)
+        written = {x.offset: x for op in plan.ops for x in op.writes.values() if x.space == "state"}
+        self._changed_state = list(written.values())
+
+    def run(self, op: int = WHOLE_STEP) -> None:
+        self._device.try_step(self._program, op, self._batch)
+
+    def reference(self, op: Op) -> Reference:
+        stored = self._stored(op) if op.kind == "store" else None
+        return Reference(op, self._plan, self._device.threads, self._batch, stored)
+
+    @contextmanager
+    def keeping_state(self) -> Iterator[None]:
+        """Puts back every bit that the step can change."""
+        kept = self.state()
+        try:
+            yield
+        except BaseException:
+            with suppress(EngineError):  # a GPU that is lost would hide the reason
+                self.write(kept)
+            raise
+        self.write(kept)
+
+    def liven_state(self) -> None:
+        """Weights of zero, or a loss scale that overflows, would leave the ops behind them with nothing to get wrong."""
+        random = np.random.default_rng(0)
+        for op in self._plan.ops:
+            if op.kind == "adjust_scale":
+                self.write({op.writes["scale"]: np.array([1, 0], np.float32)})
+            for x in (op.writes.get(role) for role in ("w", "copy") if op.kind == "update"):
+                if x and not self._read(x).any():
+                    bits = np.uint32 if x.type == "f32" else np.uint16
+                    self.write({x: random.integers(*STAND_IN_BITS[x.type], x.size, bits)})
+
+    def state(self) -> Snapshot:
+        return {tensor: self._read(tensor) for tensor in self._changed_state}
+
+    def inputs(self, op: Op) -> Snapshot:
+        """What the op reads, and the state that it writes."""
+        tensors = [*op.reads.values(), *(x for x in op.writes.values() if x.space == "state")]
+        return {x: self._read(x, op) for x in tensors if x.space != "constants"}
+
+    def results(self, op: Op) -> Values:
+        if op.kind == "store":
+            return {"stored": self._stored(op).copy()}
+        return {role: widened(self._read(x, op), x.type) for role, x in op.writes.items()}
+
+    def write(self, snapshot: Snapshot) -> None:
+        for tensor, values in snapshot.items():
+            if tensor.space == "state":
+                self._device.write_state(tensor.offset, values)
+            else:
+                self._device.write_work(self._program, tensor.offset, values)
+
+    def _read(self, tensor: Tensor, op: Op | None = None) -> NDArray[Any]:
+        cases = len(self._own_cases(op)) if op and tensor.per_case else 1
+        values: NDArray[Any] = np.empty(cases * tensor.size, STORED_TYPES[tensor.type])
+        if tensor.space == "state":
+            self._device.read_state(tensor.offset, values)
+        else:
+            self._device.read_work(self._program, tensor.offset, values)
+        return values
+
+    def _own_cases(self, op: Op) -> range:
+        """Their places in the batch's order."""
+        (share, shares), step = op.share, self._step
+        return range(step.first + step.cases * share // shares, step.first + step.cases * (share + 1) // shares)
+
+    def _stored(self, op: Op) -> NDArray[np.float32]:
+        output, cases = self._outputs[op.args["port"]], self._own_cases(op)
+        return (output[cases.start : cases.stop] if op.reads["x"].per_case else output).ravel()

@@ -1,0 +1,219 @@
+"""Holds a GPU against the CPU before its results are used.
+
+A step runs op by op, and the CPU repeats each op on the same inputs. An op that fails or disagrees takes its next
+kernel. Then the step runs whole, through its graph, and must give what it gave op by op.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpumodel.engine.device import PLAIN_TIER, Device, Kernel
+from gpumodel.engine.feeds import Matrix, feed_form
+from gpumodel.engine.library import DeviceMemoryError, EngineError
+from gpumodel.engine.probe import Probe, Snapshot
+from gpumodel.engine.ranks import Ranks
+from gpumodel.engine.reference import Bound, Values, agrees, widened
+from gpumodel.engine.verdicts import Verdict, recall, remember, verdict_path
+from gpumodel.plan import Plan
+from gpumodel.plan.graph import Op
+from gpumodel.plan.steps import Step
+
+EXCHANGES = ("reduce", "move", "await")  # the CPU has nothing to hold these against
+NAMED_LAYERS = 3
+
+
+class GpuFault(EngineError):
+    """The GPU does not compute this net correctly with any kernel. Its text is a clause that says where."""
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+    warning: bool = True
+
+
+class SelfCheck:
+    """Ranks make their calls together."""
+
+    def __init__(self, device: Device, ranks: Ranks | None) -> None:
+        self._device, self._ranks = device, ranks
+        self._seen: set[object] = set()
+        self._verdicts: dict[tuple[int, int], Verdict] = {}  # in force, by program and case count
+        self._said: set[str] = set()
+        self._notes: list[Note] = []
+        self._has_passed = False
+
+    def take_notes(self) -> list[Note]:
+        notes, self._notes = self._notes, []
+        return notes
+
+    def check(
+        self, program: int, plan: Plan, feeds: Mapping[int, Matrix], order: NDArray[np.integer], steps: Sequence[Step]
+    ) -> None:
+        """Checks a step of each case count that is new, since each has kernels of its own. The state stays as it is."""
+        started, forms, outcomes = time.perf_counter(), [feed_form(feeds[port]) for port in sorted(feeds)], []
+        for cases, step in {step.cases: step for step in reversed(steps)}.items():
+            if not _anywhere(self._ranks, (program, cases, *forms) not in self._seen):
+                continue
+            trial = _Trial(self._device, self._ranks, program, plan, cases, forms, self._verdicts.get((program, cases)))
+            try:
+                outcomes.append(trial.hold(Probe(self._device, program, plan, feeds, order, step)))
+            except GpuFault:
+                self._say(trial.findings())
+                raise
+            self._verdicts[program, cases] = trial.verdict
+            self._seen.add((program, cases, *forms))
+            self._say(self._ranks.joined(trial.findings()) if self._ranks else trial.findings())
+        if outcomes and feeds and all(outcomes) and not self._has_passed:
+            self._has_passed = True
+            when = f"in {time.perf_counter() - started:.1f} s" if "now" in outcomes else "earlier"
+            text = f"The GPU passed its self-check {when}: the {len(plan.ops)} ops of a step agree with the CPU."
+            self._notes.append(Note(text, warning=False))
+
+    def _say(self, findings: list[str]) -> None:
+        self._notes += [Note(text) for text in dict.fromkeys(findings) if text not in self._said]
+        self._said.update(findings)
+
+
+def _anywhere(ranks: Ranks | None, holds: bool) -> bool:
+    return any(ranks.joined([holds])) if ranks else holds
+
+
+class _Trial:
+    """Finds kernels that work for one program's steps of one case count, and leaves them chosen."""
+
+    def __init__(
+        self,
+        device: Device,
+        ranks: Ranks | None,
+        program: int,
+        plan: Plan,
+        cases: int,
+        forms: object,
+        in_force: Verdict | None,
+    ) -> None:
+        self._device, self._ranks, self._program, self._ops, self._cases = device, ranks, program, plan.ops, cases
+        self._path = verdict_path(device, plan, (cases, forms))
+        remembered = recall(self._path, len(self._ops)) if device.settings.self_check == "on" else None
+        self.verdict = remembered or Verdict([0] * len(self._ops))
+        if in_force:  # from cases of another form, which go on being served by the same kernels
+            self.verdict.tiers = list(map(max, self.verdict.tiers, in_force.tiers))
+            self.verdict.in_order |= in_force.in_order
+        self.verdict.in_order = _anywhere(ranks, self.verdict.in_order)
+        self._kernels = self._choose()
+        self._conclusive = True
+
+    def findings(self) -> list[str]:
+        troubled: dict[str, dict[str, None]] = defaultdict(dict)
+        for op, kernel in zip(self._ops, self._kernels, strict=True):
+            if kernel.trouble:
+                troubled[kernel.trouble][op.layer] = None
+        lines = [f"Slower kernels run {_layers(list(names))}: {why.rstrip('.')}." for why, names in troubled.items()]
+        return lines + self.verdict.findings
+
+    def hold(self, probe: Probe) -> str:
+        """Says when the step passed, "now" or "earlier", or "" if nothing can be said of it."""
+        if self._device.settings.self_check == "off":
+            return ""
+        if not _anywhere(self._ranks, self.verdict.passed != [kernel.name for kernel in self._kernels]):
+            return "earlier"
+        try:
+            with probe.keeping_state():
+                probe.liven_state()
+                start = probe.state()
+                stored = {op: self._hold_op(probe, index, op) for index, op in enumerate(self._ops)}
+                self._hold_step(probe, start, {op: values for op, values in stored.items() if values})
+        except (GpuFault, DeviceMemoryError):
+            raise
+        except EngineError as error:
+            raise GpuFault(str(error)) from None
+        self.verdict.passed = [kernel.name for kernel in self._kernels] if self._conclusive else []
+        remember(self._path, self.verdict)
+        return "now" if self._conclusive else ""
+
+    def _choose(self) -> list[Kernel]:
+        return self._device.choose_kernels(self._program, self._cases, self.verdict.tiers, self.verdict.in_order)
+
+    def _hold_op(self, probe: Probe, index: int, op: Op) -> Values:
+        """Gives what the op has stored for the host, if anything."""
+        if op.kind in EXCHANGES:
+            probe.run(index)
+            return {}
+        before = probe.inputs(op)
+        inputs = {role: widened(before[x], x.type) for role, x in op.tensors.items() if x in before}
+        # Kernels are free to spread a NaN in different ways.
+        comparable = all(np.isfinite(values).all() for values in inputs.values())
+        self._conclusive &= comparable
+        while True:
+            try:
+                probe.run(index)
+            except DeviceMemoryError:
+                raise
+            except EngineError as error:
+                fault = f"failed ({error})"
+            else:
+                got = probe.results(op)
+                if not comparable or agrees(op, inputs, got, probe.reference(op).compute):
+                    return got if op.kind == "store" else {}
+                fault = "disagrees with the CPU"
+            self._step_down(probe, index, before, fault)
+
+    def _step_down(self, probe: Probe, index: int, before: Snapshot, fault: str) -> None:
+        op, kernel = self._ops[index], self._kernels[index]
+        finding = f"the kernel '{kernel.name}' for {op.kind}{f' of {_layers([op.layer])}' * bool(op.layer)} {fault}"
+        if kernel.tier == PLAIN_TIER:
+            raise GpuFault(f"{finding}, and the op has no other")
+        self.verdict.tiers[index] = kernel.tier + 1
+        self.verdict.findings.append(f"GPU self-check: {finding}, so the op takes its next kernel.")
+        self._recover(probe, before, finding)
+
+    def _hold_step(self, probe: Probe, start: Snapshot, stored: dict[Op, Values]) -> None:
+        wanted = probe.state()
+        probe.write(start)
+        while fault := self._fault_of_step(probe, start, wanted, stored):
+            if self.verdict.in_order:
+                raise GpuFault(f"a whole step {fault}, even on one stream and without a graph")
+            finding = f"a step's CUDA graph {fault}"
+            self.verdict.in_order = True
+            self.verdict.findings.append(f"GPU self-check: {finding}, so steps run on one stream without it.")
+            self._recover(probe, start, finding)
+
+    def _fault_of_step(self, probe: Probe, start: Snapshot, wanted: Snapshot, stored: dict[Op, Values]) -> str:
+        try:
+            probe.run()
+        except DeviceMemoryError:
+            raise
+        except EngineError as error:
+            fault = f"failed ({error})"
+        else:
+            same = all(Bound().holds(probe.results(op)["stored"], x["stored"]) for op, x in stored.items()) and all(
+                Bound().holds(got, wanted[x], start[x]) for x, got in probe.state().items() if x.type == "f32"
+            )
+            fault = "" if same else "gives other results than its ops do one by one"
+        return next(filter(None, self._ranks.joined([fault])), "") if self._ranks else fault
+
+    def _recover(self, probe: Probe, before: Snapshot, finding: str) -> None:
+        """Undoes a failed try, and takes the verdict's kernels."""
+        try:
+            self._device.require_alive()
+            probe.write(before)
+            self._kernels = self._choose()
+        except DeviceMemoryError:
+            raise
+        except EngineError:
+            remember(self._path, replace(self.verdict, passed=[]))
+            self.verdict.findings.pop()
+            raise GpuFault(
+                f"{finding}. CUDA then stays unusable until the program is started again, which will go another way"
+            ) from None
+
+
+def _layers(names: Sequence[str]) -> str:
+    listed = ", ".join(f"'{name}'" for name in names[:NAMED_LAYERS])
+    more = f" and {len(names) - NAMED_LAYERS} more" * (len(names) > NAMED_LAYERS)
+    return f"layer{'s' * (len(names) > 1)} {listed}{more}"
