@@ -58,6 +58,7 @@ class Device:
         self.kind = kind
         self.comm = comm if comm and comm.size > 1 else None
         self.settings = settings
+        self.state_bytes = 0
         self.threads = settings.threads or usable_cores()
         self._library = load_library(kind)
 
@@ -95,6 +96,7 @@ class Device:
 
     def allocate_state(self, size: int) -> None:
         self._check(self._library.gm_state_allocate(self._engine, size))
+        self.state_bytes = size
 
     def write_state(self, offset: int, source: NDArray[Any]) -> None:
         self._check(self._library.gm_state_write(self._engine, offset, ffi().from_buffer(source), source.nbytes))

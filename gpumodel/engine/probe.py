@@ -38,7 +38,9 @@ class Probe:
     ) -> None:
         self._device, self._program, self._plan, self._step = device, program, plan, step
         rates = Rates(take=1 / step.cases, gain=0.1 / step.cases, decay=1e-4, momentum=0.9, stride=1e-3, due=True)
-        timetable = Timetable([(step.first, step.cases, 0, 0)], [[rates] * len(plan.rate_columns)], [Position()] * 2)
+        # Nothing is in its first place, which a GPU that had not read the step would take.
+        rows = [[row] * len(plan.rate_columns) for row in (Rates(), rates)]
+        timetable = Timetable([(step.first, step.cases, 1, 1)], rows, [Position()] * 2)
         self._outputs = output_arrays(plan, len(order))
         self._batch = batch_struct(feeds, self._outputs, order, timetable, seed=0)
         written = {x.offset: x for op in plan.ops for x in op.writes.values() if x.space == "state"}
@@ -53,8 +55,9 @@ class Probe:
 
     @contextmanager
     def keeping_state(self) -> Iterator[None]:
-        """Puts back every bit that the step can change."""
-        kept = self.state()
+        """Puts back every bit, since a faulty kernel may write anywhere."""
+        whole = Tensor(self._device.state_bytes // 4, "i32", per_case=False, space="state")
+        kept = {whole: self._read(whole)}
         try:
             yield
         except BaseException:
@@ -64,7 +67,7 @@ class Probe:
         self.write(kept)
 
     def liven_state(self) -> None:
-        """Weights of zero, or a loss scale that overflows, would leave the ops behind them with nothing to get wrong."""
+        """Replaces weights of zero and a large loss scale, which could leave ops with nothing to get wrong."""
         random = np.random.default_rng(0)
         for op in self._plan.ops:
             if op.kind == "adjust_scale":

@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from gpumodel.engine.device import PLAIN_TIER, Device, Kernel
 from gpumodel.engine.feeds import Matrix, feed_form
 from gpumodel.engine.library import DeviceMemoryError, EngineError
-from gpumodel.engine.probe import Probe, Snapshot
+from gpumodel.engine.probe import WHOLE_STEP, Probe, Snapshot
 from gpumodel.engine.ranks import Ranks
 from gpumodel.engine.reference import Bound, Values, agrees, widened
 from gpumodel.engine.verdicts import Verdict, recall, remember, verdict_path
@@ -57,7 +58,7 @@ class SelfCheck:
     ) -> None:
         """Checks a step of each case count that is new, since each has kernels of its own. The state stays as it is."""
         started, forms, outcomes = time.perf_counter(), [feed_form(feeds[port]) for port in sorted(feeds)], []
-        for cases, step in {step.cases: step for step in reversed(steps)}.items():
+        for cases, step in {step.cases: step for step in steps}.items():
             if not _anywhere(self._ranks, (program, cases, *forms) not in self._seen):
                 continue
             trial = _Trial(self._device, self._ranks, program, plan, cases, forms, self._verdicts.get((program, cases)))
@@ -123,11 +124,8 @@ class _Trial:
         if not _anywhere(self._ranks, self.verdict.passed != [kernel.name for kernel in self._kernels]):
             return "earlier"
         try:
-            with probe.keeping_state():
-                probe.liven_state()
-                start = probe.state()
-                stored = {op: self._hold_op(probe, index, op) for index, op in enumerate(self._ops)}
-                self._hold_step(probe, start, {op: values for op, values in stored.items() if values})
+            while not self._passes(probe):
+                pass
         except (GpuFault, DeviceMemoryError):
             raise
         except EngineError as error:
@@ -135,6 +133,18 @@ class _Trial:
         self.verdict.passed = [kernel.name for kernel in self._kernels] if self._conclusive else []
         remember(self._path, self.verdict)
         return "now" if self._conclusive else ""
+
+    def _passes(self, probe: Probe) -> bool:
+        """Only a round without a fault counts, since a faulty kernel may have spoilt more than its own result."""
+        known = len(self.verdict.findings)
+        self._conclusive = True
+        with probe.keeping_state():
+            probe.liven_state()
+            start = probe.state()
+            stored = {op: self._hold_op(probe, index, op) for index, op in enumerate(self._ops)}
+            if not _anywhere(self._ranks, len(self.verdict.findings) > known):
+                self._hold_step(probe, start, {op: values for op, values in stored.items() if values})
+        return not _anywhere(self._ranks, len(self.verdict.findings) > known)
 
     def _choose(self) -> list[Kernel]:
         return self._device.choose_kernels(self._program, self._cases, self.verdict.tiers, self.verdict.in_order)
@@ -150,18 +160,11 @@ class _Trial:
         comparable = all(np.isfinite(values).all() for values in inputs.values())
         self._conclusive &= comparable
         while True:
-            try:
-                probe.run(index)
-            except DeviceMemoryError:
-                raise
-            except EngineError as error:
-                fault = f"failed ({error})"
-            else:
+            if not (fault := _failure(probe, index)):
                 got = probe.results(op)
                 if not comparable or agrees(op, inputs, got, probe.reference(op).compute):
                     return got if op.kind == "store" else {}
-                fault = "disagrees with the CPU"
-            self._step_down(probe, index, before, fault)
+            self._step_down(probe, index, before, fault or "disagrees with the CPU")
 
     def _step_down(self, probe: Probe, index: int, before: Snapshot, fault: str) -> None:
         op, kernel = self._ops[index], self._kernels[index]
@@ -169,36 +172,29 @@ class _Trial:
         if kernel.tier == PLAIN_TIER:
             raise GpuFault(f"{finding}, and the op has no other")
         self.verdict.tiers[index] = kernel.tier + 1
-        self.verdict.findings.append(f"GPU self-check: {finding}, so the op takes its next kernel.")
-        self._recover(probe, before, finding)
+        self._recover(probe, before, finding, "the op takes its next kernel")
 
     def _hold_step(self, probe: Probe, start: Snapshot, stored: dict[Op, Values]) -> None:
         wanted = probe.state()
+
+        def is_the_same() -> bool:
+            states = ((got, wanted[x], start[x]) for x, got in probe.state().items() if x.type == "f32")
+            outputs = ((probe.results(op)["stored"], values["stored"], None) for op, values in stored.items())
+            return all(Bound().holds(*arrays) for arrays in chain(outputs, states))
+
         probe.write(start)
-        while fault := self._fault_of_step(probe, start, wanted, stored):
-            if self.verdict.in_order:
-                raise GpuFault(f"a whole step {fault}, even on one stream and without a graph")
-            finding = f"a step's CUDA graph {fault}"
+        fault = _failure(probe) or "gives other results than its ops do one by one" * (not is_the_same())
+        if self._ranks:
+            fault = max(self._ranks.joined([fault]))
+        if fault and self.verdict.in_order:
+            raise GpuFault(f"a whole step {fault}, even on one stream and without a graph")
+        if fault:
             self.verdict.in_order = True
-            self.verdict.findings.append(f"GPU self-check: {finding}, so steps run on one stream without it.")
-            self._recover(probe, start, finding)
+            self._recover(probe, {}, f"a step's CUDA graph {fault}", "steps run on one stream without it")
 
-    def _fault_of_step(self, probe: Probe, start: Snapshot, wanted: Snapshot, stored: dict[Op, Values]) -> str:
-        try:
-            probe.run()
-        except DeviceMemoryError:
-            raise
-        except EngineError as error:
-            fault = f"failed ({error})"
-        else:
-            same = all(Bound().holds(probe.results(op)["stored"], x["stored"]) for op, x in stored.items()) and all(
-                Bound().holds(got, wanted[x], start[x]) for x, got in probe.state().items() if x.type == "f32"
-            )
-            fault = "" if same else "gives other results than its ops do one by one"
-        return next(filter(None, self._ranks.joined([fault])), "") if self._ranks else fault
-
-    def _recover(self, probe: Probe, before: Snapshot, finding: str) -> None:
+    def _recover(self, probe: Probe, before: Snapshot, finding: str, remedy: str) -> None:
         """Undoes a failed try, and takes the verdict's kernels."""
+        self.verdict.findings.append(f"GPU self-check: {finding}, so {remedy}.")
         try:
             self._device.require_alive()
             probe.write(before)
@@ -211,6 +207,17 @@ class _Trial:
             raise GpuFault(
                 f"{finding}. CUDA then stays unusable until the program is started again, which will go another way"
             ) from None
+
+
+def _failure(probe: Probe, op: int = WHOLE_STEP) -> str:
+    """Runs it, and says how that failed, if it did."""
+    try:
+        probe.run(op)
+    except DeviceMemoryError:
+        raise
+    except EngineError as error:
+        return f"failed ({error})"
+    return ""
 
 
 def _layers(names: Sequence[str]) -> str:
