@@ -63,7 +63,8 @@ class Device:
         self._library = load_library(kind)
 
         vectors = (settings.vectors or os.environ.get("GPUMODEL_VECTORS", "")).encode()[:15]
-        fields = vars(settings) | {"threads": self.threads, "vectors": vectors}
+        fields = {name: getattr(settings, name) for name in ("gpu", "plain", "profile")}
+        fields |= {"threads": self.threads, "vectors": vectors}
         handle, found = ffi().new("gm_engine **"), ffi().new("gm_device *")
         self._check(self._library.gm_engine_create(ffi().new("gm_settings *", fields), handle, found))
         self._engine = handle[0]

@@ -12,7 +12,7 @@ from tests.cuda.nets import NET, pixel_batch
 from tests.engine.backends import PLAIN, arrays_of, run, state_of
 from tests.engine.compare import assert_close, assert_same_bits
 from tests.engine.random_nets import random_net
-from tests.engine.trainings import TRAININGS, training_batch, training_net
+from tests.engine.trainings import TRAININGS, batch, training_net
 from tests.net.cases import CASES, busy_state
 
 MINI = 8
@@ -58,7 +58,7 @@ def test_every_layer_passes(card, number, name):
 @pytest.mark.parametrize(("number", "name"), list(enumerate(TRAININGS)), ids=list(TRAININGS))
 def test_every_update_rule_passes(card, number, name):
     engine = start(training_net(name), PRECISIONS[number % len(PRECISIONS)], mini=12)
-    run(engine, training_batch(12))
+    run(engine, batch(12))
     assert_passed_cleanly(engine)
 
 
