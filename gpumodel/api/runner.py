@@ -7,18 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel.checkpoint import Checkpoint
-from gpumodel.engine import Engine, target_for
+from gpumodel.engine import Device, Engine, GpuFault, Note, Supervisor, target_for
 from gpumodel.model import ConvNet, hardware
 from gpumodel.model.options import Settings
 from gpumodel.net import Net, State, arrange_state
-from gpumodel.plan import Purpose
+from gpumodel.plan import Purpose, Target
 from providers import conform
 from providers.checks import Matrix
 
 INHERITED = ("minibatch_size", "precision")  # with these, a case gets the very values that it gets in a test
 
 
-class Runner:
+class Runner(Supervisor):
     """The device is opened on first use, so reading weights needs none."""
 
     def __init__(self, checkpoint: Checkpoint, net: Net, state: State, choices: Mapping[str, object]) -> None:
@@ -60,6 +60,20 @@ class Runner:
         settings = self.settings
         device, note = hardware.choose_device(settings, self._gpus)
         self.notes = [note] if note else []
-        precision = hardware.choose_precision(settings, device.has_bf16, self._trained_in, lambda: False)
         state = arrange_state(self._net, self._state)
-        return Engine(device, self._net, state, target_for(device, precision.name), settings.minibatch_size, seed=0)
+        engine = Engine(device, self._net, state, self._target(device), settings.minibatch_size, seed=0)
+        engine.supervisor = self
+        return engine
+
+    def _target(self, device: Device) -> Target:
+        precision = hardware.choose_precision(self.settings, device.precisions, self._trained_in, lambda: False)
+        return target_for(device, precision.name)
+
+    def tell(self, note: Note) -> None:
+        if note.warning:
+            self.notes.append(note.text)
+
+    def replace_device(self, fault: GpuFault) -> tuple[Device, Target, State]:
+        self.notes.append(hardware.passing_over(fault, self.settings.device))
+        device = Device("cpu", hardware.device_settings(self.settings))
+        return device, self._target(device), arrange_state(self._net, self._state)

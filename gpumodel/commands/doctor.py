@@ -1,4 +1,4 @@
-"""Say which devices and libraries were found, and why not. It fails if no device can be used."""
+"""Say which devices and libraries were found, and why not, and try each GPU. It fails if no device can be used."""
 
 import argparse
 import os
@@ -6,7 +6,7 @@ import platform
 import shutil
 import sys
 from collections.abc import Iterator
-from importlib import metadata
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Literal
@@ -14,6 +14,9 @@ from typing import Literal
 from gpumodel.engine import Device, DeviceSettings, EngineError
 from gpumodel.engine.device import has_nvidia_driver
 from gpumodel.engine.library import WHEEL_LIBRARIES, library_path, load_library
+from gpumodel.engine.wheels import loaded_files, wheel_version
+from gpumodel.model.trial import try_example
+from gpumodel.nvidia import driver_version, old_driver_problem, version_text
 from gpumodel.ranks.launcher import find_mpirun
 from gpumodel.version import VERSION
 
@@ -25,7 +28,8 @@ EXTRAS = {  # any one of an extra's packages will do
     "tensorboard": ("tensorboard",),
     "tensorflow": ("tensorflow-cpu", "tensorflow"),
 }
-TOOLS = ("g++", "make", "nvcc")
+CHECKED = DeviceSettings(self_check="afresh")
+TOOLS = ("g++", "make")
 VARIABLES = ("GPUMODEL_LIBRARIES", "GPUMODEL_VECTORS", "CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH")
 
 
@@ -44,12 +48,13 @@ def run(args: argparse.Namespace) -> None:
     usable = {"cpu": _check_cpu(), "cuda": _check_cuda()}
     _heading("Extras")
     for extra, packages in EXTRAS.items():
-        versions = [f"{name} {version}" for name in packages if (version := _version(name))]
+        versions = [f"{name} {version}" for name in packages if (version := wheel_version(name))]
         _line(extra, ", ".join(versions) or f"not installed; the extra [{extra}] brings it")
     _line("mpirun", find_mpirun() or "not found, so a run cannot start several ranks")
     _heading("Tools, needed only to build")
     for tool in TOOLS:
         _line(tool, shutil.which(tool) or "not on the PATH")
+    _line("nvcc", wheel_version("nvidia-cuda-nvcc") or "not installed; the extra [cuda] brings it")
     if args.require and not usable[args.require]:
         raise EngineError(f"--device {args.require} cannot be used, for the reason above.")
     if not any(usable.values()):
@@ -68,16 +73,31 @@ def _check_cpu() -> bool:
 def _check_cuda() -> bool:
     _heading("CUDA")
     loads, has_driver = _check_library("cuda"), has_nvidia_driver()
-    _line("driver", "found" if has_driver else "not found: there is no libcuda.so.1. A GPU needs NVIDIA's driver")
+    found = old_driver_problem() or f"for CUDA {version_text(driver_version())}"
+    _line("driver", found if has_driver else "not found: there is no libcuda.so.1. A GPU needs NVIDIA's driver")
     fastest = _try_device("cuda") if loads and has_driver else None
-    for other in _gpus_beside(fastest) if fastest else ():
+    if not fastest:
+        return False
+    passes = _check_step(fastest)
+    for other in _gpus_beside(fastest):
         _line("also", _abilities(other))
-    return fastest is not None
+        _check_step(other)
+    return passes
+
+
+def _check_step(gpu: Device) -> bool:
+    _line("  is", gpu.identity)
+    try:
+        try_example(gpu, lambda note: _line("  self-check", note.text))
+    except EngineError as error:
+        _line("  self-check", f"failed: {error}")
+        return False
+    return True
 
 
 def _try_device(kind: Literal["cpu", "cuda"]) -> Device | None:
     try:
-        device = Device(kind, DeviceSettings())
+        device = Device(kind, CHECKED)
     except EngineError as error:
         _line("device", f"not usable: {error}")
         return None
@@ -89,7 +109,7 @@ def _gpus_beside(fastest: Device) -> Iterator[Device]:
     for number in count():
         try:
             if number != fastest.gpu:
-                yield Device("cuda", DeviceSettings(gpu=number))
+                yield Device("cuda", replace(CHECKED, gpu=number))
         except EngineError:
             if number > fastest.gpu:
                 return
@@ -105,25 +125,15 @@ def _check_library(device: str) -> bool:
         loads = True
         _line("library", f"loads: {library_path(device)}")
     for wheel, names in WHEEL_LIBRARIES[device].items():
-        version = _version(wheel)
+        version = wheel_version(wheel)
         _line("wheel", f"{wheel} {version or 'is not installed'}")
-        for path in _loaded_files(names):
+        for path in loaded_files(names):
             _line("  uses", path)
     return loads
 
 
-def _loaded_files(names: list[str]) -> list[str]:
-    """Where the linker really found them, which is not always in the wheel."""
-    mapped = {line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
-    return sorted(path for path in mapped if Path(path).name.startswith(tuple(names)))
-
-
 def _abilities(device: Device) -> str:
-    return f"{device}, {'fp32 and bf16' if device.has_bf16 else 'fp32; bf16 is only emulated'}"
-
-
-def _version(package: str) -> str | None:
-    return next((found.version for found in metadata.distributions(name=package)), None)
+    return f"{device}, in {', '.join(device.precisions)}" + "; bf16 is only emulated" * (not device.has_bf16)
 
 
 def _heading(text: str) -> None:
@@ -131,4 +141,4 @@ def _heading(text: str) -> None:
 
 
 def _line(label: str, text: object) -> None:
-    print(f"  {label:<12}{text}", flush=True)
+    print(f"  {label:<13}{text}", flush=True)

@@ -1,5 +1,6 @@
 """A net on a device: batches are started and finished, and the state is read and written."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,7 +16,7 @@ from gpumodel.engine.library import DeviceMemoryError, EngineError
 from gpumodel.engine.limits import measure_limits
 from gpumodel.engine.marshal import batch_struct, output_arrays
 from gpumodel.engine.ranks import Ranks, own_places
-from gpumodel.engine.self_check import Note, SelfCheck
+from gpumodel.engine.self_check import GpuFault, Note, SelfCheck
 from gpumodel.net.builder import Slot
 from gpumodel.net.masks import masked_slots
 from gpumodel.plan import Network, Plan, Planner, Position, Purpose, Target, list_profile, make_timetable
@@ -84,6 +85,18 @@ def target_for(device: Device, precision: str, **switches: Any) -> Target:
     return replace(target, **switches)
 
 
+class Supervisor:
+    """Hears what a GPU's self-check finds, and says what is to be done when no kernel is right."""
+
+    def tell(self, note: Note) -> None:
+        if note.warning:
+            warnings.warn(note.text, stacklevel=2)
+
+    def replace_device(self, fault: GpuFault) -> tuple[Device, Target, Layers]:
+        """Gives the device to go on with, and the present state. Or raises."""
+        raise fault
+
+
 class Engine:
     """Takes over a newly opened device. `layers` is `model_state['layers']`.
 
@@ -101,9 +114,14 @@ class Engine:
         seed: int,
         loss_scale: LossScale | None = None,
     ) -> None:
-        self.device = device
         self.seed = seed
         self.position = Position()  # to be saved and restored with the layers
+        self.supervisor = Supervisor()
+        self._open(device, net, layers, target, minibatch)
+        self._arrays.write_loss_scale(loss_scale or LossScale())
+
+    def _open(self, device: Device, net: Network, layers: Layers, target: Target, minibatch: int) -> None:
+        self.device = device
         self._planner = Planner(net, target, minibatch, masked_slots(layers))
         self._ranks = Ranks(device.comm, self._planner.placement) if device.comm else None
         if self._ranks:
@@ -115,7 +133,6 @@ class Engine:
         self._running: _Running | None = None
         self._self_check = SelfCheck(device, self._ranks) if device.kind == "cuda" else None
         self.write_state(layers)
-        self._arrays.write_loss_scale(loss_scale or LossScale())
 
     @property
     def loss_scale(self) -> LossScale | None:
@@ -131,10 +148,6 @@ class Engine:
         while self._copies_are_stale:
             self._start(self._copies, {}, np.arange(1), Progress(), skip_steps=0)
             self._copies_are_stale = not self.finish_batch().complete
-
-    def take_notes(self) -> list[Note]:
-        """What a GPU's self-checks have found since the last call, to be told to the user."""
-        return self._self_check.take_notes() if self._self_check else []
 
     def read_state(self, layers: Layers) -> None:
         self._arrays.read(layers)
@@ -190,8 +203,23 @@ class Engine:
         """Returns at once. The matrices, (dims, cases), must not change until the batch is finished.
 
         `order` lists the cases as they are to be taken; `skip_steps` goes on with a batch that was interrupted.
-        A GPU first checks any step that is new to it, which takes a moment, and may raise `GpuFault`.
+        A GPU first checks any step that is new to it, which takes a moment.
         """
+        try:
+            self._start_batch(matrices, purpose, progress, order, skip_steps)
+        except GpuFault as fault:
+            device, target, layers = self.supervisor.replace_device(fault)
+            self._open(device, self._planner.net, layers, target, self._planner.minibatches.size)
+            self._start_batch(matrices, purpose, progress, order, skip_steps)
+
+    def _start_batch(
+        self,
+        matrices: Sequence[Matrix],
+        purpose: Purpose,
+        progress: Progress | float,
+        order: NDArray[np.integer] | None,
+        skip_steps: int,
+    ) -> None:
         program = self._program(purpose, frozenset(i for i, x in enumerate(matrices) if isinstance(x, MixedLabels)))
         ports = program.plan.ports
         if max(ports, default=0) >= len(matrices):
@@ -219,7 +247,7 @@ class Engine:
         steps = list(minibatches.steps(len(order)))[skip_steps:]
         timetable = make_timetable(steps, minibatches, plan.rate_columns, progress, self.position)
         if self._self_check:
-            self._self_check.check(program.identity, plan, feeds, order, steps)
+            self._self_check.check(program.identity, plan, feeds, order, steps, self.supervisor.tell)
         outputs = output_arrays(plan, len(order))
         self.device.start(program.identity, batch_struct(feeds, outputs, order, timetable, self.seed))
         self._running = _Running(program, steps, timetable, outputs)

@@ -113,4 +113,4 @@ class Probe:
 
     def _stored(self, op: Op) -> NDArray[np.float32]:
         output, cases = self._outputs[op.args["port"]], self._own_cases(op)
-        return (output[cases.start : cases.stop] if op.reads["x"].per_case else output).ravel()
+        return np.ravel(output[cases.start : cases.stop] if op.reads["x"].per_case else output)

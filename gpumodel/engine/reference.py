@@ -41,7 +41,7 @@ STORED_TYPES: dict[Type, type] = {
 def widened(stored: NDArray[Any], element: Type) -> NDArray[Any]:
     """Floats of any type as float32."""
     if element == "bf16":
-        return np.left_shift(stored, 16, dtype=np.uint32).view(np.float32)
+        return np.asarray(np.left_shift(stored, 16, dtype=np.uint32)).view(np.float32)
     return stored.astype(np.float32) if element == "f16" else stored
 
 

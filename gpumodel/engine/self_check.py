@@ -6,7 +6,7 @@ kernel. Then the step runs whole, through its graph, and must give what it gave 
 
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -46,15 +46,16 @@ class SelfCheck:
         self._seen: set[object] = set()
         self._verdicts: dict[tuple[int, int], Verdict] = {}  # in force, by program and case count
         self._said: set[str] = set()
-        self._notes: list[Note] = []
         self._has_passed = False
 
-    def take_notes(self) -> list[Note]:
-        notes, self._notes = self._notes, []
-        return notes
-
     def check(
-        self, program: int, plan: Plan, feeds: Mapping[int, Matrix], order: NDArray[np.integer], steps: Sequence[Step]
+        self,
+        program: int,
+        plan: Plan,
+        feeds: Mapping[int, Matrix],
+        order: NDArray[np.integer],
+        steps: Sequence[Step],
+        tell: Callable[[Note], None],
     ) -> None:
         """Checks a step of each case count that is new, since each has kernels of its own. The state stays as it is."""
         started, forms, outcomes = time.perf_counter(), [feed_form(feeds[port]) for port in sorted(feeds)], []
@@ -65,20 +66,22 @@ class SelfCheck:
             try:
                 outcomes.append(trial.hold(Probe(self._device, program, plan, feeds, order, step)))
             except GpuFault:
-                self._say(trial.findings())
+                self._say(trial.findings(), tell)
                 raise
             self._verdicts[program, cases] = trial.verdict
             self._seen.add((program, cases, *forms))
-            self._say(self._ranks.joined(trial.findings()) if self._ranks else trial.findings())
+            self._say(self._ranks.joined(trial.findings()) if self._ranks else trial.findings(), tell)
         if outcomes and feeds and all(outcomes) and not self._has_passed:
             self._has_passed = True
             when = f"in {time.perf_counter() - started:.1f} s" if "now" in outcomes else "earlier"
             text = f"The GPU passed its self-check {when}: the {len(plan.ops)} ops of a step agree with the CPU."
-            self._notes.append(Note(text, warning=False))
+            tell(Note(text, warning=False))
 
-    def _say(self, findings: list[str]) -> None:
-        self._notes += [Note(text) for text in dict.fromkeys(findings) if text not in self._said]
-        self._said.update(findings)
+    def _say(self, findings: list[str], tell: Callable[[Note], None]) -> None:
+        for text in findings:
+            if text not in self._said:
+                self._said.add(text)
+                tell(Note(text))
 
 
 def _anywhere(ranks: Ranks | None, holds: bool) -> bool:

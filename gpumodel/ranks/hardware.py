@@ -1,12 +1,13 @@
 """A model's hardware where there are several ranks: a device on each, and a share of every batch."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NoReturn
 from weakref import WeakKeyDictionary
 
-from gpumodel.engine import Device, DeviceSettings, Engine, open_device
+from gpumodel.engine import Device, DeviceSettings, Engine, GpuFault, open_device
 from gpumodel.engine.device import count_gpus
-from gpumodel.model.hardware import NO_GPU_NOTE, Hardware
+from gpumodel.model.hardware import NO_GPU_NOTE, Hardware, device_settings, passing_over, refusal
+from gpumodel.model.trial import try_example
 from gpumodel.net import Net
 from gpumodel.ranks import shares
 from gpumodel.ranks.engine import LeadingEngine
@@ -32,10 +33,12 @@ class RankHardware(Hardware):
         """Rank 0 chooses the kind of device for all."""
         settings, gpus = self.model.settings, self.model.device_ids
         kind, note = settings.device, ""
+        wanted = replace(device_settings(settings), threads=settings.threads or world().threads)
         if kind == "auto":
             kind = "cuda" if (gpus or not settings.ranks) and has_usable_gpu() else "cpu"
             note = NO_GPU_NOTE if gpus and kind == "cpu" else ""
-        wanted = DeviceSettings(threads=settings.threads or world().threads, profile=bool(settings.profile))
+            if kind == "cuda" and (note := _why_not_the_gpu(wanted, gpus)):
+                kind = "cpu"
         with self._team.together():
             self._devices.append(self._team.call(_open_own_device, kind, wanted, gpus))
             return _open_own_device(kind, wanted, gpus), note
@@ -44,19 +47,14 @@ class RankHardware(Hardware):
         machines = f" on {world().machines} machines" * (world().machines > 1)
         return f"{world().size} ranks{machines}, the first on {device}"
 
-    def start_engine(self, device: Device, net: Net) -> Engine:
-        model, settings = self.model, self.model.settings
-        target = {"precision": model.engine_precision, "share_norm": bool(settings.share_norm)}
-        return LeadingEngine(
-            self._team,
-            device,
-            self._devices.pop(),
-            net,
-            model.layers,
-            settings.minibatch_size,
-            model.run_seed,
-            **target,
-        )
+    def _make_engine(self, device: Device, net: Net, *settings: Any) -> Engine:
+        model = self.model
+        target = {"precision": model.engine_precision, "share_norm": bool(model.settings.share_norm)}
+        return LeadingEngine(self._team, device, self._devices.pop(), net, model.layers, *settings, **target)
+
+    def replace_device(self, fault: GpuFault) -> NoReturn:
+        """The other ranks are in the middle of a step."""
+        raise refusal(fault) from None
 
     def next_batch(self, provider: DataProvider, train: bool) -> Batch:
         """Any batch that the followers cannot load for themselves is sent to them when it is started."""
@@ -73,7 +71,20 @@ class RankHardware(Hardware):
         return share.epoch, share.batchnum, shares.SharedBatch(share, others)
 
 
+def _on_own_gpu(settings: DeviceSettings, gpus: list[int]) -> DeviceSettings:
+    return replace(settings, gpu=own_gpu(gpus, count_gpus(), world().local_rank, world().local_size))
+
+
+def _why_not_the_gpu(settings: DeviceSettings, gpus: list[int]) -> str:
+    """Ranks cannot change their device in the middle of a step, so this rank tries its GPU beforehand."""
+    device, note = open_device("auto", _on_own_gpu(settings, gpus))
+    try:
+        if not note and settings.self_check != "off":
+            try_example(device)
+    except GpuFault as fault:
+        return passing_over(fault, "auto")
+    return note
+
+
 def _open_own_device(kind: str, settings: DeviceSettings, gpus: list[int]) -> Device:
-    if kind == "cuda":
-        settings = replace(settings, gpu=own_gpu(gpus, count_gpus(), world().local_rank, world().local_size))
-    return open_device(kind, settings, world().comm)[0]
+    return open_device(kind, _on_own_gpu(settings, gpus) if kind == "cuda" else settings, world().comm)[0]

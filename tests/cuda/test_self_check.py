@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from gpumodel.engine import TEST, TRAIN, Device, DeviceSettings, Engine, GpuFault, target_for
+from gpumodel.engine import TEST, TRAIN, Device, DeviceSettings, Engine, GpuFault, Supervisor, target_for
 from gpumodel.engine.reference import Bound
 from gpumodel.plan import Purpose
 from tests.cuda.nets import NET, pixel_batch
@@ -25,13 +25,25 @@ def verdicts(tmp_path, monkeypatch):
     return tmp_path / "gpumodel" / "self-checks"
 
 
+class Listener(Supervisor):
+    def __init__(self):
+        self.notes = []
+
+    def tell(self, note):
+        self.notes.append(note.text)
+
+
 def start(net=NET, precision="fp32", check="on", mini=MINI, state=None):
     device = Device("cuda", DeviceSettings(self_check=check, threads=1))
-    return Engine(device, net, state or busy_state(net), target_for(device, precision), mini, seed=1)
+    engine = Engine(device, net, state or busy_state(net), target_for(device, precision), mini, seed=1)
+    engine.supervisor = Listener()
+    return engine
 
 
 def notes_of(engine):
-    return [note.text for note in engine.take_notes()]
+    """Since the last call."""
+    notes, engine.supervisor.notes = engine.supervisor.notes, []
+    return notes
 
 
 def assert_passed_cleanly(engine):
