@@ -1,6 +1,7 @@
 #pragma once
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdint>
 #include <string>
@@ -34,6 +35,14 @@ public:
         release();
         data_ = static_cast<char *>(pages);
         bytes_ = bytes;
+    }
+
+    // Gives back the pages beyond the first `bytes`.
+    void shrink(int64_t bytes) {
+        const int64_t page = sysconf(_SC_PAGESIZE), kept = (bytes + page - 1) / page * page;
+        if (kept < bytes_) munmap(data_ + kept, bytes_ - kept);
+        bytes_ = bytes;
+        if (!bytes) data_ = nullptr;
     }
 
 private:

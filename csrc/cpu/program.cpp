@@ -164,7 +164,15 @@ private:
 }  // namespace
 
 std::unique_ptr<Program> make_program(const gm_program &program, Machine &machine) {
-    return std::make_unique<CpuProgram>(program, machine);
+    std::vector<std::pair<Memory *, int64_t>> sizes;
+    for (Memory *memory : {&machine.work, &machine.tiles, &machine.kept, &machine.scratch})
+        sizes.emplace_back(memory, memory->bytes());
+    try {
+        return std::make_unique<CpuProgram>(program, machine);
+    } catch (...) {  // what did fit would be in a smaller program's way
+        for (const auto &[memory, bytes] : sizes) memory->shrink(bytes);
+        throw;
+    }
 }
 
 }  // namespace gm::cpu

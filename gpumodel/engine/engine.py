@@ -158,12 +158,20 @@ class Engine:
             return _Program(plan, self.device.add_program(plan), purpose.backward == "update", mixed)
         except DeviceMemoryError as error:
             needed, size = (self._planner.state.bytes + plan.spaces.work_bytes) >> 20, self._planner.minibatches.size
-            advice = self.minibatch_advice(purpose, self._has_room_for)
+            advice = self._advice_by_trial(purpose)
             raise DeviceMemoryError(f"{error}. The net needs {needed:,} MiB with --mini {size}. {advice}") from None
 
     def minibatch_advice(self, purpose: Purpose, fits: Callable[[Plan], bool]) -> str:
         size = next((size for size, plan in self._planner.smaller_plans(purpose) if fits(plan)), None)
         return f"Use --mini {size}, which fits." if size else "No --mini fits: make the net smaller."
+
+    def _advice_by_trial(self, purpose: Purpose) -> str:
+        """On a CPU, a checkpoint's copy of the state needs its room in the same memory."""
+        try:
+            _held = np.empty(self._planner.state.bytes * (self.device.kind == "cpu"), np.uint8)
+        except MemoryError:
+            return "The weights leave little room for any minibatch: try a small --mini, or make the net smaller."
+        return self.minibatch_advice(purpose, self._has_room_for)
 
     def _has_room_for(self, plan: Plan) -> bool:
         """Tried out, since only the device knows what its kernels need. A CPU would promise more than it has."""

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from gpumodel.engine.cache import cache_folder
 from gpumodel.engine.device import Device
 from gpumodel.engine.wheels import loaded_files
 from gpumodel.plan import Plan
@@ -35,8 +36,7 @@ def verdict_path(device: Device, plan: Plan, step: object) -> Path:
         for op in plan.ops
     ]
     key = device.name, device.identity, files, device.settings.plain, ops, step
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111, as it cannot raise
-    return Path(cache, "gpumodel", "self-checks") / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.json"
+    return cache_folder() / "self-checks" / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.json"
 
 
 def _library_files() -> list[str]:
