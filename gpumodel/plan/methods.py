@@ -53,12 +53,17 @@ def _winograd_pays(op: Op, cases: int) -> bool:
     return bool(winograd_points(op) * per_point < cases * modules(op) * op.reads["w"].size)
 
 
+def _suits_cudnn(op: Op, target: Target) -> bool:
+    """An fc layer is one matrix product. And cuDNN gives no fp32 activations from 16-bit factors."""
+    one_pixel = all(op.args[axis][key] == 1 for axis in ("rows", "columns") for key in ("extent", "size", "count"))
+    return not one_pixel and op.reads["x"].type == op.writes["y"].type == target.precision
+
+
 def choose_method(op: Op, target: Target, cases: int) -> Method:
     """For a forward op; its gradients follow it."""
     library = target.uses_library and not op.args["local"]
     if target.device == "cuda":
-        fully_connected = all(op.args[axis]["extent"] == op.args[axis]["size"] == 1 for axis in ("rows", "columns"))
-        return "library" if library and not (fully_connected and modules(op) == 1) else "patches"
+        return "library" if library and _suits_cudnn(op, target) else "patches"
     if target.method:
         suits = {"library": library, "winograd": _suits_winograd(op), "patches": True}
         return target.method if suits[target.method] else "patches"

@@ -1,13 +1,143 @@
-"""The product itself, in a process of its own that takes the emulator for its machine's card."""
+"""The commands and the Python API on an emulated card, sound and faulty."""
 
+import re
+import shlex
 import subprocess
 import sys
+from pathlib import Path
 
+import numpy as np
+import pytest
+
+import gpumodel
+from gpumodel.runs import read_run
 from tests.cuda.building import ROOT
+from tests.model.running import NEW_RUN, assert_same_run, refusal, run, saved, write_data, write_net
+
+T4, A100 = "T4 75 40", "A100 80 108"
 
 
-def test_a_new_process_finds_the_driver_and_the_cards(emulated_machine):
-    emulated_machine.set(cards="Turing 75 40 Hopper 90 114")
-    code = "from gpumodel.engine.device import *; print(count_gpus(), open_device('auto', DeviceSettings())[0].name)"
-    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
-    assert done.stdout == "2 Hopper\n", done.stderr
+@pytest.fixture(autouse=True)
+def small_project(emulated_machine, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setattr("gpumodel.engine.device.has_nvidia_driver", lambda: True)
+    monkeypatch.chdir(tmp_path)
+    write_data()
+    write_net()
+
+
+def command(line):
+    done = subprocess.run([sys.executable, "-m", "gpumodel", *shlex.split(line)], capture_output=True, text=True)
+    assert "Traceback" not in done.stderr
+    return done.returncode, done.stdout + done.stderr
+
+
+def last_test_error(log):
+    return float(re.findall(r"Test output=+\s+(?:batch .*\s+)*\S+:\s+[\d.]+, ([\d.]+)", log)[-1])
+
+
+def test_the_example_trains_resumes_exactly_and_tests():
+    line = "train --train-range 1 --test-range 6 --seed 1 --epochs"
+    status, log = command(f"{line} 2 --device cuda --save-file whole --profile")
+    assert status == 0 and "passed its self-check" in log and "Warning" not in log
+    assert re.search(r"conv1 +conv +cuDNN", log) and re.search(r"pool1 +pool +wide", log)
+    assert abs(last_test_error(log) - last_test_error(command(f"{line} 2 --device cpu --save-file cpu")[1])) < 0.03
+    assert last_test_error(command("train -f whole --test-only --device cuda")[1]) == last_test_error(log) < 0.4
+
+
+@pytest.mark.parametrize(("card", "precision"), [(T4, "fp16"), (A100, "bf16")])
+def test_a_run_takes_its_cards_precision_and_resumes_exactly(emulator, card, precision):
+    emulator.set(cards=card)
+    run(f"{NEW_RUN} --device auto --epochs 2")
+    run(f"{NEW_RUN} --device auto --save-file halves --self-check 0")
+    run("--load-file halves --device auto --epochs 2")
+    state, halves = saved(), saved("halves")
+    assert state["engine_precision"] == precision and ("loss_scale" in state) == (precision == "fp16")
+    np.testing.assert_equal([halves["layers"], halves.get("loss_scale")], [state["layers"], state.get("loss_scale")])
+
+
+def test_a_run_in_fp16_goes_on_on_a_cpu(emulator, capsys):
+    emulator.set(cards=T4)
+    run(f"{NEW_RUN} --device cuda --precision fp16")
+    run("--load-file run --epochs 2")
+    assert "in fp32, since this device has no fp16" in capsys.readouterr().out
+
+
+def test_a_faulty_kernel_is_named_in_one_line(emulator, capsys):
+    emulator.plant("idle:TeamSoftmax")
+    run(f"{NEW_RUN} --device cuda --precision fp32 --epochs 2")
+    [line] = [line for line in "".join(capsys.readouterr()).splitlines() if "GPU self-check:" in line]
+    assert "'teams' for softmax of layer 'probs' disagrees with the CPU" in line
+    run(f"{NEW_RUN} --precision fp32 --epochs 2 --save-file cpu")
+    got, expected = (saved(name)["layers"]["out"]["weights"][0] for name in ("run", "cpu"))
+    np.testing.assert_allclose(got, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("card", [T4, A100])
+@pytest.mark.parametrize("fault", ["idle:kernel", "nan:kernel", "launch:kernel", "illegal:cuDNN"])
+def test_auto_says_why_and_gives_the_cpus_very_run(emulator, capsys, card, fault):
+    emulator.set(cards=card)
+    emulator.plant(fault)
+    run(f"{NEW_RUN} --device auto")
+    log = "".join(capsys.readouterr())
+    assert "Not using the GPU, which failed its self-check: the kernel" in log and "Running on the CPU" in log
+    run(f"{NEW_RUN} --save-file cpu")
+    assert_same_run("run", "cpu")
+    assert "the CPU" in read_run("run").metadata.launches[-1].device
+
+
+def test_device_cuda_fails_and_saves_nothing(emulator, capsys):
+    emulator.plant("idle:kernel")
+    message = refusal(f"{NEW_RUN} --device cuda", capsys)
+    assert "The GPU failed its self-check: the kernel 'plain' for" in message and "--device cpu" in message
+    assert not list(Path("run").glob("*.safetensors"))
+
+
+def test_prediction_is_checked(emulator):
+    run(f"{NEW_RUN} --precision fp32")
+    images = np.random.default_rng(0).integers(256, size=(5, 8, 8, 3), dtype=np.uint8)
+    expected = gpumodel.load("run", device="cpu").predict(images).values
+    emulator.plant("idle:kernel")
+    with pytest.raises(gpumodel.UserError, match="failed its self-check"):
+        gpumodel.load("run", device="cuda").predict(images)
+    with pytest.warns(UserWarning) as warned:
+        np.testing.assert_array_equal(gpumodel.load("run").predict(images).values, expected)
+    assert "Not using the GPU" in str(warned[-1].message)
+
+
+def test_doctor_takes_a_step_on_each_gpu_every_time(emulator):
+    emulator.set(cards=f"{T4} {A100}")
+    status, report = command("doctor --require cuda")
+    assert status == 0 and report.count("passed its self-check in") == 2 and "auto takes the GPU" in report
+    assert re.findall(r"CUDA device\(s\) \d \((\w+)\), in (.*)", report) == [
+        ("A100", "fp32, tf32, bf16, fp16"),
+        ("T4", "fp32, fp16; bf16 is only emulated"),
+    ]
+    emulator.plant("idle:kernel")
+    status, report = command("doctor")
+    assert status == 0 and "failed: the kernel 'plain' for" in report and "auto takes the CPU" in report
+    assert command("doctor --require cuda")[0] == 1
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_ranks_check_their_gpus_together(emulator, precision):
+    pytest.importorskip("mpi4py")
+    emulator.set(cards=f"{A100} {A100}")
+    emulator.plant("nan:TeamSoftmax")
+    status, log = command(f"train {NEW_RUN} --gpu 0,1 --precision {precision}")
+    assert status == 0 and "2 ranks" in log and "passed its self-check" in log
+    assert log.count("for softmax of layer 'probs' disagrees") == 1
+    run(f"{NEW_RUN} --precision fp32 --save-file cpu")
+    got, expected = (saved(name)["layers"]["out"]["weights"][0] for name in ("run", "cpu"))
+    np.testing.assert_allclose(got, expected, atol=1e-3)
+
+
+def test_ranks_take_the_cpu_if_nothing_agrees(emulator):
+    pytest.importorskip("mpi4py")
+    emulator.set(cards=f"{A100} {A100}")
+    emulator.plant("idle:kernel")
+    status, log = command(f"train {NEW_RUN} --gpu 0,1")
+    assert status == 0 and "Not using the GPU" in log and "2 ranks, the first on the CPU" in log
+    status, log = command(f"train {NEW_RUN} --gpu 0,1 --device cuda --save-file other")
+    assert status == 1 and "the op has no other" in log
