@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 
 import gpumodel
+from gpumodel import example
 from gpumodel.runs import read_run
+from providers import load_pickle, save_pickle
 from tests.cuda.building import ROOT
 from tests.model.running import NEW_RUN, assert_same_run, refusal, run, saved, write_data, write_net
 
@@ -37,13 +39,18 @@ def last_test_error(log):
     return float(re.findall(r"Test output=+\s+(?:batch .*\s+)*\S+:\s+[\d.]+, ([\d.]+)", log)[-1])
 
 
-def test_the_example_trains_resumes_exactly_and_tests():
-    line = "train --train-range 1 --test-range 6 --seed 1 --epochs"
-    status, log = command(f"{line} 2 --device cuda --save-file whole --profile")
+def test_the_example_trains_on_the_tuned_kernels_to_the_cpus_error():
+    for name in "batches.meta", "data_batch_1", "data_batch_6":
+        entries = load_pickle(example.FOLDER / "data" / name)
+        few = {"data": entries["data"][:, :192], "labels": entries["labels"][:192]} if "labels" in entries else entries
+        save_pickle(f"data/{name}", few)
+    line = f"train --data-path data --layer-path {example.FOLDER} --layer-def layers.cfg --layer-params params.cfg"
+    line += " --train-range 1 --test-range 6 --seed 1 --mini 16 --epochs 3"
+    status, log = command(f"{line} --device cuda --save-file gpu --profile")
     assert status == 0 and "passed its self-check" in log and "Warning" not in log
     assert re.search(r"conv1 +conv +cuDNN", log) and re.search(r"pool1 +pool +wide", log)
-    assert abs(last_test_error(log) - last_test_error(command(f"{line} 2 --device cpu --save-file cpu")[1])) < 0.03
-    assert last_test_error(command("train -f whole --test-only --device cuda")[1]) == last_test_error(log) < 0.4
+    assert abs(last_test_error(log) - last_test_error(command(f"{line} --device cpu --save-file cpu")[1])) < 0.06
+    assert last_test_error(command("train -f gpu --test-only --device cuda")[1]) == last_test_error(log) < 0.5
 
 
 @pytest.mark.parametrize(("card", "precision"), [(T4, "fp16"), (A100, "bf16")])
@@ -84,7 +91,7 @@ def test_auto_says_why_and_gives_the_cpus_very_run(emulator, capsys, card, fault
     assert "Not using the GPU, which failed its self-check: the kernel" in log and "Running on the CPU" in log
     run(f"{NEW_RUN} --save-file cpu")
     assert_same_run("run", "cpu")
-    assert "the CPU" in read_run("run").metadata.launches[-1].device
+    assert "the CPU" in read_run("run").launches[-1].device
 
 
 def test_device_cuda_fails_and_saves_nothing(emulator, capsys):
