@@ -149,10 +149,14 @@ class ConvNet(Reporting):
         device, note = self.hardware.open_device()
         if note:
             self.notify(Notice(note))
-        precision = hardware.choose_precision(settings, device.has_bf16, self.engine_precision, self._gets_8bit_images)
-        self.engine_precision = precision.name
-        self._device_text = f"{self.hardware.describe(device)} in {precision.name}, {precision.reason}"
+        self._trained_in = self.engine_precision
+        self.settle_precision(device)
         self._start_engine(device)
+
+    def settle_precision(self, device: Device) -> None:
+        chosen = hardware.choose_precision(self.settings, device.precisions, self._trained_in, self._gets_8bit_images)
+        self.engine_precision = chosen.name
+        self._device_text = f"{self.hardware.describe(device)} in {chosen.name}, {chosen.reason}"
 
     def _prepare_training(self) -> None:
         provider = self.train_data_provider
@@ -293,6 +297,8 @@ class ConvNet(Reporting):
     def sync_with_host(self) -> None:
         """`layers` needs nothing: it fetches its arrays when they are read."""
         self.engine_position = asdict(self.session.engine.position)
+        if self.session.is_idle and (loss_scale := self.session.engine.loss_scale):
+            self.loss_scale = self.model_state["loss_scale"] = asdict(loss_scale)
 
     def find_non_finite_layer(self) -> str | None:
         return first_non_finite_layer(self.session, self.layers)

@@ -84,6 +84,7 @@ def add_net_options(op: OptionsParser) -> None:
     add = partial(op.add_option, group="Device", save=False, yields=True)
     add("device", "device", String, "Device to run on", default="auto", choices=["auto", "cpu", "cuda"])
     add("precision", "precision", String, "Number format", default="auto", choices=PRECISIONS, save=True)
+    add("self-check", "self_check", Flag, "Hold a GPU's step against the CPU before it is used", default=1)
     add("threads", "threads", Integer, "CPU threads; 0 for all cores", default=0, minimum=0, maximum=MAX_THREADS)
     add(
         "ranks",
@@ -178,6 +179,7 @@ class Settings(BuiltinValues):
     feature_path: str
     device: str
     precision: str
+    self_check: int
     threads: int
     ranks: int | None
     share_norm: int

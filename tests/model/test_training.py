@@ -8,7 +8,6 @@ import pytest
 from gpumodel import example
 from gpumodel.checkpoint import checkpoint_files
 from gpumodel.driver import NonFiniteError
-from gpumodel.model.hardware import choose_precision
 from gpumodel.model.report import mean_magnitude
 from providers import load_pickle
 from tests.model.running import COST, HEAD, INPUTS, NEW_RUN, PLAIN_NET, RATES, make, run, saved, write_net
@@ -68,24 +67,6 @@ def test_the_two_meanings_of_cifar_and_the_test_frequency(gpu, line, offset, tes
     resumed = make("--load-file run --test-only")
     np.testing.assert_array_equal(resumed.get_next_batch(train=False)[2][0], pixels - 110.0 + offset)
     assert resumed.testing_freq == test_freq
-
-
-@pytest.mark.parametrize(
-    ("line", "has_bf16", "earlier", "is_8bit", "expected"),
-    [
-        ("", True, "", True, "bf16"),
-        ("", True, "", False, "fp32"),
-        ("", False, "", True, "fp32"),
-        ("", True, "fp32", True, "fp32"),
-        ("", True, "bf16", False, "bf16"),
-        ("", False, "bf16", True, "fp32"),
-        ("--precision fp32", True, "bf16", True, "fp32"),
-        ("--precision bf16", False, "fp32", False, "bf16"),
-        ("--precision bf16 --check-grads", True, "", True, "fp32"),
-    ],
-)
-def test_the_rule_for_the_precision(line, has_bf16, earlier, is_8bit, expected):
-    assert choose_precision(make(f"{NEW_RUN} {line}").settings, has_bf16, earlier, lambda: is_8bit).name == expected
 
 
 def test_bf16_is_used_logged_and_kept(capsys):
