@@ -1,25 +1,31 @@
 """Decodes an image file of any common kind to what a viewer shows: upright, opaque, and 8 bits a channel."""
 
 import io
+import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from providers.errors import DataProviderException
 from providers.jpeg import MAX_IMAGE_PIXELS
+from providers.levels import WHOLE_RANGE, Levels, Span, levels_for, scaled
 from providers.pickles import StrPath
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+    from PIL.ImageFile import ImageFile
 
 ImageSource = StrPath | bytes  # a file, or its content
 
 # Pillow reads more, but some of those (EPS) are programs.
 FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
 
+_DEEP_COLOUR = re.compile(r"RGB[AX]?;16[BLN]")  # Pillow's names for how such pixels are stored
 _ORIENTATION_TAG = 0x0112
 _UPRIGHT = {
     2: "FLIP_LEFT_RIGHT",
@@ -36,14 +42,23 @@ class UnreadableImage(DataProviderException):
     """The message is the file's name, a colon and the reason."""
 
 
-def decode_image(source: ImageSource, channels: int, least_side: int, name: str) -> "Image":
-    """In mode L or RGB. A large JPEG is decoded at a fraction of its size, but no smaller than `least_side`."""
+class Inspection(NamedTuple):
+    is_colour: bool
+    span: Span | None  # of an image with more than 8 bits a channel
+
+
+def decode_image(
+    source: ImageSource, channels: int, least_side: int, name: str, levels: Levels | None = None
+) -> "Image":
+    """In mode L or RGB. A large JPEG is decoded at a fraction of its size, but no smaller than `least_side`.
+
+    An image of more than 8 bits a channel is scaled by `levels`, or else by those that its own values suggest.
+    """
     from PIL.Image import Transpose
 
     with _opened(source, name) as image:
         image.draft(None, (least_side, least_side))
-        image.load()
-        plain = _on_white(_with_8_bits(image))
+        plain = _on_white(_with_8_bits(image, source, name, levels))
         if plain.mode != "L":
             plain = plain.convert("RGB")
         plain = plain.convert("L" if channels == 1 else "RGB")
@@ -51,19 +66,20 @@ def decode_image(source: ImageSource, channels: int, least_side: int, name: str)
         return plain.transpose(Transpose[turn]) if turn else plain
 
 
-def is_colour_file(path: Path) -> bool:
-    """By its header alone. An unreadable file is not."""
+def inspect_image(source: ImageSource) -> Inspection | None:
+    """What it takes to choose a recipe, or None for an unreadable file. Of an 8-bit image, only the header is read."""
     from PIL.Image import getmodebase
 
     try:
-        with _opened(path, str(path)) as image:
-            return getmodebase(image.mode) != "L"
+        with _opened(source, "") as image:
+            values = _deep_values(image, source, "")
+            return Inspection(getmodebase(image.mode) != "L", None if values is None else Span.of(values))
     except UnreadableImage:
-        return False
+        return None
 
 
 @contextmanager
-def _opened(source: ImageSource, name: str) -> Iterator["Image"]:
+def _opened(source: ImageSource, name: str) -> Iterator["ImageFile"]:
     from PIL import Image, UnidentifiedImageError
 
     Image.init()
@@ -76,6 +92,8 @@ def _opened(source: ImageSource, name: str) -> Iterator["Image"]:
             if image.width * image.height > MAX_IMAGE_PIXELS:
                 raise Image.DecompressionBombError
             yield image
+    except UnreadableImage:
+        raise
     except Image.DecompressionBombError:
         raise UnreadableImage(f"{name}: above the limit of {MAX_IMAGE_PIXELS:,} pixels. Shrink it.") from None
     except UnidentifiedImageError:
@@ -86,16 +104,49 @@ def _opened(source: ImageSource, name: str) -> Iterator["Image"]:
         raise UnreadableImage(f"{name}: cannot be decoded ({error}). Replace or remove it.") from error
 
 
-def _with_8_bits(image: "Image") -> "Image":
+def _with_8_bits(image: "ImageFile", source: ImageSource, name: str, levels: Levels | None) -> "Image":
     """Pillow's own conversion of deep grey images clips them at 255."""
     from PIL.Image import fromarray
 
-    if image.mode[0] not in "IF":
+    if image.mode == "F":
+        floats = np.asarray(image)
+        if not (floats.min() >= 0 and floats.max() <= 1):
+            raise ValueError("its values must lie between 0 and 1")
+        return fromarray(scaled(floats, (0, 1)))
+    is_left_to_pillow = levels == WHOLE_RANGE and image.mode[0] != "I"
+    if is_left_to_pillow or (values := _deep_values(image, source, name)) is None:
+        image.load()
         return image
-    values, white = np.asarray(image), 1 if image.mode == "F" else 65535
-    if not (values.min() >= 0 and values.max() <= white):
-        raise ValueError(f"its values must lie between 0 and {white}")
-    return fromarray(np.rint(values * np.float32(255 / white)).astype(np.uint8))
+    pixels = fromarray(scaled(values, levels or levels_for([Span.of(values)])))
+    if image.mode == "RGBA":
+        pixels.putalpha(image.getchannel("A"))
+    return pixels
+
+
+def _deep_values(image: "ImageFile", source: ImageSource, name: str) -> NDArray[Any] | None:
+    """The grey or RGB values of a freshly opened image, if they are whole numbers of more than 8 bits."""
+    if image.mode[0] == "I":
+        return np.asarray(image)
+    if not image.tile or not _DEEP_COLOUR.fullmatch(str(_as_tuple(image.tile[0][3])[0])):
+        return None
+    # Pillow keeps only the high byte of a colour. Told that the bytes come in the other order, it gives the low one.
+    with _opened(source, name) as again:
+        again.tile = [_with_bytes_swapped(tile) for tile in again.tile]
+        values: NDArray[Any] = np.asarray(image, np.uint16) << 8 | np.asarray(again)
+    return values[..., :3]
+
+
+def _with_bytes_swapped(tile: Any) -> Any:
+    *placement, arguments = tile
+    layout, *others = _as_tuple(arguments)
+    is_big_endian = layout[-1] == "B" or (layout[-1] == "N" and sys.byteorder == "big")
+    swapped = layout[:-1] + ("L" if is_big_endian else "B")
+    fields = (*placement, (swapped, *others) if isinstance(arguments, tuple) else swapped)
+    return tile._make(fields) if hasattr(tile, "_make") else fields  # a plain tuple before Pillow 11
+
+
+def _as_tuple(arguments: object) -> tuple[Any, ...]:
+    return arguments if isinstance(arguments, tuple) else (arguments,)
 
 
 def _on_white(image: "Image") -> "Image":

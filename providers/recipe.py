@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from providers import jpeg
 from providers.decoding import ImageSource, decode_image
 from providers.errors import DataProviderException
+from providers.levels import WHOLE_RANGE, Levels
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -34,13 +35,23 @@ class Recipe:
     filter: str = "bicubic"  # "area" is only for shrinking, and enlarges bicubically
     jpeg_quality: int = 0  # above 0, the image is stored as a JPEG
     shorter_side: int = 0  # above 0, in place of `fit`: the whole image is resized to it, and its centre is cut
+    levels: Levels | None = None  # black and white in files of more than 8 bits; None leaves them to each such file
 
     def describe(self) -> dict[str, Any]:
         """Plain values, for a meta or a checkpoint."""
         description = {"version": RECIPE_VERSION, **asdict(self)}
         if not self.shorter_side:  # so that releases without it read the recipe
             del description["shorter_side"]
+        if self.levels == WHOLE_RANGE:  # which is what a description without them means
+            del description["levels"]
+        elif self.levels:
+            description["levels"] = list(self.levels)
         return description
+
+    def agrees_with(self, other: "Recipe") -> bool:
+        """Whether both store the same files alike. Levels count only if both have had a file to apply them to."""
+        is_open = None in (self.levels, other.levels)
+        return self == (replace(other, levels=self.levels) if is_open else other)
 
     @classmethod
     def from_description(cls, description: Mapping[str, Any]) -> "Recipe":
@@ -50,12 +61,14 @@ class Recipe:
                 f"The image recipe has format {version}, and we read {RECIPE_VERSION}. Upgrade gpumodel."
             )
         try:
-            recipe = cls(**fields)
+            levels = fields.pop("levels", WHOLE_RANGE)
+            recipe = cls(**fields, levels=None if levels is None else (int(levels[0]), int(levels[1])))
+            is_ordered = recipe.levels is None or recipe.levels[0] < recipe.levels[1]
             sized = min(recipe.height, recipe.width) >= 1 and recipe.channels in (1, 3)
             is_covered = not recipe.shorter_side or recipe.shorter_side >= max(recipe.height, recipe.width)
-            if sized and is_covered and recipe.fit in FITS and recipe.filter in _FILTERS:
+            if sized and is_ordered and is_covered and recipe.fit in FITS and recipe.filter in _FILTERS:
                 return recipe
-        except TypeError:
+        except (TypeError, ValueError, LookupError):
             pass
         raise DataProviderException(f"The image recipe {description} is damaged. Make the data again.")
 
@@ -72,10 +85,11 @@ def store_image(source: ImageSource, recipe: Recipe, name: str = "") -> StoredIm
     """What goes into the batch. `name` stands for the source in errors."""
     name = name or ("The image" if isinstance(source, bytes) else str(source))
     if recipe.shorter_side:  # a draft would not give the pixels that such a net was trained on
-        image = _resized_and_cut(decode_image(source, recipe.channels, jpeg.MAX_IMAGE_PIXELS, name), recipe)
+        whole = decode_image(source, recipe.channels, jpeg.MAX_IMAGE_PIXELS, name, recipe.levels)
+        image = _resized_and_cut(whole, recipe)
     else:
         least_side = _DRAFT_MARGIN * max(recipe.height, recipe.width)
-        image = _fitted(decode_image(source, recipe.channels, least_side, name), recipe)
+        image = _fitted(decode_image(source, recipe.channels, least_side, name, recipe.levels), recipe)
     if not recipe.jpeg_quality:
         return np.atleast_3d(np.array(image))
     encoded = io.BytesIO()

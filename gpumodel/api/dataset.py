@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,13 @@ from numpy.typing import ArrayLike, NDArray
 from gpumodel.api.arrays import as_array, as_numbers
 from gpumodel.api.errors import InputError
 from providers import CIFARDataProvider, DataProvider
+from providers.datasets.array_labels import ArrayLabels, read_labels
 from providers.datasets.assembling import shape_entries
-from providers.datasets.listing import numbered
+from providers.datasets.copies import find_originals, without_copies
+from providers.datasets.label_rules import Asker
 from providers.datasets.splitting import TEST, TRAIN
+from providers.digests import DIGESTS_KEY, digests_of
+from providers.errors import UserError
 from providers.folder import Meta
 from providers.recipe import Recipe
 from providers.tasks import CLASSES, LABELS, REGRESSION, TASKS
@@ -23,6 +28,9 @@ Pair = tuple[ArrayLike, ArrayLike]
 MOST_CASES_IN_A_BATCH = 10_000
 MOST_VALUES_IN_A_BATCH = 1 << 27
 MOST_USUAL_CHANNELS = 4
+MOST_COPIES_NAMED = 20
+
+_ASKER = Asker("y", task_option="task={!r}", separator_option="")
 
 
 class ArrayData:
@@ -36,20 +44,37 @@ class ArrayData:
             self._parts[TEST] = test_x, test_y = _checked(test, "test x", "test y")
             if (test_x.shape[1:], test_y.shape[1:]) != (x.shape[1:], y.shape[1:]):
                 raise InputError("The test cases or their labels have another shape than x and y. Match them.")
-        self.task = _settle_task(y, task)
-        self._names = _default_names(y, self.task) if names is None else [str(name) for name in names]
-        self._labels = {part: self._encoded(labels) for part, (_, labels) in self._parts.items()}
+        try:
+            self.task, self._names, labels = _read_labels([own for _, own in self._parts.values()], task, names)
+            self._labels = {TRAIN: labels[: len(x)], TEST: labels[len(x) :]}
+            self._check_classes(are_named=names is not None)
+            digests = {part: _digests(inputs, x.dtype) for part, (inputs, _) in self._parts.items()}
+            self._kept, self.notes = _cases_to_keep(digests, are_vectors=min(x.shape[1:3]) == 1)
+        except UserError as error:
+            raise InputError(str(error)) from None
 
         most = min(max(MOST_VALUES_IN_A_BATCH // x[0].size, 1), MOST_CASES_IN_A_BATCH)
         self._batches: list[tuple[str, NDArray[np.integer]]] = []
         sizes: dict[str, dict[int, int]] = {}
-        for part, (inputs, _) in self._parts.items():
-            order = np.random.default_rng(seed).permutation(len(inputs))
+        for part, kept in self._kept.items():
+            order = np.random.default_rng(seed).permutation(kept)
             for cases in np.array_split(order, math.ceil(len(order) / most)):
                 self._batches.append((part, cases))
                 sizes.setdefault(part, {})[len(self._batches)] = len(cases)
-        sizes.setdefault(TEST, {1: sizes[TRAIN][1]})  # a run must end with a test
-        self.meta: Meta = self._describe(x, y) | {"parts": sizes}
+        self.meta: Meta = self._describe(x) | {"parts": sizes}
+        if x.shape[1] > 1:
+            numbered = enumerate(self._batches, start=1)
+            self.meta[DIGESTS_KEY] = {number: digests[part][cases] for number, (part, cases) in numbered}
+
+    def count_lines(self) -> list[str]:
+        """For each part, how many cases each class has."""
+        lines = []
+        for part, kept in self._kept.items() if self.task != REGRESSION else ():
+            labels = self._labels[part][kept]
+            counts = labels.sum(axis=0) if self.task == LABELS else np.bincount(labels, minlength=len(self._names))
+            each = ", ".join(f"{int(count):,} of {name!r}" for name, count in zip(self._names, counts, strict=True))
+            lines.append(f"{part.capitalize()} cases: {each}")
+        return lines
 
     def provider_class(self, base: type[CIFARDataProvider]) -> type[DataProvider]:
         methods = {"get_batch_meta": lambda _, folder: self.meta, "get_batch": lambda _, number: self._batch(number)}
@@ -67,7 +92,7 @@ class ArrayData:
             "labels": [np.flatnonzero(row) for row in labels] if self.task == LABELS else labels,
         }
 
-    def _describe(self, x: NDArray[Any], y: NDArray[Any]) -> Meta:
+    def _describe(self, x: NDArray[Any]) -> Meta:
         _, height, width, channels = x.shape
         are_pixels = x.dtype == np.uint8 and min(height, width) > 1 and channels in (1, 3)
         meta = {
@@ -80,31 +105,21 @@ class ArrayData:
             **shape_entries(channels, height, width),
         }
         if self.task == REGRESSION:
-            targets = y.astype(np.float64)
+            targets = self._labels[TRAIN].astype(np.float64)
             std = np.where(np.ptp(targets, axis=0) > 0, targets.std(axis=0), 1)
             meta |= {"target_mean": targets.mean(axis=0).tolist(), "target_std": std.tolist()}
         return meta
 
-    def _encoded(self, y: NDArray[Any]) -> NDArray[Any]:
-        count = len(self._names)
-        if self.task != CLASSES or y.shape[1] > 1:
-            if y.shape[1] != count:
-                raise InputError(f"y has {y.shape[1]} columns, but there are {count} class_names. Match them.")
-            if self.task != REGRESSION and not np.isin(y, (0, 1)).all():
-                raise InputError(f"For task={self.task!r}, each row of y holds only 0 and 1. Check the task.")
-            if self.task == CLASSES and (y.sum(axis=1) != 1).any():
-                raise InputError("For task='classes', each row of y holds a single 1. For several, give task='labels'.")
-            return y.argmax(axis=1) if self.task == CLASSES else y
-        numbers = {name if y.dtype.kind == "U" else number: number for number, name in enumerate(self._names)}
-        labels = y[:, 0].tolist()
-        if unknown := set(labels) - numbers.keys():
-            raise InputError(
-                f"The label {min(unknown)!r} is none of the {count} classes. Labels are the classes' names, or their "
-                "numbers counted from 0. For amounts, give task='regression'."
-            )
-        if count < 2:
+    def _check_classes(self, are_named: bool) -> None:
+        if self.task != CLASSES:
+            return
+        if len(self._names) < 2:
             raise InputError("y has one class, and a net needs two or more to tell apart.")
-        return np.array([numbers[label] for label in labels])
+        if not are_named and len(untrained := np.setdiff1d(self._labels[TEST], self._labels[TRAIN])):
+            raise InputError(
+                f"The label {self._names[untrained[0]]!r} has cases to test on, but none to train on. "
+                "Spell it alike in both, or remove it."
+            )
 
 
 def _checked(pair: Pair, x_name: str, y_name: str) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -112,7 +127,11 @@ def _checked(pair: Pair, x_name: str, y_name: str) -> tuple[NDArray[Any], NDArra
     if len(pair) != 2:
         raise InputError("test must be a pair: (x, y).")
     x, y = as_numbers(pair[0], x_name), as_array(pair[1], y_name)
-    y = y.astype(str) if y.dtype.kind in "OUS" else as_numbers(y, y_name)
+    if y.dtype.kind == "O":  # as a table's column may be, whatever it holds
+        items = ["" if item is None else item for item in y.ravel().tolist()]
+        are_numbers = all(isinstance(item, Real) for item in items)
+        y = np.array(items if are_numbers else list(map(str, items))).reshape(y.shape)
+    y = y if y.dtype.kind in "US" else as_numbers(y, y_name)
     if x.ndim not in (2, 3, 4) or not x.size or (x.ndim == 4 and x.shape[1] <= MOST_USUAL_CHANNELS < x.shape[3]):
         raise InputError(
             f"{x_name} has shape {x.shape}. Give (cases, values), (cases, height, width) or "
@@ -125,29 +144,34 @@ def _checked(pair: Pair, x_name: str, y_name: str) -> tuple[NDArray[Any], NDArra
     return x, y.reshape(len(y), -1)
 
 
-def _settle_task(y: NDArray[Any], task: str | None) -> str:
+def _read_labels(parts: list[NDArray[Any]], task: str | None, names: Sequence[str] | None) -> ArrayLabels:
+    """Reads the labels of all parts as make-data does, except that a class's number stays its place in a prediction."""
     if task is not None and task not in TASKS:
         raise InputError(f"task={task!r} is not one of {', '.join(TASKS)}.")
-    if y.dtype.kind == "U":
-        if y.shape[1] > 1 or task not in (None, CLASSES):
-            raise InputError("y holds text, which can only name one class for each case. Otherwise give numbers.")
-        return CLASSES
-    if task:
-        return task
-    if y.shape[1] > 1 and np.isin(y, (0, 1)).all():
-        return CLASSES if (y.sum(axis=1) == 1).all() else LABELS
-    return REGRESSION if y.shape[1] > 1 or (y.dtype.kind == "f" and (y % 1).any()) else CLASSES
+    y = np.concatenate(parts)
+    labels = read_labels(y, task, None if names is None else [str(name) for name in names], _ASKER)
+    if labels.task != CLASSES or names is not None or y.shape[1] > 1 or y.dtype.kind in "US":
+        return labels
+    if y.min() < 0 or (y % 1).any() or y.max() >= 2 * len(labels.names) or len(labels.names) < 2:
+        return labels
+    return ArrayLabels(CLASSES, [str(number) for number in range(int(y.max()) + 1)], y[:, 0].astype(np.int64))
 
 
-def _default_names(y: NDArray[Any], task: str) -> list[str]:
-    if y.dtype.kind == "U":
-        return list(numbered(y[:, 0].tolist()))
-    count = y.shape[1]
-    if task == CLASSES and count == 1:
-        count = int(y.max()) + 1
-        if count > 2 * len(np.unique(y)):
-            raise InputError(
-                f"y goes up to {count - 1}, and leaves out most numbers below. For classes, give class_names, or "
-                "count them from 0. For amounts, give task='regression'."
-            )
-    return [str(number) for number in range(count)]
+def _digests(inputs: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[np.int64]:
+    """In the training cases' type, so that a copy is known in any other."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return digests_of(case.astype(dtype, copy=False) for case in inputs.transpose(0, 3, 1, 2))
+
+
+def _cases_to_keep(digests: dict[str, NDArray[np.int64]], are_vectors: bool) -> tuple[dict[str, list[int]], list[str]]:
+    """Each part's cases but the test cases that are copies of training cases, and a warning that names those."""
+    trained = len(digests[TRAIN])
+    originals = find_originals(np.concatenate(list(digests.values())).tolist(), are_vectors)
+    starts = {TRAIN: 0, TEST: trained}
+    parts = {part: list(range(starts[part], starts[part] + len(own))) for part, own in digests.items()}
+    parts, reasons = without_copies(
+        parts, originals, lambda case: f"x[{case}]" if case < trained else f"test x[{case - trained}]"
+    )
+    named = " ".join(reasons[:MOST_COPIES_NAMED]) + " ..." * (len(reasons) > MOST_COPIES_NAMED)
+    notes = [f"Copies left out of the tests: {len(reasons):,}. {named}"] if reasons else []
+    return {part: [case - starts[part] for case in cases] for part, cases in parts.items()}, notes

@@ -62,6 +62,10 @@ def train(
     if seed < 0:
         raise InputError(f"seed={seed} is negative. Give 0 or more.")
     data = ArrayData((x, y), test, task, class_names, seed)
+    for note in data.notes:
+        warnings.warn(note, stacklevel=2)
+    for line in data.count_lines() if verbose else ():
+        print(line)
     device_options = {"device": device, "precision": precision, "threads": threads, "gpu": gpu}
     with TemporaryDirectory(prefix="gpumodel-") as name:
         scratch = Path(name)

@@ -10,7 +10,7 @@ from gpumodel.commands.values import path, whole_number
 from gpumodel.errors import UserError
 from gpumodel.example.starter import LAYERS_FILE, PARAMS_FILE, starter_for
 from gpumodel.options.command_line import launch_words
-from providers.datasets.assembling import shape_of
+from providers.datasets.assembling import COUNTS_KEY, shape_of
 from providers.datasets.splitting import TEST, TRAIN, Division
 from providers.datasets.writer import new_batch_folder, save_meta
 from providers.folder import Meta, as_ranges
@@ -59,6 +59,10 @@ def write_folder(out: Path, fill: Callable[[Path], Meta], compress: bool = False
             starter.write(folder)
         save_meta(folder, meta, compress)
     print(f"Wrote {out}", *describe(meta, meta["parts"]), sep="\n  ")
+    if (counts := meta.get(COUNTS_KEY)) and meta["label_names"]:
+        rows = zip(meta["label_names"], *counts.values(), strict=True)
+        print_table([[*counts, "class"], *([*(f"{count:,}" for count in own), name] for name, *own in rows)])
+        print()
     if starter:
         print(f"To train the starter net in its {LAYERS_FILE} and {PARAMS_FILE}:")
         print(_training_command(out, meta, starter.options))
@@ -68,10 +72,20 @@ def describe(meta: Meta, parts: dict[str, dict[int, int]]) -> list[str]:
     names = meta["label_names"]
     shown = ", ".join(map(printable, names[:_NAMES_SHOWN])) + (", ..." if len(names) > _NAMES_SHOWN else "")
     lines = [_describe_cases(meta), f"{_TASK_WORDS[task_of(meta)]} ({len(names):,}): {shown}"]
+    if isinstance(recipe := meta.get("recipe"), dict) and recipe.get("levels"):
+        lines.insert(1, "In files of more than 8 bits, {} is black and {} is white".format(*recipe["levels"]))
     for name, sizes in parts.items():
         batches = "batches" if len(sizes) > 1 else "batch"
         lines.append(f"{name.capitalize()}: {sum(sizes.values()):,} cases in {batches} {as_ranges(list(sizes))}")
     return lines
+
+
+def print_table(rows: list[list[str]]) -> None:
+    """The name comes last, so that its length and its script cannot push the figures out of line."""
+    width = max(len(cell) for row in rows for cell in row[:-1])
+    print()
+    for *figures, name in rows:
+        print("", *(figure.rjust(width) for figure in figures), printable(name), sep="  ")
 
 
 def printable(name: str) -> str:

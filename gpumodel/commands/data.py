@@ -13,17 +13,19 @@ from gpumodel.commands.batch_folders import (
     describe,
     division,
     keep_out_of,
-    printable,
+    print_table,
     warn,
     write_folder,
 )
 from gpumodel.commands.values import path
-from providers.datasets.rearranging import rearrange
+from providers.datasets.assembling import holds_vectors
+from providers.datasets.rearranging import Ranges, rearrange
 from providers.datasets.stored import StoredFolder
 from providers.datasets.survey import Survey, draw_sheet, survey_folder
+from providers.outputs import OutputPath
 
 _ACTIONS = {
-    "split": "divide all cases anew into a training and a test part, class by class",
+    "split": "divide the training and test cases anew, class by class",
     "merge": "join folders, part with part; classes are matched by name",
     "shuffle": "put each part's cases in a random order",
     "sort": "order each part's cases by their labels",
@@ -36,15 +38,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     info = actions.add_parser("info", help="count each class's cases, and draw a sheet of samples")
     info.add_argument("folder", type=path, metavar="DIR")
     info.add_argument("--sheet", type=path, metavar="FILE", help="a PNG file (default: DIR's name and -samples.png)")
-    _add_test_range(info)
+    info.add_argument("--force", action="store_true", help="replace a sheet that this command did not write")
+    _add_ranges(info)
     for action, summary in _ACTIONS.items():
         options = actions.add_parser(action, help=summary, description=summary)
         options.add_argument("folders", type=path, nargs="+" if action == "merge" else 1, metavar="DIR")
         add_out(options)
         add_division(options, splits=action == "split", shuffles=action != "sort")
-        if action != "split":
-            _add_test_range(options)
-    parser.set_defaults(test_range=None)
+        _add_ranges(options)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -53,13 +54,14 @@ def run(args: argparse.Namespace) -> None:
         return
     keep_out_of(args.folders, args.out, "--out")
     sources = [StoredFolder(folder) for folder in args.folders]
-    write_folder(args.out, partial(rearrange, args.action, sources, args.test_range, division(args), warn=warn))
+    ranges = Ranges(args.test_range, args.train_range)
+    write_folder(args.out, partial(rearrange, args.action, sources, ranges, division(args), warn=warn))
 
 
-def _add_test_range(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--test-range", type=_range, metavar="N[-N]", help="the test batches, if the folder doesn't say"
-    )
+def _add_ranges(parser: argparse.ArgumentParser) -> None:
+    add = partial(parser.add_argument, type=_range, metavar="N[-N]")
+    add("--test-range", help="the test batches, if the folder doesn't say")
+    add("--train-range", help="the training batches; those in neither range are held out")
 
 
 def _range(text: str) -> range:
@@ -71,15 +73,24 @@ def _range(text: str) -> range:
 
 def _info(args: argparse.Namespace) -> None:
     source = StoredFolder(args.folder)
-    survey = survey_folder(source, source.parts(args.test_range))
+    sheet = None if holds_vectors(source.meta) else _sheet(args)
+    survey = survey_folder(source, source.parts(args.test_range, args.train_range))
     print(args.folder, *describe(source.meta, survey.sizes), sep="\n  ")
     names = source.meta["label_names"]
-    _print_table(_target_rows(survey, names) if survey.targets else _class_rows(survey, names))
-    if survey.samples:
-        sheet = args.sheet or Path(f"{args.folder.resolve().name}-samples.png")
-        keep_out_of([args.folder], sheet, "--sheet")
-        draw_sheet(source, survey, sheet)
-        print(f"Samples: {sheet}")
+    print_table(_target_rows(survey, names) if survey.targets else _class_rows(survey, names))
+    if sheet and survey.samples:
+        with sheet.open() as file:
+            draw_sheet(source, survey, file)
+        print(f"Samples: {sheet.path}")
+
+
+def _sheet(args: argparse.Namespace) -> OutputPath:
+    """The file for the samples. With the data's own folder as the working directory, the default lies beside it."""
+    folder = args.folder.resolve()
+    place = folder.parent if Path.cwd().is_relative_to(folder) else Path()
+    sheet = args.sheet or place / f"{folder.name}-samples.png"
+    keep_out_of([args.folder], sheet, "--sheet")
+    return OutputPath(sheet, "gpumodel data info", force=args.force, inputs=[args.folder])
 
 
 def _class_rows(survey: Survey, names: list[str]) -> list[list[str]]:
@@ -97,11 +108,3 @@ def _target_rows(survey: Survey, names: list[str]) -> list[list[str]]:
     for name, values in zip(names, np.transpose(survey.targets), strict=True):
         rows.append([*(f"{figure:.6g}" for figure in (values.min(), values.mean(), values.max(), values.std())), name])
     return rows
-
-
-def _print_table(rows: list[list[str]]) -> None:
-    """The name comes last, so that its length and its script cannot push the figures out of line."""
-    width = max(len(cell) for row in rows for cell in row[:-1])
-    print()
-    for *figures, name in rows:
-        print("", *(figure.rjust(width) for figure in figures), printable(name), sep="  ")

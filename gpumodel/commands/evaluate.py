@@ -46,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     predicting.add_shared_options(parser)
     add = parser.add_argument_group("for a CSV file, as in make-data").add_argument
     add("--image-dir", type=path, metavar="DIR", help="where its paths start (default: its own folder)")
+    add("--path-column", metavar="NAME", help="a heading or a number, if several columns could name the files")
     add("--label-columns", nargs="+", metavar="NAME", help="headings, or numbers counted from 1")
     add("--label-separator", metavar="TEXT", help="between the labels in a cell")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, if the numbers leave it open")
@@ -126,8 +127,8 @@ def _source(args: argparse.Namespace, model: Model, trained: TrainingCases, left
     if args.test_range:
         raise InputError(f"--test-range picks batches, but {src} has no {BATCH_META_FILE}. Leave it out.")
     if src.is_dir():
-        return from_files(model, src, list_class_folders(src), trained, left_out)
-    found = read_table(src, args.image_dir or src.parent, args.encoding)
+        return from_files(model, src, list_class_folders(src, CLASSES), trained, left_out)
+    found = read_table(src, args.image_dir or src.parent, args.encoding, args.path_column)
     listing = list_table(found, args.label_columns, LabelFormat(model.task, args.label_separator, args.decimal))
     return from_files(model, src, listing, trained, left_out)
 

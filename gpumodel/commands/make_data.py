@@ -20,7 +20,7 @@ from providers.datasets.published import PUBLISHED, make_published
 from providers.folder import Meta
 from providers.tasks import CLASSES, TASKS
 
-_TABLE_OPTIONS = ("image_dir", "label_columns", "label_separator", "decimal", "encoding")
+_TABLE_OPTIONS = ("image_dir", "path_column", "label_columns", "label_separator", "decimal", "encoding")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,9 +49,12 @@ def _add_images(parser: argparse.ArgumentParser) -> None:
     add("--fit", choices=["crop", "pad", "squash"], default="crop", help="how to make images square (default: crop)")
     add("--channels", type=int, choices=[1, 3], help="grey or colour (default: grey if all files are)")
     add("--lossless", action="store_true", help=f"store pixels, not JPEGs, even above --size {LARGEST_PLAIN_SIZE}")
+    levels = "in files of more than 8 bits, such as 0 4095 (default: by their values)"
+    add("--levels", type=int, nargs=2, metavar=("BLACK", "WHITE"), help=levels)
     _add_own_data_options(parser)
     add = parser.add_argument_group("for a CSV file").add_argument
     add("--image-dir", type=path, metavar="DIR", help="where its paths start (default: its own folder)")
+    add("--path-column", metavar="NAME", help="a heading or a number, if several columns could name the files")
     add("--label-columns", nargs="+", metavar="NAME", help="headings, or numbers counted from 1")
     add("--label-separator", metavar="TEXT", help="between the labels in a cell (default: ; or | or ,)")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, if the numbers leave it open")
@@ -64,6 +67,7 @@ def _add_arrays(parser: argparse.ArgumentParser) -> None:
     add("--src", type=path, required=True, metavar="PATH", help="an .npz or .npy file, or a folder of .npy files")
     add("--labels", type=path, metavar="FILE", help="the .npy file of labels, if --src is one of inputs")
     add_out(parser)
+    add("--label-separator", metavar="TEXT", help="between the labels in a text")
     add("--layout", choices=LAYOUTS, help="channels last or first, if the shape leaves it open")
     _add_own_data_options(parser)
     parser.set_defaults(make=_make_arrays)
@@ -95,23 +99,26 @@ def _add_ilsvrc(parser: argparse.ArgumentParser) -> None:
 
 
 def _make_images(args: argparse.Namespace, folder: Path) -> Meta:
-    storage = Storage(args.size, args.channels, args.fit, args.lossless)
+    if args.levels and not -(2**31) <= args.levels[0] < args.levels[1] < 2**32:
+        raise UserError("--levels takes the value of black and then the higher one of white, such as 0 4095.")
+    storage = Storage(args.size, args.channels, args.fit, args.lossless, args.levels and tuple(args.levels))
     return make_images(_listing(args), storage, division(args), folder, warn) | {"mirror": int(args.mirror)}
 
 
 def _listing(args: argparse.Namespace) -> Listing:
     if not args.src.is_dir():
-        table = read_table(args.src, args.image_dir or args.src.parent, args.encoding or "utf-8")
+        table = read_table(args.src, args.image_dir or args.src.parent, args.encoding or "utf-8", args.path_column)
         return list_table(table, args.label_columns, LabelFormat(args.task, args.label_separator, args.decimal))
     if args.task not in (None, CLASSES) or any(getattr(args, option) for option in _TABLE_OPTIONS):
         raise UserError(
             f"{args.src}: a folder gives each image one class. For these options, give a CSV file as --src."
         )
-    return list_class_folders(args.src)
+    return list_class_folders(args.src, args.task)
 
 
 def _make_arrays(args: argparse.Namespace, folder: Path) -> Meta:
-    meta = make_arrays(args.src, args.labels, args.task, args.layout, division(args), folder, warn)
+    said = LabelFormat(args.task, args.label_separator)
+    meta = make_arrays(args.src, args.labels, said, args.layout, division(args), folder, warn)
     return meta | {"mirror": int(args.mirror)}
 
 

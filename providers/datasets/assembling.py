@@ -1,20 +1,24 @@
 """Writes spooled cases as batches, with one batch in memory at a time."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from providers import jpeg
-from providers.datasets.cases import Case, Spool, classes_in
+from providers.datasets.cases import Case, Label, Spool, classes_in
 from providers.datasets.parallel import map_pieces, with_progress
 from providers.datasets.splitting import Parts
 from providers.datasets.statistics import ImageSums
+from providers.digests import DIGESTS_KEY
 from providers.folder import Meta, batch_path
 from providers.pickles import save_pickle
 from providers.tasks import REGRESSION, task_of
+
+COUNTS_KEY = "class_counts"  # of a meta: for each part, the cases of each class
 
 _MOST_CASES = 10_000
 _MOST_VALUES = 1 << 27  # in a batch, once it is decoded
@@ -29,6 +33,15 @@ def shape_of(meta: Meta) -> tuple[int, int, int]:
     """(channels, height, width), from what `shape_entries` wrote."""
     sides = np.ravel(meta["img_size"])
     return meta["num_colors"], int(sides[0]), int(sides[-1])
+
+
+def holds_vectors(meta: Meta) -> bool:
+    return "dims" in meta or min(shape_of(meta)[1:]) == 1
+
+
+def count_classes(labels: Iterable[Label], task: str, classes: int) -> list[int]:
+    counts = Counter(number for label in labels for number in classes_in(label, task))
+    return [counts[number] for number in range(classes)]
 
 
 def training_statistics(spool: Spool, train: Sequence[int], meta: Meta) -> Meta:
@@ -71,7 +84,16 @@ def write_parts(spool: Spool, parts: Parts, meta: Meta, per_batch: int | None, f
         save_pickle(batch_path(folder, number), _batch([spool[case] for case in cases], meta))
         sizes[name][number] = len(cases)
     size_key = "batch_size" if meta["dp_type"] == "image" else "num_cases_per_batch"
-    return meta | {"parts": sizes, size_key: max(len(cases) for _, cases in batches)}
+    meta = meta | {"parts": sizes, size_key: max(len(cases) for _, cases in batches)}
+    if (task := task_of(meta)) != REGRESSION:
+        labels, classes = spool.labels, len(meta["label_names"])
+        meta[COUNTS_KEY] = {
+            name: count_classes((labels[c] for c in part), task, classes) for name, part in parts.items()
+        }
+    if "dims" not in meta:
+        digests = np.array(spool.digests, np.int64)
+        meta[DIGESTS_KEY] = {number: digests[cases] for number, (_, cases) in enumerate(batches, start=1)}
+    return meta
 
 
 def _batch(cases: list[Case], meta: Meta) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any, NamedTuple
 
+from providers.digests import case_digest
 from providers.tasks import REGRESSION
 
 Label = Any  # a class, a list of classes or of targets, or None
@@ -20,10 +21,11 @@ class Case(NamedTuple):
 
 
 class Spool:
-    """Only the labels stay in memory. Threads may read side by side."""
+    """Only the labels and the digests stay in memory. Threads may read side by side."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self.labels: list[Label] = []
+        self.digests: list[int] = []  # of the inputs
         self._file = file
         self._ends = [0]
 
@@ -39,6 +41,10 @@ class Spool:
     def append(self, case: Case) -> None:
         self._ends.append(self._ends[-1] + self._file.write(pickle.dumps((case.data, case.extras))))
         self.labels.append(case.label)
+        self.digests.append(case_digest(_inputs(case)))
+
+    def name_of(self, index: int) -> str:
+        return str(self[index].extras.get("paths") or f"case {index}")
 
 
 @contextmanager
@@ -46,6 +52,13 @@ def new_spool(folder: Path) -> Iterator[Spool]:
     """The file has no name, so even a kill leaves nothing of it."""
     with TemporaryFile(dir=folder) as file:
         yield Spool(file)
+
+
+def _inputs(case: Case) -> Any:
+    """Of ready-made matrices, the second is taken for the labels."""
+    if isinstance(case.data, list):
+        return b"".join(column.tobytes() for index, column in enumerate(case.data) if index != 1)
+    return case.data
 
 
 def classes_in(label: Label, task: str) -> list[Any]:

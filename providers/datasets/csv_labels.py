@@ -5,15 +5,18 @@ import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
+from providers.datasets import label_rules
 from providers.datasets.csv_numbers import could_be_number, decimal_mark, number
 from providers.datasets.csv_table import Row, Table
-from providers.datasets.listing import Labelling, by_class_name, numbered, require_class_numbers
+from providers.datasets.label_rules import Asker, is_missing
+from providers.datasets.listing import Labelling, by_class_name
 from providers.errors import UserError
 from providers.tasks import CLASSES, LABELS, REGRESSION
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null"}
 _YES, _NO = {"1", "1.0", "yes", "y", "true", "x"}, {"0", "0.0", "no", "n", "false", ""}
-_SEPARATORS = ";|,"
 _WHOLE_NUMBER_OR_WORD = re.compile(r"-?[0-9]{1,18}(\.0+)?|\D+")
 _NUMBER_WITH_UNIT = re.compile(r"\W{0,2}\d[\d.,' ]*[.,]\d+\s*\D{1,4}|\W{1,2}\d+|\d+\s*\W")
 
@@ -34,7 +37,7 @@ class LabelReader:
         self._table, self._columns, self._said = table, columns, said
         self._names = [table.header[column] for column in columns]
         self._rows = [[unicodedata.normalize("NFC", row.cells[column]) for column in columns] for row in table.rows]
-        self._cells = [cell for row in self._rows for cell in row if not _is_missing(cell)]
+        self._cells = [cell for row in self._rows for cell in row if not is_missing(cell)]
 
     def read(self) -> Labelling:
         if not self._cells:
@@ -51,23 +54,16 @@ class LabelReader:
             return REGRESSION
         if len(self._columns) > 1:
             return self._guess_from_columns()
-        if self._said.separator or self._has_lists(";") or self._has_lists("|"):
+        if self._said.separator:
             return LABELS
         amounts = [cell for cell in self._cells if could_be_number(cell) or _NUMBER_WITH_UNIT.fullmatch(cell)]
-        if 2 * len(amounts) > len(self._cells):
+        others = set(self._cells) - set(amounts)
+        are_lists = any(label_rules.has_lists(self._cells, mark) for mark in ";|") or (
+            others and label_rules.word_separator(self._cells)
+        )
+        if 2 * len(amounts) > len(self._cells) and not are_lists:
             return self._guess_from_numbers()
-        marks = {";", "|", ","} if self._has_lists(",") else {";", "|"}
-        if any(marks & set(cell) for cell in self._cells):
-            raise self._error_at(
-                lambda cell: bool(marks & set(cell)),
-                "could be one class or several. Give --task classes or --task labels",
-            )
-        return CLASSES
-
-    def _has_lists(self, separator: str) -> bool:
-        """A separator may stand in a name ("tench, Tinca tinca"), but then its pieces turn up in no other cell."""
-        pieces = [piece.strip() for cell in set(self._cells) for piece in cell.split(separator)]
-        return len(set(pieces)) < len(pieces)
+        return label_rules.task_of_texts(self._cells, lambda cell: self._locate(cell.__eq__))
 
     def _guess_from_columns(self) -> str:
         if all(cell.casefold() in _YES | _NO for cell in self._cells):
@@ -77,7 +73,7 @@ class LabelReader:
                 f"{self._table.path}: cannot tell which of {self._names} hold the labels, as they are neither all "
                 "numbers nor all yes and no. Give --label-columns."
             )
-        return REGRESSION
+        return label_rules.task_of_numbers(self._numbers(), Asker(f"{self._table.path}, {self._names}"))
 
     def _guess_from_numbers(self) -> str:
         if self._table.delimiter != ";" and any("," in cell for cell in self._cells):
@@ -87,24 +83,28 @@ class LabelReader:
             )
         if not all(_WHOLE_NUMBER_OR_WORD.fullmatch(cell) for cell in self._cells):
             return REGRESSION
-        values = {value for cell in self._cells if (value := number(cell)) is not None}
-        require_class_numbers(values, f"{self._table.path}, {self._names[0]!r}")
-        return CLASSES
+        asker = Asker(f"{self._table.path}, {self._names[0]!r}")
+        return label_rules.task_of_numbers(self._numbers(), asker, self._names[0])
+
+    def _numbers(self) -> NDArray[np.float64]:
+        """The cells' values, with NaN for any that is no number."""
+        decimal = decimal_mark(self._cells, self._table.delimiter) or "."
+        return np.array([[number(cell, decimal) for cell in row] for row in self._rows], np.float64)
 
     def _classes(self) -> Labelling:
-        own = [None if _is_missing(cell) else re.sub(r"^(-?\d+)\.0+$", r"\1", cell) for (cell,) in self._rows]
+        own = [None if is_missing(cell) else re.sub(r"^(-?\d+)\.0+$", r"\1", cell) for (cell,) in self._rows]
         labelling = by_class_name([name for name in own if name])
-        self._check_spellings(labelling.names)
+        self._check_spellings(labelling)
         labels = iter(labelling.labels)
         return Labelling(CLASSES, labelling.names, [next(labels) if name else None for name in own])
 
     def _label_lists(self) -> Labelling:
-        used = (mark for mark in _SEPARATORS if any(mark in cell for cell in self._cells))
-        separator = self._said.separator or next(used, _SEPARATORS[0])
-        own = [{piece.strip() for piece in cell.split(separator) if not _is_missing(piece)} for (cell,) in self._rows]
-        numbers = numbered(name for names in own for name in names)
-        self._check_spellings(list(numbers))
-        return Labelling(LABELS, list(numbers), [sorted(numbers[name] for name in names) for names in own])
+        cells, separator = [cell for (cell,) in self._rows], self._said.separator
+        if len({row.file for row in self._table.rows}) < len(cells):  # a row for each label, whose name may have spaces
+            separator = separator or next((mark for mark in ";|," if any(mark in cell for cell in cells)), ";")
+        labelling = label_rules.label_lists(cells, separator)
+        self._check_spellings(labelling)
+        return labelling
 
     def _ticks(self, task: str) -> Labelling:
         self._require(lambda cell: cell.casefold() in _YES | _NO, "is neither yes nor no. Write 1 or 0")
@@ -118,49 +118,43 @@ class LabelReader:
 
     def _targets(self) -> Labelling:
         cure = "Write plain numbers, or choose with --label-columns and --task"
-        self._require(lambda cell: _is_missing(cell) or could_be_number(cell), f"is not a number. {cure}")
+        self._require(lambda cell: is_missing(cell) or could_be_number(cell), f"is not a number. {cure}")
         decimal = self._said.decimal or decimal_mark(self._cells, self._table.delimiter)
         if decimal is None:
             raise self._error_at(
                 lambda cell: "," in cell or "." in cell, "leaves the decimal mark open. Give --decimal . or --decimal ,"
             )
         self._require(
-            lambda cell: _is_missing(cell) or number(cell, decimal) is not None,
+            lambda cell: is_missing(cell) or number(cell, decimal) is not None,
             f"is not a number with the decimal mark {decimal!r}. Check --decimal",
         )
         targets = [[number(cell, decimal) for cell in row] for row in self._rows]
         return Labelling(REGRESSION, self._names, [None if None in own else own for own in targets])
 
-    def _check_spellings(self, names: list[str]) -> None:
-        """Single letters may be meant to differ in case."""
-        seen: dict[str, str] = {}
-        for name in names:
-            other = seen.setdefault(" ".join(name.casefold().split()), name)
-            if other != name and len(name) > 1 and not self._said.task:
-                raise UserError(
-                    f"{self._table.path}: has the classes {other!r} and {name!r}. "
-                    "Spell them alike, or give --task to keep them apart."
-                )
+    def _check_spellings(self, labelling: Labelling) -> None:
+        if not self._said.task:
+            label_rules.check_spellings(labelling.names, Asker(str(self._table.path)), labelling.task)
 
     def _require(self, is_right: Callable[[str], bool], problem: str) -> None:
         if not all(is_right(cell) for row in self._rows for cell in row):
             raise self._error_at(lambda cell: not is_right(cell), problem)
 
     def _error_at(self, is_wrong: Callable[[str], bool], problem: str) -> UserError:
+        asker, cell = self._locate(is_wrong)
+        return UserError(f"{asker.where}: {cell} {problem}.")
+
+    def _locate(self, is_wrong: Callable[[str], bool]) -> tuple[Asker, str]:
+        """The line of the first such cell, and words for the cell."""
         row, name, cell = next(
             (row, name, cell)
             for row, cells in zip(self._table.rows, self._rows, strict=True)
             for name, cell in zip(self._names, cells, strict=True)
             if is_wrong(cell)
         )
-        return UserError(f"{self._place(row)}: {cell!r} in {name!r} {problem}.")
+        return Asker(self._place(row)), f"{cell!r} in {name!r}"
 
     def _place(self, row: Row) -> str:
         return f"{self._table.path}:{row.line}"
-
-
-def _is_missing(cell: str) -> bool:
-    return cell.strip().casefold() in _MISSING
 
 
 def _ticked(cells: list[str]) -> list[int]:

@@ -1,25 +1,33 @@
 """Lists the images of a CSV file of paths and labels."""
 
+import os
+import re
+from itertools import pairwise
 from pathlib import Path
 
 from providers.datasets.csv_labels import LabelFormat, LabelReader
-from providers.datasets.csv_table import Table
+from providers.datasets.csv_table import INDEX_HEADING, Row, Table
+from providers.datasets.label_rules import CLASS_HEADINGS
 from providers.datasets.listing import Labelling, Listing
-from providers.datasets.splitting import PART_NAMES, TRAIN
+from providers.datasets.part_names import PART_NAMES, part_named_in
+from providers.datasets.splitting import TEST, TRAIN
 from providers.errors import UserError
 from providers.tasks import LABELS
 
-_LABEL_HEADINGS = {"label", "labels", "class", "classes", "category", "tags", "target"}
+_LABEL_HEADINGS = CLASS_HEADINGS | {"target"}
 _PART_HEADINGS = {"split", "set", "subset", "part", "partition"}
-_OTHER_HEADINGS = {"", "#", "id", "index", "unnamed: 0", "note", "notes", "comment", "comments", "remark", "remarks"}
+_OTHER_HEADINGS = {"id", "note", "notes", "comment", "comments", "remark", "remarks"}
+_PART_FLAG = re.compile(r"is[ _]?(\w+)")  # as in "is_valid"
+_FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+_LEAST_RUNNING_NUMBERS = 8  # fewer may count up by chance
 
 
 def list_table(table: Table, label_columns: list[str] | None, said: LabelFormat) -> Listing:
     """A file that stands in several rows is listed once, so that it cannot be both trained and tested on."""
-    part_column = next((c for c, name in enumerate(table.header) if name.casefold() in _PART_HEADINGS), None)
-    columns = [_named_column(table, name) for name in label_columns or []] or _label_columns(table, part_column)
+    columns = [table.column_named(name, "--label-columns") for name in label_columns or []]
+    part_column, parts = _parts(table, columns)
+    columns = columns or _label_columns(table, part_column)
     labelling = LabelReader(table, columns, said).read()
-    parts = _parts(table, None if part_column in columns else part_column)
 
     left_out, labels = list(table.left_out), list(labelling.labels)
     first: dict[Path, int] = {}
@@ -42,35 +50,72 @@ def list_table(table: Table, label_columns: list[str] | None, said: LabelFormat)
     return Listing(list(first), kept, [parts[index] for index in first.values()], left_out)
 
 
-def _named_column(table: Table, name: str) -> int:
-    for column, heading in enumerate(table.header):
-        if heading.casefold() == name.casefold():
-            return column
-    if name.isdecimal() and 1 <= int(name) <= len(table.header):
-        return int(name) - 1
-    raise UserError(f"{table.path}: has no column {name!r}, only {table.header}. Check --label-columns.")
-
-
 def _label_columns(table: Table, part_column: int | None) -> list[int]:
     """The one with a heading such as "label", or else all but indexes and notes."""
     others = [
         column
         for column, heading in enumerate(table.header)
-        if column not in (table.path_column, part_column) and heading.casefold() not in _OTHER_HEADINGS
+        if column not in (table.path_column, part_column)
+        and heading.casefold() not in _OTHER_HEADINGS
+        and not INDEX_HEADING.fullmatch(heading)
     ]
     named = [column for column in others if table.header[column].casefold() in _LABEL_HEADINGS]
     if not others or len(named) > 1:
         raise UserError(f"{table.path}: cannot tell which of {table.header} holds the labels. Give --label-columns.")
-    return named or others
+    return named or [column for column in others if not _numbers_the_rows(table, column)] or others
 
 
-def _parts(table: Table, column: int | None) -> list[str]:
-    if column is None:
-        return [TRAIN] * len(table.rows)
-    for row in table.rows:
-        if row.cells[column].casefold() not in PART_NAMES:
-            raise UserError(
-                f"{table.path}:{row.line}: {row.cells[column]!r} in {table.header[column]!r} is not train, val or "
-                "test. Correct it, or rename the column."
-            )
-    return [PART_NAMES[row.cells[column].casefold()] for row in table.rows]
+def _numbers_the_rows(table: Table, column: int) -> bool:
+    cells = [row.cells[column] for row in table.rows]
+    if len(cells) < _LEAST_RUNNING_NUMBERS or not all(re.fullmatch("[0-9]{1,9}", cell) for cell in cells):
+        return False
+    steps = [int(after) - int(before) for before, after in pairwise(cells)]
+    return min(steps) > 0 and 2 * steps.count(1) > len(steps)  # rows may have been removed
+
+
+def _parts(table: Table, label_columns: list[int]) -> tuple[int | None, list[str]]:
+    """The column that gives the parts, if one does, and each row's part."""
+    headings = {
+        column: heading.casefold()
+        for column, heading in enumerate(table.header)
+        if column not in (table.path_column, *label_columns) and heading.casefold() not in _LABEL_HEADINGS
+    }
+    for column, heading in headings.items():
+        if heading in _PART_HEADINGS:
+            return column, [_part_in(table, row, column) for row in table.rows]
+    for column, heading in headings.items():
+        cells = [row.cells[column] for row in table.rows]
+        if parts := _flagged_parts(heading, cells) or _named_parts(cells):
+            return column, parts
+    return None, _parts_of_folders([row.file for row in table.rows]) or [TRAIN] * len(table.rows)
+
+
+def _part_in(table: Table, row: Row, column: int) -> str:
+    if part := part_named_in(row.cells[column]):
+        return part
+    raise UserError(
+        f"{table.path}:{row.line}: {row.cells[column]!r} in {table.header[column]!r} is not train, val or test. "
+        "Correct it, or rename the column."
+    )
+
+
+def _named_parts(names: list[str]) -> list[str]:
+    """The part that each name stands for, if all stand for one and they set something aside from training."""
+    parts = {name: part for name in set(names) if (part := part_named_in(name))}
+    is_division = len(parts) == len(set(names)) and {TRAIN} < set(parts.values())
+    return [parts[name] for name in names] if is_division else []
+
+
+def _flagged_parts(heading: str, cells: list[str]) -> list[str]:
+    match = _PART_FLAG.fullmatch(heading)
+    part = PART_NAMES.get(match[1]) if match else None
+    if not part or {_FLAGS.get(cell.casefold()) for cell in cells} != {True, False}:
+        return []
+    return [part if _FLAGS[cell.casefold()] else TEST if part == TRAIN else TRAIN for cell in cells]
+
+
+def _parts_of_folders(files: list[Path]) -> list[str]:
+    """The parts that the paths give, if they first differ in folders such as train/ and test/."""
+    folders = [file.absolute().parent for file in files]
+    depth = len(Path(os.path.commonpath(folders)).parts)
+    return _named_parts(["".join(folder.parts[depth : depth + 1]) for folder in folders])

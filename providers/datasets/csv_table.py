@@ -3,14 +3,21 @@
 import csv
 import io
 import os
+import re
 import unicodedata
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from providers.datasets.label_rules import CLASS_HEADINGS
 from providers.errors import UserError
 
+INDEX_HEADING = re.compile(r"|#|index|idx|row|level_\d+|unnamed: ?[\d.]+|\.\.\.\d+", re.IGNORECASE)  # by pandas or R
+
+_FILE_HEADING = re.compile(
+    r"(image|img|photo|picture|file)?[ _]?(file|path)?[ _]?(name|id|path)?s?|fname", re.IGNORECASE
+)
 _DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 200
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".gif", ".webp")  # tried on a name that has none
@@ -31,22 +38,57 @@ class Table:
     rows: list[Row]  # as wide as the header
     left_out: list[str]
 
+    def column_named(self, name: str, option: str) -> int:
+        """The column with this heading, or with this number counted from 1."""
+        for column, heading in enumerate(self.header):
+            if heading.casefold() == name.casefold():
+                return column
+        if name.isdecimal() and 1 <= int(name) <= len(self.header):
+            return int(name) - 1
+        raise UserError(f"{self.path}: has no column {name!r}, only {self.header}. Check {option}.")
 
-def read_table(path: Path, image_dir: Path, encoding: str) -> Table:
-    """The separator and the column of paths are those under which the first rows name the most files that exist."""
+
+def read_table(path: Path, image_dir: Path, encoding: str, path_column: str | None = None) -> Table:
+    """The separator is that under which the first rows name the most files that exist."""
     text = _read_text(path, encoding)
-    found, delimiter, column = max(
-        (len(files), mark, -index)
-        for mark in _DELIMITERS
-        for index, files in enumerate(_files_by_column(path, text, mark, image_dir))
-    )
+    files = {mark: _files_by_column(path, text, mark, image_dir) for mark in _DELIMITERS}
+    found, delimiter, place = max((len(own), mark, -index) for mark in files for index, own in enumerate(files[mark]))
     if not found:
         raise UserError(
             f"{path}: no column names files that exist in {image_dir.absolute()}. It needs a column of paths and "
             "one of labels, with commas, semicolons or tabs between them. "
             "If the images are in another folder, name it with --image-dir."
         )
-    return _table(path, delimiter, -column, _records(path, text, delimiter), image_dir)
+    records = _records(path, text, delimiter)
+    sample = _table(path, delimiter, -place, records[:_SAMPLE_ROWS], image_dir)
+    if path_column:
+        column = sample.column_named(path_column, "--path-column")
+    else:
+        column = _choose_path_column(sample, [len(own) for own in files[delimiter]], image_dir)
+    return _table(path, delimiter, column, records, image_dir)
+
+
+def _choose_path_column(table: Table, file_counts: list[int], image_dir: Path) -> int:
+    """Among files such as 7.jpg, any column of numbers seems to name some: an index, or the labels."""
+    counts = dict(zip(range(len(table.header)), file_counts, strict=False))
+    indexes = {column for column in counts if INDEX_HEADING.fullmatch(table.header[column])}
+    headed = {column for column in counts if _FILE_HEADING.fullmatch(table.header[column])} - indexes
+    labels = {column for column in counts if table.header[column].casefold() in CLASS_HEADINGS}
+    likely = {column for column in counts if 2 * counts[column] > max(counts.values())}
+    whole_names = {
+        column for column in likely if any(Path(row.cells[column]).suffix.lower() in _SUFFIXES for row in table.rows)
+    }
+    choices = (whole_names & headed, whole_names, (likely - indexes) & headed, headed if likely <= indexes else set())
+    first, *others = sorted(next(filter(None, (*choices, likely - indexes - labels, likely, {table.path_column}))))
+    for row in table.rows:
+        for other in others:
+            own, rival = (_find_file(row.cells[column], image_dir) for column in (first, other))
+            if rival and own != rival:
+                raise UserError(
+                    f"{table.path}:{row.line}: {table.header[first]!r} and {table.header[other]!r} could both name "
+                    "the image. Give --path-column."
+                )
+    return first
 
 
 def _read_text(path: Path, encoding: str) -> str:
@@ -115,6 +157,10 @@ def _table(path: Path, delimiter: str, column: int, records: list[tuple[int, lis
         elif sum(map(bool, cells)) > 1 and (not above or any(map(str.isalpha, name))):  # not a row of units
             above.append(cells)
 
+    if not rows:
+        raise UserError(
+            f"{path}: column {column + 1} names no file in {image_dir.absolute()}. Check --image-dir and --path-column."
+        )
     header = above[-1] if above else _numbered_header(rows)
     width = len(header)
     for row in rows:

@@ -8,16 +8,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from providers.datasets.array_labels import read_labels
 from providers.datasets.assembling import shape_entries
 from providers.datasets.cases import Case, new_spool
-from providers.datasets.listing import Labelling, Warn, by_class_name, require_class_numbers, write_labelled
-from providers.datasets.numpy_files import Stored, as_texts, find_arrays
+from providers.datasets.csv_labels import LabelFormat
+from providers.datasets.label_rules import Asker
+from providers.datasets.listing import Labelling, Warn, write_labelled
+from providers.datasets.numpy_files import Stored, find_arrays
 from providers.datasets.parallel import with_progress
 from providers.datasets.splitting import Division
 from providers.errors import UserError
 from providers.folder import Meta
 from providers.recipe import Recipe
-from providers.tasks import CLASSES, LABELS, REGRESSION
+from providers.tasks import LABELS, REGRESSION
 
 LAYOUTS = ("nhwc", "nchw")
 _MOST_CHANNELS_TO_GUESS = 4
@@ -25,14 +28,14 @@ _VALUES_AT_A_TIME = 1 << 22
 
 
 def make_arrays(
-    src: Path, labels: Path | None, task: str | None, layout: str | None, division: Division, folder: Path, warn: Warn
+    src: Path, labels: Path | None, said: LabelFormat, layout: str | None, division: Division, folder: Path, warn: Warn
 ) -> Meta:
     with TemporaryDirectory(dir=folder) as scratch, new_spool(folder) as spool:
         arrays = find_arrays(src, labels, Path(scratch))
         inputs = [_as_planes(stored, layout) for stored, _ in arrays.parts.values()]
         outputs = [stored for _, stored in arrays.parts.values()]
         _check_shapes(inputs, outputs)
-        labelling = _labelling(outputs, task, arrays.names)
+        labelling = _labelling(outputs, said, arrays.names)
         channels, height, width = inputs[0].array.shape[1:]
         fitting = [_fits_bytes(stored) for stored in inputs]
         as_bytes = all(fitting) and min(height, width) > 1
@@ -105,51 +108,12 @@ def _rows(stored: Stored, dtype: type[np.generic]) -> Iterator[tuple[NDArray[Any
         yield case.astype(dtype).ravel(), f"{stored.where}[{index}]"
 
 
-def _labelling(outputs: list[Stored], task: str | None, names: list[str] | None) -> Labelling:
-    where = outputs[0].where
+def _labelling(outputs: list[Stored], said: LabelFormat, names: list[str] | None) -> Labelling:
     for stored in outputs:
         if stored.array.dtype.kind == "f":
             _check_finite(stored.array, stored.where)
     labels = np.concatenate([stored.array.reshape(len(stored.array), -1) for stored in outputs])
-    if labels.dtype.kind in "US" and labels.shape[1] == 1 and task in (None, CLASSES):
-        return by_class_name(as_texts(labels))
-    if labels.dtype.kind not in "biuf":
-        raise UserError(f"{where}: holds {labels.dtype}. Labels are numbers, or one class's name for each case.")
-
-    labels = labels.astype(np.float64)
-    task = task or _guess_task(labels, names, where)
-    if task == CLASSES and labels.shape[1] == 1:
-        return _class_numbers(labels[:, 0], names, where)
-    names = names or [str(column) for column in range(labels.shape[1])]
-    if len(names) != labels.shape[1]:
-        raise UserError(f"{where}: has {labels.shape[1]} columns, but there are {len(names)} names. Match them.")
-    if task == REGRESSION:
-        return Labelling(task, names, labels.tolist())
-    if not np.isin(labels, (0, 1)).all() or (task == CLASSES and (labels.sum(axis=1) != 1).any()):
-        raise UserError(f"{where}: --task {task} needs rows of 0 and 1, for classes with a single 1. Check --task.")
-    if task == CLASSES:
-        return Labelling(task, names, labels.argmax(axis=1).tolist())
-    return Labelling(task, names, [np.flatnonzero(row).tolist() for row in labels])
-
-
-def _guess_task(labels: NDArray[np.float64], names: list[str] | None, where: str) -> str:
-    if labels.shape[1] > 1:
-        if not np.isin(labels, (0, 1)).all():
-            return REGRESSION
-        return CLASSES if (labels.sum(axis=1) == 1).all() else LABELS
-    if (labels % 1).any():
-        return REGRESSION
-    if not names:
-        require_class_numbers(set(labels[:, 0].tolist()), where)
-    return CLASSES
-
-
-def _class_numbers(labels: NDArray[np.float64], names: list[str] | None, where: str) -> Labelling:
-    if not names:
-        return by_class_name([f"{label:.15g}" for label in labels])
-    known = np.isin(labels, range(len(names)))
-    if not known.all():
-        raise UserError(
-            f"{where}: the label {labels[known.argmin()]:g} has none of the {len(names)} names. Count classes from 0."
-        )
-    return Labelling(CLASSES, names, labels.astype(int).tolist())
+    task, names, values = read_labels(labels, said.task, names, Asker(outputs[0].where), said.separator)
+    if task == LABELS:
+        return Labelling(task, names, [np.flatnonzero(row).tolist() for row in values])
+    return Labelling(task, names, values.astype(np.float64 if task == REGRESSION else int).tolist())

@@ -11,13 +11,15 @@ from providers.datasets.cases import Case, Spool, new_spool
 from providers.datasets.listing import Listing, Warn, write_labelled
 from providers.datasets.parallel import map_items, with_progress
 from providers.datasets.splitting import Division
-from providers.decoding import UnreadableImage, is_colour_file
+from providers.decoding import UnreadableImage, inspect_image
 from providers.errors import UserError
 from providers.folder import Meta
+from providers.levels import Levels, Span, levels_for
 from providers.recipe import JPEG_QUALITY, Recipe, store_image
 
 LARGEST_SIZE = 2048
 LARGEST_PLAIN_SIZE = 128  # larger colour images are stored as JPEGs
+_MOST_FLATTENED_SHARE = 0.2  # fewer pass for dark shots
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Storage:
     channels: int | None = None  # None gives 3 if any file is in colour
     fit: str = "crop"
     lossless: bool = False
+    levels: Levels | None = None  # None leaves them to the files
 
 
 def make_images(listing: Listing, storage: Storage, division: Division, folder: Path, warn: Warn) -> Meta:
@@ -44,9 +47,28 @@ def make_images(listing: Listing, storage: Storage, division: Division, folder: 
 
 
 def _recipe(listing: Listing, storage: Storage) -> Recipe:
-    channels = storage.channels or (3 if any(map(is_colour_file, listing.files)) else 1)
+    inspections = with_progress(map_items(inspect_image, listing.files), "inspecting", len(listing.files), "files")
+    readable = {file: found for file, found in zip(listing.files, inspections, strict=True) if found}
+    channels = storage.channels or (3 if any(found.is_colour for found in readable.values()) else 1)
     as_jpeg = channels == 3 and storage.size > LARGEST_PLAIN_SIZE and not storage.lossless
-    return Recipe(storage.size, storage.size, channels, storage.fit, jpeg_quality=JPEG_QUALITY if as_jpeg else 0)
+    spans = {file: found.span for file, found in readable.items() if found.span}
+    levels = storage.levels or (_common_levels(spans) if spans else None)
+    quality = JPEG_QUALITY if as_jpeg else 0
+    return Recipe(storage.size, storage.size, channels, storage.fit, jpeg_quality=quality, levels=levels)
+
+
+def _common_levels(spans: dict[Path, Span]) -> Levels:
+    """Refuses files of several bit depths, since one scale would leave the shallower ones nearly black."""
+    levels = levels_for(list(spans.values()))
+    flattened = [file for file, span in spans.items() if span.is_flattened_by(levels)]
+    if len(flattened) > _MOST_FLATTENED_SHARE * len(spans):
+        dim, bright = flattened[0], max(spans, key=lambda file: spans[file].high)
+        raise UserError(
+            f"{dim} has values from {spans[dim].low} to {spans[dim].high}, but {bright} goes up to "
+            f"{spans[bright].high}. On one scale of 8 bits, {len(flattened):,} of {len(spans):,} images would lose "
+            "nearly all their shades. Convert them to one bit depth, or give black's and white's values with --levels."
+        )
+    return levels
 
 
 def _decode_all(listing: Listing, recipe: Recipe, spool: Spool, warn: Warn) -> list[str]:

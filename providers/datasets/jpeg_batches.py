@@ -7,13 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from providers.datasets.assembling import shape_entries
+from providers.datasets.assembling import COUNTS_KEY, count_classes, shape_entries
 from providers.datasets.parallel import map_pieces, pieces, with_progress
 from providers.datasets.splitting import TEST, TRAIN
 from providers.datasets.statistics import ImageSums
 from providers.folder import Meta, batch_path
 from providers.pickles import save_pickle
 from providers.recipe import JPEG_QUALITY, Recipe, StoredImage, store_image, stored_pixels
+from providers.tasks import CLASSES
 
 SUB_BATCH_SIZE = 1024
 _TEST_NUMBERS_START_AT_MULTIPLES_OF = 1000
@@ -54,6 +55,10 @@ def write_jpeg_batches(
         **sums.meta_entries(),
         "recipe": layout.recipe.describe(),
         "parts": {TRAIN: train_sizes, TEST: test_sizes},
+        COUNTS_KEY: {
+            part: count_classes((photo.label for photo in photos), CLASSES, len(label_names))
+            for part, photos in ((TRAIN, train), (TEST, test))
+        },
     }
 
 

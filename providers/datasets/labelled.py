@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from providers.datasets.assembling import shape_entries
+from providers.datasets.assembling import COUNTS_KEY, count_classes, shape_entries
 from providers.datasets.splitting import TEST, TRAIN
+from providers.digests import DIGESTS_KEY, digests_of
 from providers.errors import UserError
 from providers.folder import Meta, batch_path
 from providers.pickles import save_pickle
+from providers.tasks import CLASSES
 
 TRAIN_BATCHES = 5
 
@@ -24,6 +26,15 @@ class Split:
     def __getitem__(self, part: slice) -> "Split":
         return Split(self.images[part], self.labels[part])
 
+    def unsorted(self) -> "Split":
+        """Keeps the publisher's order, unless that has the classes in runs: then the images are shuffled."""
+        changes = np.count_nonzero(np.diff(self.labels))
+        shares = np.unique(self.labels, return_counts=True)[1] / max(len(self.labels), 1)
+        if 2 * changes >= (len(self.labels) - 1) * (1 - shares @ shares):  # half as many as chance gives
+            return self
+        order = np.random.default_rng(0).permutation(len(self.labels))
+        return Split(self.images[order], [self.labels[case] for case in order])
+
 
 @dataclass(frozen=True)
 class LabelledImages:
@@ -35,9 +46,9 @@ class LabelledImages:
 
 def write_batches(data: LabelledImages, folder: Path, per_batch: int | None, compress: bool) -> Meta:
     """Five training batches and one test batch, of `per_batch` images each if that is given."""
-    train, test = (
-        (data.train[: TRAIN_BATCHES * per_batch], data.test[:per_batch]) if per_batch else (data.train, data.test)
-    )
+    train, test = data.train.unsorted(), data.test.unsorted()
+    if per_batch:
+        train, test = train[: TRAIN_BATCHES * per_batch], test[:per_batch]
     if len(train.labels) < TRAIN_BATCHES or not test.labels or train.images.shape[1:] != test.images.shape[1:]:
         raise UserError(
             f"Training images of shape {train.images.shape} and test images of shape {test.images.shape} "
@@ -58,4 +69,9 @@ def write_batches(data: LabelledImages, folder: Path, per_batch: int | None, com
         "data_mean": train.images.mean(axis=0).astype(np.float32).reshape(-1, 1),
         "mirror": int(data.mirror),
         "parts": {TRAIN: sizes, TEST: {TRAIN_BATCHES + 1: len(test.labels)}},
+        COUNTS_KEY: {
+            part: count_classes(split.labels, CLASSES, len(data.label_names))
+            for part, split in ((TRAIN, train), (TEST, test))
+        },
+        DIGESTS_KEY: {number: digests_of(batch.images) for number, batch in enumerate([*batches, test], start=1)},
     }

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from providers.datasets.assembling import training_statistics, write_parts
+from providers.datasets.assembling import holds_vectors, training_statistics, write_parts
 from providers.datasets.cases import Label, Spool
-from providers.datasets.splitting import TRAIN, Division, divide
+from providers.datasets.copies import find_originals, without_copies
+from providers.datasets.splitting import TRAIN, Division, Parts, divide
 from providers.discovery import natural_order
 from providers.errors import UserError
 from providers.folder import Meta
@@ -26,7 +27,7 @@ class Labelling:
 class Listing:
     files: list[Path]
     labelling: Labelling
-    parts: list[str]  # for each file, a value of PART_NAMES
+    parts: list[str]  # for each file, TRAIN, VALIDATION or TEST
     left_out: list[str]  # why, for each file or row that isn't listed
 
 
@@ -39,23 +40,24 @@ def numbered(names: Iterable[str]) -> dict[str, int]:
     return {name: number for number, name in enumerate(sorted(set(names), key=natural_order))}
 
 
-def require_class_numbers(values: set[float], where: str) -> None:
-    """Whole numbers pass for classes if they count from 0 or 1 without gaps, or are a pair such as -1 and 1."""
-    least, greatest = min(values), max(values)
-    if least not in (-1, 0, 1) or (len(values) > 2 and greatest - least >= len(values)):
-        raise UserError(
-            f"{where}: the whole numbers from {least:g} to {greatest:g} could be classes or amounts. "
-            "Give --task classes or --task regression."
-        )
-
-
 def write_labelled(spool: Spool, given: list[str], meta: Meta, division: Division, folder: Path, warn: Warn) -> Meta:
     """`given` has each case's part. `meta` has the provider, the shape, the task and the names."""
     if meta["task"] == CLASSES:
         meta = meta | {"label_names": _keep_used_classes(spool, given, meta["label_names"], warn)}
-    parts = divide(spool.labels, given, meta["task"], division)
+    originals = find_originals(spool.digests, holds_vectors(meta))
+    parts = drop_copies(divide(spool.labels, given, meta["task"], division, originals), originals, spool, warn)
     meta = meta | training_statistics(spool, parts[TRAIN], meta)
     return write_parts(spool, parts, meta, division.per_batch, folder)
+
+
+def drop_copies(parts: Parts, originals: list[int], spool: Spool, warn: Warn) -> Parts:
+    """Leaves out, and names, the cases to test on that are identical to one of an earlier part."""
+    parts, reasons = without_copies(parts, originals, spool.name_of)
+    for reason in reasons:
+        warn(f"Left out {reason}")
+    if reasons:
+        warn(f"Copies left out, as named above: {len(reasons):,}.")
+    return parts
 
 
 def _keep_used_classes(spool: Spool, given: list[str], names: list[str], warn: Warn) -> list[str]:

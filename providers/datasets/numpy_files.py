@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from providers.datasets.splitting import PART_NAMES, TRAIN
+from providers.datasets.part_names import PART_NAMES, part_named_in
+from providers.datasets.splitting import TRAIN
 from providers.discovery import visible_entries
 from providers.errors import UserError
 
@@ -43,7 +44,7 @@ def find_arrays(src: Path, labels: Path | None, scratch: Path) -> Arrays:
     outputs: dict[str, Stored] = {}
     for name, file in files.items():
         words = set(re.split(r"[\W_]+", _UNNAMED.get(name, name).casefold()))
-        part = next((PART_NAMES[word] for word in sorted(words) if word in PART_NAMES), TRAIN)
+        part = part_named_in(" ".join(words)) or TRAIN
         role = words - set(PART_NAMES)
         if role and (role <= _INPUT_WORDS or role <= _LABEL_WORDS):
             found = inputs if role <= _INPUT_WORDS else outputs

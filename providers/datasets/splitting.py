@@ -13,13 +13,6 @@ from providers.tasks import REGRESSION
 TRAIN, TEST, HELD_OUT = "train", "test", "held-out"
 VALIDATION = "val"
 
-# What people call the parts, in folders' names, in a table's column and in arrays' names.
-PART_NAMES = {
-    **dict.fromkeys(["train", "training"], TRAIN),
-    **dict.fromkeys(["val", "valid", "validation", "dev"], VALIDATION),
-    **dict.fromkeys(["test", "testing"], TEST),
-}
-
 Parts = dict[str, list[int]]  # the cases of each part, in order
 
 _MOST_BANDS, _LEAST_IN_A_BAND = 10, 20
@@ -32,18 +25,26 @@ class Division:
     per_batch: int | None = None
 
 
-def divide(labels: Sequence[Label], given: Sequence[str], task: str, division: Division) -> Parts:
-    """`given` has each case's part, a value of PART_NAMES. Validation cases are tested on, and then test cases are
-    held out. With neither, a share of the training cases is set aside. Every part comes out shuffled."""
+def divide(
+    labels: Sequence[Label], given: Sequence[str], task: str, division: Division, originals: Sequence[int] | None = None
+) -> Parts:
+    """Sorts cases into shuffled parts. `given` has each one's part: TRAIN, VALIDATION or TEST.
+
+    Validation cases are tested on, and then test cases are held out. With neither, a share of the training cases is set
+    aside, and a copy goes where the case that `originals` has for it goes.
+    """
     cases = {part: [case for case, own in enumerate(given) if own == part] for part in (TRAIN, VALIDATION, TEST)}
     train, others = cases[TRAIN], [cases[part] for part in (VALIDATION, TEST) if cases[part]]
     if not train:
         raise UserError("No usable case is meant for training. Put some in the part named train.")
     rng = np.random.default_rng(division.seed)
     if not others:
-        test = _stratified_sample([labels[case] for case in train], task, division.test_share, rng)
-        others = [[train[place] for place in test]]
-        train = sorted(set(train) - set(others[0]))
+        originals = originals or range(len(labels))
+        distinct = sorted({originals[case] for case in train})
+        places = _stratified_sample([labels[case] for case in distinct], task, division.test_share, rng)
+        chosen = {distinct[place] for place in places}
+        others = [[case for case in train if originals[case] in chosen]]
+        train = [case for case in train if originals[case] not in chosen]
     parts = zip((TRAIN, TEST, HELD_OUT), (train, *others), strict=False)
     return {name: rng.permutation(part).tolist() for name, part in parts}
 
@@ -57,7 +58,7 @@ def _stratified_sample(labels: Sequence[Label], task: str, share: float, rng: np
     for cases in strata.values():
         sample += rng.permutation(cases)[: min(max(round(share * len(cases)), 1), len(cases) - 1)].tolist()
     if not sample:
-        raise UserError(f"{len(labels)} cases leave none to test on. A class needs at least two; add more.")
+        raise UserError(f"{len(labels)} different cases leave none to test on. A class needs at least two; add more.")
     return sample
 
 

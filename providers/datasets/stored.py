@@ -8,19 +8,21 @@ import numpy as np
 
 from providers import CIFARDataProvider, DataProvider, ImageDataProvider, MatricesDataProvider, dp_classes, registry
 from providers.arrays import require_numbers
-from providers.datasets.assembling import shape_entries
+from providers.datasets.assembling import COUNTS_KEY, shape_entries
 from providers.datasets.cases import Case, Label
-from providers.datasets.splitting import TEST, TRAIN
+from providers.datasets.splitting import HELD_OUT, TEST, TRAIN
+from providers.digests import DIGESTS_KEY
 from providers.errors import UserError
 from providers.folder import check_batches_exist
 from providers.pictures import PictureProvider
 from providers.recipe import Recipe
 from providers.tasks import CLASSES, task_of
 
-ALL = "all"  # the one part of a folder that doesn't say which batches are for testing
+ALL = "all"  # the part of batches that aren't said to be for training or for testing
 
 _CORE_KEYS = ("data", "labels", "matrices")
-_LAYOUT_KEYS = ("data_in_rows", "label_offset", "parts")  # how the source stores things, which a copy doesn't share
+# How the source stores things, which a copy doesn't share.
+_LAYOUT_KEYS = ("data_in_rows", "label_offset", "parts", COUNTS_KEY, DIGESTS_KEY)
 
 
 class StoredFolder:
@@ -41,17 +43,40 @@ class StoredFolder:
             self.meta |= shape_entries(*self._provider.stored_shape)
         self.task = task_of(self.meta)
 
-    def parts(self, test_range: Sequence[int] | None = None) -> dict[str, list[int]]:
-        """The batch numbers of each part. With `test_range`, all other batches are for training."""
-        present = self._provider.batch_range
-        if test_range:
-            check_batches_exist(self.path, test_range)
-            parts = {TRAIN: [number for number in present if number not in test_range], TEST: list(test_range)}
-            return {name: numbers for name, numbers in parts.items() if numbers}
+    def parts(
+        self, test_range: Sequence[int] | None = None, train_range: Sequence[int] | None = None
+    ) -> dict[str, list[int]]:
+        """The batch numbers of each part, by the ranges or else as recorded.
+
+        A batch that is in neither range is held out, unless no `train_range` is given and it may be trained on.
+        """
+        recorded = self._recorded_parts()
+        check_batches_exist(self.path, [*(test_range or ()), *(train_range or ())])
+        if both := set(test_range or ()) & set(train_range or ()):
+            raise UserError(f"Batch {min(both)} is in both --train-range and --test-range. Keep it to one.")
+        parts: dict[str, list[int]] = {TRAIN: [], ALL: [], TEST: [], HELD_OUT: []}
+        for number in self._provider.batch_range:
+            part = recorded.get(number, ALL)
+            if number in (test_range or ()):
+                part = TEST
+            elif train_range:
+                part = TRAIN if number in train_range else TEST if part != HELD_OUT and not test_range else HELD_OUT
+            elif test_range:
+                part = TRAIN if part in (TRAIN, ALL) else HELD_OUT
+            parts.setdefault(part, []).append(number)
+        return {name: numbers for name, numbers in parts.items() if numbers}
+
+    def unmarked_batches(self) -> list[int]:
+        """The batches whose part the meta doesn't give."""
+        recorded = self._recorded_parts()
+        return [number for number in self._provider.batch_range if number not in recorded]
+
+    def _recorded_parts(self) -> dict[int, str]:
+        """Other programs' metas may use the key for something else."""
         recorded = self._provider.batch_meta.get("parts")
-        if isinstance(recorded, dict) and sorted(number for part in recorded.values() for number in part) == present:
-            return {name: list(part) for name, part in recorded.items()}
-        return {ALL: present}
+        if not (isinstance(recorded, dict) and all(isinstance(part, dict | list) for part in recorded.values())):
+            return {}
+        return {number: name for name, part in recorded.items() for number in part}
 
     def recipe(self) -> Recipe | None:
         return self._provider.image_recipe() if isinstance(self._provider, PictureProvider) else None

@@ -3,16 +3,15 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
 from providers import jpeg
-from providers.datasets.assembling import shape_of
+from providers.datasets.assembling import holds_vectors, shape_of
 from providers.datasets.cases import Case, classes_in
 from providers.datasets.parallel import with_progress
 from providers.datasets.stored import StoredFolder
-from providers.errors import UserError
 from providers.tasks import REGRESSION
 
 if TYPE_CHECKING:
@@ -34,6 +33,7 @@ class Survey:
 
 def survey_folder(source: StoredFolder, parts: dict[str, list[int]]) -> Survey:
     survey = Survey({part: {} for part in parts}, {part: Counter() for part in parts})
+    has_pictures = not holds_vectors(source.meta)
     batches = [(part, number) for part, numbers in parts.items() for number in numbers]
     for part, number in with_progress(batches, "reading", len(batches), "batches"):
         survey.sizes[part][number] = 0
@@ -46,17 +46,13 @@ def survey_folder(source: StoredFolder, parts: dict[str, list[int]]) -> Survey:
                 rows = classes_in(case.label, source.task)
                 survey.counts[part].update(rows or [None])
             for row in rows:
-                if has_pictures(source) and row in range(SHEET_ROWS) and len(survey.samples[row]) < SHEET_COLUMNS:
+                if has_pictures and row in range(SHEET_ROWS) and len(survey.samples[row]) < SHEET_COLUMNS:
                     data = case.data.copy() if isinstance(case.data, np.ndarray) else case.data  # frees the batch
                     survey.samples[row].append(case._replace(data=data))
     return survey
 
 
-def has_pictures(source: StoredFolder) -> bool:
-    return "dims" not in source.meta and min(shape_of(source.meta)[1:]) > 1
-
-
-def draw_sheet(source: StoredFolder, survey: Survey, path: Path) -> None:
+def draw_sheet(source: StoredFolder, survey: Survey, file: BinaryIO) -> None:
     """A row for each class under its name; for a regression, each image under its targets."""
     from matplotlib import get_data_path
     from PIL import Image, ImageDraw, ImageFont
@@ -73,10 +69,7 @@ def draw_sheet(source: StoredFolder, survey: Survey, path: Path) -> None:
             elif column == 0:
                 pen.text((left, top + 2), " ".join(names[row].split()) if row < len(names) else str(row), "black", font)
             sheet.paste(_tile(case.data, source), (left, top + _CAPTION))
-    try:
-        sheet.save(path, "PNG")
-    except OSError as error:
-        raise UserError(f"{path}: cannot be written: {error.strerror}. Choose another --sheet.") from error
+    sheet.save(file, "PNG")
 
 
 def _tile(data: Any, source: StoredFolder) -> "Image":

@@ -1,5 +1,6 @@
 """Writes a batch folder so that it is either complete or plainly not one."""
 
+import errno
 import fcntl
 import os
 import shutil
@@ -7,11 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from providers.atomic import sync
 from providers.errors import UserError
 from providers.folder import BATCH_META_FILE, META_VERSION, Meta
 from providers.pickles import save_pickle
 
 STAGING = ".gpumodel-unfinished"
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EBADF)  # as Lustre and NFS may answer
 
 
 @contextmanager
@@ -28,6 +31,8 @@ def new_batch_folder(out: Path) -> Iterator[Path]:
                 staging.mkdir()
                 yield staging
                 for entry in sorted(staging.iterdir(), key=lambda entry: entry.name == BATCH_META_FILE):
+                    if entry.name == BATCH_META_FILE:
+                        sync(out)  # or a power cut could keep the meta and lose a batch
                     entry.rename(out / entry.name)
             except BaseException:
                 shutil.rmtree(staging, ignore_errors=True)
@@ -36,6 +41,7 @@ def new_batch_folder(out: Path) -> Iterator[Path]:
                         out.rmdir()
                 raise
             staging.rmdir()
+            sync(out)
     except OSError as error:
         place = error.filename or out
         is_out = Path(place).is_relative_to(out) or out.is_relative_to(place)
@@ -55,6 +61,9 @@ def _locked(folder: Path) -> Iterator[None]:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise UserError(f"{folder}: another command is writing there. Wait, or choose another --out.") from None
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
         yield
     finally:
         os.close(descriptor)

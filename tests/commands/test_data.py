@@ -96,12 +96,74 @@ def test_merge_matches_classes_by_name(kind):
     assert sorted(cases("test")) == expected(range(20, 30)) + expected(range(50, 60), "cda")
 
 
-def test_what_is_mixed_or_dropped_is_said(capsys):
+def test_what_is_dropped_is_said(capsys):
     old_folder("cifar")
-    run("data shuffle old --out new")
-    notes = capsys.readouterr().err
-    assert "batch_label" in notes and "give --test-range" in notes
-    assert sorted(cases("all")) == expected(range(30))
+    run("data shuffle old --train-range 1-3 --out new")
+    assert "batch_label" in capsys.readouterr().err
+    assert sorted(cases("train")) == expected(range(30))
+
+
+@pytest.mark.parametrize(
+    "line", ["shuffle parts", "sort parts", "split parts", "shuffle parts --test-range 2", "merge parts other"]
+)
+def test_held_out_cases_stay_held_out(line):
+    old_folder("cifar")
+    old_folder("cifar", "more", first=30)
+    run("data shuffle old --train-range 1 --test-range 2 --out parts")
+    run("data shuffle more --test-range 3 --out other")
+    run(f"data {line} --out new")
+    assert sorted(cases("held-out")) == expected(range(20, 30))
+    assert not set(cases("held-out")) & {*cases("train"), *cases("test")}
+
+
+def test_parts_are_known_though_a_batch_is_gone_or_another_is_tested_on():
+    old_folder("cifar")
+    run("data shuffle old --test-range 3 --per-batch 5 --out parts")
+    Path("parts/data_batch_1").unlink()
+    run("data shuffle parts --out new")
+    assert sorted(cases("test")) == expected(range(20, 30))
+    Path("new").rename("first")
+    run("data shuffle parts --test-range 2 --out new")
+    assert sorted(cases("held-out")) == expected(range(20, 30))
+
+
+def test_ranges_for_a_merge_are_for_the_folders_that_need_them():
+    old_folder("cifar")
+    old_folder("cifar", "more", first=30)
+    run("data shuffle more --test-range 3 --out marked")
+    run("data merge old marked --test-range 3 --out new")
+    assert sorted(cases("test")) == expected(range(20, 30)) + expected(range(50, 60))
+
+
+def test_shuffle_spreads_sorted_classes_over_all_batches():
+    old_folder("cifar")
+    run("data sort old --train-range 1-3 --per-batch 10 --out sorted")
+    run("data shuffle sorted --per-batch 10 --out new")
+    labels = np.reshape(stored("new", "train", "labels"), (3, 10))
+    assert [len(set(batch)) for batch in labels] == [3, 3, 3]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_copies_never_end_up_on_both_sides(kind, capsys):
+    old_folder(kind)
+    old_folder(kind, "other", first=21)
+    run("data merge old other --test-range 3 --out merged")
+    assert "Copies left out, as named above: 9." in capsys.readouterr().err
+    assert sorted(stored("merged", "test", "ids")) == [20, *range(41, 51)]
+    run("data merge old other --train-range 1-3 --out pooled")
+    run("data split pooled --test-share 0.5 --out new")
+    assert len(cases("train") + cases("test")) == 60 and not set(cases("train")) & set(cases("test"))
+
+
+def test_a_sheet_replaces_only_a_sheet(capsys):
+    old_folder("cifar")
+    for _ in range(2):
+        run("data info old")
+    Path("old-samples.png").write_text("mine")
+    assert main(["data", "info", "old"]) == 1
+    assert "--force" in capsys.readouterr().err and Path("old-samples.png").read_text() == "mine"
+    run("data info old --force")
+    assert Image.open("old-samples.png").format == "PNG"
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -122,7 +184,7 @@ def test_the_sheet_has_a_row_of_samples_for_each_class():
 
 
 def test_info_on_targets(capsys):
-    np.savez("a.npz", x=np.zeros((4, 2, 2)), y=[0.5, 0.5, 2.5, 2.5], target_names=["size"])
+    np.savez("a.npz", x=np.arange(16).reshape(4, 2, 2), y=[0.5, 0.5, 2.5, 2.5], target_names=["size"])
     run("make-data arrays --src a.npz --out old")
     run("data info old")
     assert "0.5 1.5 2.5 1 size Samples: old-samples.png" in " ".join(capsys.readouterr().out.split())
@@ -133,6 +195,10 @@ def test_info_on_targets(capsys):
     [
         ("merge old grey --out new", "differ in their shape"),
         ("merge grey padded --out new", "differ in their way of storing"),
+        ("shuffle old --out new", "Give --test-range and --train-range"),
+        ("merge old old --out new", "Give --test-range and --train-range"),
+        ("shuffle old --test-range 2 --out new", "may be for training or held out"),
+        ("shuffle old --test-range 2 --train-range 1-2 --out new", "Batch 2 is in both"),
         ("sort old --out old/new", "lies in old"),
         ("sort old --out grey", "not empty"),
         ("info old --sheet old/new", "lies in old"),

@@ -66,7 +66,7 @@ def test_the_labels_decide_the_task(labels, task, names, expected):
 
 def test_npy_files_in_a_pair_or_in_a_folder_with_parts():
     Path("src").mkdir()
-    arrays = {"x_train": IMAGES, "y_train": CLASSES, "test_images": IMAGES[:3], "test_labels": CLASSES[:3]}
+    arrays = {"x_train": IMAGES, "y_train": CLASSES, "test_images": ~IMAGES[:3], "test_labels": CLASSES[:3]}
     for name, array in arrays.items():
         np.save(f"src/{name}", array)
     make("arrays", "--src", "src", "--out", "out")

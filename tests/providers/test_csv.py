@@ -75,6 +75,8 @@ def test_options_for_what_cannot_be_guessed():
         (table("sun|sea", "sun", "", "sun"), []),
         (table('"sea,sun"', "sun", "", "sun"), ["--task", "labels"]),
         (table("sea sun", "sun", "", "sun"), ["--label-separator", " "]),
+        (table("sea sun", "sun", "", "sun"), ["--task", "labels"]),
+        (table("\"['sea', 'sun']\"", "['sun']", "[]", "['sun']"), []),
         (table("sea", "sun", "", "sun") + "\nim/0.png,sun", ["--task", "labels"]),
         (table("TRUE,x", "0,Yes", "no,", ",1", header="file,sea,sun"), []),
     ],
@@ -95,6 +97,56 @@ def test_several_labels(text, options):
 def test_targets(text, options):
     assert read(text, *options) == ("regression", {0: [1.5], 1: [-2], 2: [1234.5], 3: [1000]})
     assert meta_of("out")["label_names"] in (["y"], ["weight"])
+
+
+@pytest.mark.parametrize("index", ["", "Unnamed: 0", "index", "no"])
+def test_an_index_is_not_taken_for_the_files_or_the_labels(index):
+    rows = [f"{row},{(row + 1) % 4},{ANIMALS[1][(row + 1) % 4]}" for row in range(4)]
+    assert (
+        read("\n".join([f"{index},image_id,animal" if index != "no" else "no,id,label", *rows]), "--image-dir", "im")
+        == ANIMALS
+    )
+
+
+def test_numbers_that_name_files_are_not_taken_for_the_paths():
+    assert read("label,name\n1,0\n0,1\n1,2\n0,3\n", "--image-dir", "im")[1] == {0: "1", 1: "0", 2: "1", 3: "0"}
+
+
+def test_two_columns_of_files_need_a_choice():
+    text = "left,right,label\n" + "".join(f"im/{3 - n}.png,im/{n}.png,{name}\n" for n, name in ANIMALS[1].items())
+    with pytest.raises(UserError, match=r"t.csv:2: 'left' and 'right' could both .* --path-column"):
+        read(text)
+    assert read(text, "--path-column", "right") == ANIMALS
+
+
+def test_an_index_is_no_stand_in_for_files_that_are_missing():
+    with pytest.raises(UserError, match="column 2 names no file"):
+        read(",id,label\n0,a7,cat\n1,b9,dog\n2,c4,cat\n3,d1,dog\n", "--image-dir", "im")
+
+
+def test_running_numbers_are_no_target():
+    for value in range(4, 9):
+        save(Path(f"im/{value}.png"), np.full((2, 2, 3), value))
+    assert read(table(*(f"{n + 1},{n}.5" for n in range(9)), header="file,nr,mass"))[1][7] == [7.5]
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells"),
+    [
+        ("Usage", ["Training", "Training", "PublicTest", "PublicTest"]),
+        ("is_valid", ["False", "False", "True", "True"]),
+        ("is_train", [1, 1, 0, 0]),
+    ],
+)
+def test_a_column_of_parts_under_any_heading(heading, cells):
+    read(table(*(f"{name},{cell}" for name, cell in zip("abab", cells, strict=True)), header=f"file,label,{heading}"))
+    assert sorted(Path(path).stem for path in stored("out", "test", "paths")) == ["2", "3"]
+
+
+def test_the_paths_may_give_the_parts():
+    files = [save(Path(f"{'test' if n > 1 else 'train'}/{n}.png"), np.full((2, 2), n)) for n in range(8)]
+    read("file,label\n" + "".join(f"{file},{'ab'[n % 2]}\n" for n, file in enumerate(files)))
+    assert sorted(Path(path).stem for path in stored("out", "train", "paths")) == ["0", "1"]
 
 
 def test_class_numbers_and_names_with_separators():

@@ -84,7 +84,7 @@ def test_rare_labels_and_every_band_of_targets_reach_both_parts():
 )
 def test_the_sources_own_parts(folders, sizes):
     for count, name in zip((5, 4, 3), folders, strict=False):
-        class_folders(SRC / name, {"a": count, "b": count})
+        class_folders(SRC / name, {"a": count, "b": count}, first=20 * count)
     meta = convert()
     assert meta["label_names"] == ["a", "b"]
     assert {part: sum(batches.values()) for part, batches in meta["parts"].items()} == sizes

@@ -1,3 +1,5 @@
+import errno
+import fcntl
 import gzip
 import hashlib
 import pickle
@@ -80,6 +82,26 @@ def test_idx_files_packed_or_not(idx, out, capsys):
     assert (served.batch_meta["gpumodel_version"], served.batch_meta["label_names"][9]) == (1, "Ankle boot")
     command = shlex.split(capsys.readouterr().out.splitlines()[-1])
     assert command[2:10] == ["gpumodel", "train", "--data-path", str(out), "--train-range", "1-5", "--test-range", "6"]
+
+
+def test_a_sorted_source_is_mixed_before_a_subset_is_taken(idx, out):
+    labels = np.repeat(np.arange(2, dtype=np.uint8), 100)
+    for kind, array in ("images-idx3", np.tile(labels[:, None, None], (1, 4, 6))), ("labels-idx1", labels):
+        header = struct.pack(f">{1 + array.ndim}I", 0x800 + array.ndim, *array.shape)
+        (idx / f"train-{kind}-ubyte.gz").write_bytes(gzip.compress(header + array.tobytes()))
+    make("mnist", "--src", idx, "--out", out, "--per-batch", 16)
+    for number in range(1, 6):
+        batch = pickle.loads((out / f"data_batch_{number}").read_bytes())
+        assert set(batch["labels"]) == {0, 1} and batch["data"][0].tolist() == batch["labels"]
+
+
+def test_a_file_system_without_locks(idx, out, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    make("mnist", "--src", idx, "--out", out)
+    assert names(out) == COMPLETE
 
 
 def test_a_compressed_subset(idx, out):
