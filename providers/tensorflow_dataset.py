@@ -1,8 +1,10 @@
 """The base of providers that read a `tf.data.Dataset`. Importing this module loads TensorFlow."""
 
+import copy
 import math
 import sys
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -13,6 +15,7 @@ from numpy.typing import NDArray
 
 from providers import geometry
 from providers.base import Batch, DataProvider, Shape
+from providers.digests import case_digest
 from providers.errors import DataProviderException
 from providers.folder import Meta
 from providers.params import int_param
@@ -20,12 +23,14 @@ from providers.pickles import StrPath
 from providers.pictures import PictureProvider
 from providers.pixels import PixelBatch
 from providers.tensorflow_import import tf
+from providers.tensorflow_seeds import seeded
 
 Dataset = Any
 
 LABELS_FILE = "labels.txt"
 DEFAULT_MEAN = 128.0
 CHUNK = 256  # cases that TensorFlow stacks at a time
+PROBED_CHUNKS = 80  # of a pass, to see whether the split moves with the seed
 
 
 class TFDatasetProvider(PictureProvider):
@@ -43,6 +48,8 @@ class TFDatasetProvider(PictureProvider):
         if names := self.label_names or _read_label_names(Path(self.data_dir, LABELS_FILE)):
             self.batch_meta["label_names"] = list(names)
         self._batches: Iterator[Any] | None = None
+        self._fixes_unseeded = False
+        self._keep_split_fixed()
 
         sample = self._sample()
         self._dims = [math.prod(part.shape[1:]) for part in sample]
@@ -161,8 +168,11 @@ class TFDatasetProvider(PictureProvider):
 
     def _cases(self, first: int = 0) -> Dataset:
         """The present pass from case `first` on, as tuples."""
-        tf.random.set_seed(self._seed)
-        dataset = self.make_dataset(self._seed)
+        return self._built(self._seed).skip(first)
+
+    def _built(self, seed: int) -> Dataset:
+        with seeded(seed, self._fixes_unseeded):
+            dataset = self.make_dataset(seed)
         if not isinstance(dataset, tf.data.Dataset):
             raise DataProviderException(f"{self._title}: make_dataset must return a tf.data.Dataset, not {dataset!r}.")
         specs = dataset.element_spec if isinstance(dataset.element_spec, tuple) else (dataset.element_spec,)
@@ -173,7 +183,7 @@ class TFDatasetProvider(PictureProvider):
             )
         if _is_batched([spec.shape for spec in specs]):
             dataset = dataset.unbatch()
-        return dataset.skip(first).map(lambda *parts: parts)
+        return dataset.map(lambda *parts: parts)
 
     def _count_cases(self) -> int:
         dataset = self._cases()
@@ -199,6 +209,42 @@ class TFDatasetProvider(PictureProvider):
                 "If the data set is batched, add .unbatch()."
             )
         return parts
+
+    def _keep_split_fixed(self) -> None:
+        """Each epoch has its own seed, so a split that follows the seed would deal test cases into training."""
+        if not self._split_moves():
+            return
+        self._fixes_unseeded = True
+        if self._split_moves():
+            raise DataProviderException(
+                f"{type(self).__name__} picks other test cases each time that its data set is made, so they would be "
+                "trained on. Split with a fixed seed, as in shuffle(n, seed=0), and use make_dataset's seed only after."
+            )
+
+    def _split_moves(self) -> bool:
+        training, tests = copy.copy(self), copy.copy(self)
+        training.test, tests.test = False, True
+        if tests._probe(1, chunks=1) == tests._probe(2, chunks=1):
+            return False
+        first, second = tests._probe(1), tests._probe(2)
+        lost = {case for case, _ in first} - {case for case, _ in second}
+        if not lost:
+            return False
+        # Augmentation changes the inputs too, but not the labels. Cases made up from the seed all change.
+        is_whole = len(first) < PROBED_CHUNKS * CHUNK
+        if is_whole and len(lost) < len(set(first)) and Counter(y for _, y in first) != Counter(y for _, y in second):
+            return True
+        with_first, with_second = (len(lost & {case for case, _ in training._probe(seed)}) for seed in (1, 2))
+        return with_second > 10 * with_first
+
+    def _probe(self, seed: int, chunks: int = PROBED_CHUNKS) -> list[tuple[int, int]]:
+        """The digests of the first cases of a pass: of each whole case, and of its labels."""
+        found: list[tuple[int, int]] = []
+        batches = iter(self._built(seed).batch(CHUNK).take(chunks))
+        while parts := self._read(batches, range(len(found), len(found) + CHUNK)):
+            for first, *labels in zip(*([item.tobytes() for item in part] for part in parts), strict=True):
+                found.append((case_digest(b"".join([first, *labels])), case_digest(b"".join(labels))))
+        return found
 
     def _read(self, batches: Iterator[Any], cases: range) -> list[NDArray[Any]]:
         """Nothing at the end."""

@@ -1,21 +1,26 @@
 """The provider of TFRecord files. Importing this module loads TensorFlow."""
 
-import re
+from collections import Counter
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from providers.datasets.splitting import TEST, TRAIN
+from providers.decoding import UnreadableImage
 from providers.errors import DataProviderException
-from providers.folder import alphanum_key
+from providers.recipe import Recipe
+from providers.record_files import find_record_files
 from providers.tensorflow_dataset import CHUNK, Dataset, TFDatasetProvider, gist
 from providers.tensorflow_examples import ExampleParser
 from providers.tensorflow_import import tf
+from providers.tensorflow_seeds import seeded
 
-SPLIT_WORDS = {"train": [{"train", "training"}], "test": [{"val", "valid", "validation"}, {"test", "testing"}]}
-OTHER_FILES = (".json", ".txt", ".csv", ".idx", ".md", ".py", ".cfg")
-SHUFFLE_BUFFER = 10_000
+LEAST_SHUFFLED_RECORDS, SHUFFLED_BYTES = 10_000, 1 << 29  # the shuffle buffer has room for the greater
+RECORD_OVERHEAD = 1000  # bytes, roughly, for the tensors that hold it there
+FILES_AT_A_TIME = 128
 GZIP_MAGIC = b"\x1f\x8b\x08"
 
 
@@ -31,10 +36,37 @@ class TFRecordProvider(TFDatasetProvider):
             return super()._cases(first)
         return self._parsed(self._records(self._seed).skip(first))
 
+    def _split_moves(self) -> bool:
+        """The files fix the split, unless a subclass has its own data set."""
+        return self._replaces(TFRecordProvider, "make_dataset") and super()._split_moves()
+
+    def _usual_recipe(self) -> Recipe | None:
+        usual, own = super()._usual_recipe(), self._parser.recipe
+        return own if usual and own and usual.agrees_with(own) else usual
+
     def _count_cases(self) -> int:
         if self._replaces(TFRecordProvider, "make_dataset"):
             return super()._count_cases()
-        return sum(map(_count_records, self._files))
+        total = sum(map(_count_records, self._files))
+        if not self.test and total > self._buffer_size:
+            self._check_mixed()
+        return total
+
+    def _check_mixed(self) -> None:
+        """Refuses records in an order that the buffer cannot undo: an epoch would then start without many classes."""
+        records = self._records(self._seed).map(lambda file, number, record: record).batch(CHUNK)
+        with suppress(tf.errors.OpError):  # a bad record is named when it is served
+            classes = [number for chunk in records for number in self._parser.classes(chunk)]
+            start, shares = set(classes[: self._buffer_size // 10]), Counter(classes)
+            missing = sum(count for number, count in shares.items() if number not in start)
+            by_chance = sum(
+                count * (1 - count / len(classes)) ** (self._buffer_size // 10) for count in shares.values()
+            )
+            if missing > by_chance + len(classes) / 5:
+                raise DataProviderException(
+                    f"{self._title}: its records are sorted by class, and too many to mix while reading, so the net "
+                    "would learn one class after the other. Write them in a random order."
+                )
 
     def _parsed(self, records: Dataset) -> Dataset:
         parse = self._parser
@@ -46,9 +78,10 @@ class TFRecordProvider(TFDatasetProvider):
         order = range(len(self._files)) if self.test else np.random.default_rng(seed).permutation(len(self._files))
         files = [self._files[index] for index in order]
         records = tf.data.Dataset.from_tensor_slices((list(map(str, files)), list(map(_compression, files))))
-        records = records.flat_map(_numbered_records)
-        tf.random.set_seed(seed)  # a shuffle draws on the global seed as well as its own
-        return records if self.test else records.shuffle(SHUFFLE_BUFFER, seed)
+        if self.test:
+            return records.flat_map(_numbered_records)
+        with seeded(seed):
+            return records.interleave(_numbered_records, FILES_AT_A_TIME).shuffle(self._buffer_size, seed)
 
     def _explain(self, error: Any, cases: range) -> str:
         """TensorFlow does not say which record failed, so those in question are parsed again one by one."""
@@ -56,11 +89,9 @@ class TFRecordProvider(TFDatasetProvider):
             for file, number, record in self._records(self._seed).skip(cases.start).take(len(cases) + CHUNK):
                 try:
                     self._parser(record)
-                except tf.errors.OpError as cause:
-                    return (
-                        f"{file.numpy().decode()}, record {int(number)}: {gist(cause)}. Correct or remove it. "
-                        "Images of several sizes need --dp-param shape=HEIGHTxWIDTHxCHANNELS."
-                    )
+                except (tf.errors.OpError, UnreadableImage) as cause:
+                    reason = cause if isinstance(cause, UnreadableImage) else f"{gist(cause)}. Correct or remove it."
+                    return f"{file.numpy().decode()}, record {int(number)}: {reason}"
         except tf.errors.OpError:
             for path in self._files:
                 _count_records(path)  # raises for the damaged file
@@ -68,47 +99,51 @@ class TFRecordProvider(TFDatasetProvider):
 
     @cached_property
     def _files(self) -> list[Path]:
-        split = "test" if self.test else "train"
-        if files := self._files_of(split):
+        part = TEST if self.test else TRAIN
+        if files := self._files_by_part[part]:
             return files
-        words = " or ".join(min(choice, key=len) for choice in SPLIT_WORDS[split])
-        wanted = f"matches {self.dp_params[split]!r}" if split in self.dp_params else f"has {words} in its path"
+        words = "val or test" if self.test else "train"
+        wanted = f"matches {self.dp_params[part]!r}" if part in self.dp_params else f"has {words} in its path"
         raise DataProviderException(
-            f"{self.data_dir}: no file in this folder {wanted}. Check --data-path, or name the files with "
-            f"--dp-param '{split}=PATTERN'."
+            f"{self.data_dir}: no file in this folder {wanted}, and is not for {'training' if self.test else 'tests'} "
+            f"too. Check --data-path, or name the files with --dp-param '{part}=PATTERN'."
         )
 
-    def _files_of(self, split: str) -> list[Path]:
-        folder = Path(self.data_dir)
-        pattern = self.dp_params.get(split)
-        try:
-            found = [*folder.glob(pattern)] if pattern else [*folder.glob("*"), *folder.glob("[!.]*/*")]
-        except (NotImplementedError, ValueError) as error:
-            raise DataProviderException(f"--dp-param {split}={pattern}: give a pattern inside --data-path.") from error
-        files = [path for path in found if path.is_file() and not path.name.startswith(".")]
-        files.sort(key=lambda path: alphanum_key(str(path)))
-        if pattern:
-            return files
-        files = [path for path in files if path.suffix.lower() not in OTHER_FILES]
-        for words in SPLIT_WORDS[split]:
-            if named := [path for path in files if words & _words(path.relative_to(folder))]:
-                return named
-        return []
+    @cached_property
+    def _files_by_part(self) -> dict[str, list[Path]]:
+        return find_record_files(Path(self.data_dir), self.dp_params)
+
+    @cached_property
+    def _first_records(self) -> tuple[list[bytes], Path]:
+        """Some records from the start of each file, and the first one's file.
+
+        Tests learn from the training files too, if those are there, so that both have one shape.
+        """
+        for files in self._files_by_part[TRAIN], self._files:
+            chosen = files[:: len(files) // CHUNK + 1]
+            found = [(record, path) for path in chosen for record in _head(path, CHUNK // len(chosen))]
+            if found:
+                return [record for record, _ in found], found[0][1]
+        raise DataProviderException(f"{self._files[0]}: holds no records. Write it again.")
 
     @cached_property
     def _parser(self) -> ExampleParser:
-        """Tests learn from the training files too, if those are there, so that both have one shape."""
-        for path in [*self._files_of("train"), *self._files]:
-            try:
-                for record in _open(path).take(1):
-                    return ExampleParser(record.numpy(), self.dp_params, str(path))
-            except tf.errors.OpError as error:
-                raise _damaged(path, error) from error
-        raise DataProviderException(f"{self._files[0]}: holds no records. Write it again.")
+        records, path = self._first_records
+        return ExampleParser(records, self.dp_params, str(path))
+
+    @cached_property
+    def _buffer_size(self) -> int:
+        records, _ = self._first_records
+        return max(
+            LEAST_SHUFFLED_RECORDS, SHUFFLED_BYTES * len(records) // sum(len(own) + RECORD_OVERHEAD for own in records)
+        )
 
 
-def _words(path: Path) -> set[str]:
-    return set(re.findall("[a-z]+", str(path).lower()))
+def _head(path: Path, count: int) -> list[bytes]:
+    try:
+        return [record.numpy() for record in _open(path).take(count)]
+    except tf.errors.OpError as error:
+        raise _damaged(path, error) from error
 
 
 def _compression(path: Path) -> str:

@@ -1,17 +1,19 @@
 """The providers of `tf.data` data sets and of TFRecord files."""
 
+import io
 import os
 import runpy
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 pytest.importorskip("tensorflow")
 
 import tensorflow as tf
 
-from providers import DataProvider, DataProviderException, tensorflow_import
+from providers import DataProvider, DataProviderException, Recipe, load_image, tensorflow_import, tensorflow_records
 from providers.tensorflow_dataset import TFDatasetProvider
 from tests.interop.runtimes import engine_features, export, load, require
 from tests.model.running import NEW_RUN, assert_same_run, refusal, run, saved
@@ -132,6 +134,51 @@ def test_each_epoch_has_its_own_order_and_any_batch_can_be_the_first(capsys):
     assert capsys.readouterr().err == ""
 
 
+def splitting(mix, run_seed=1):
+    """A provider for each side of `mix(cases, seed)`. A case's label is its number, and training adds noise."""
+
+    def make_dataset(self, seed):
+        cases = mix(Dataset.range(200), seed).map(lambda number: (tf.cast([number], tf.float32), number))
+        return cases.take(50) if self.test else cases.skip(50).shuffle(150).map(lambda x, y: (x + noise(), y))
+
+    def noise():
+        return tf.random.uniform([1])
+
+    made = type("Own", (TFDatasetProvider,), {"make_dataset": make_dataset})
+    return [made(".", [1, 2], 1, None, {"seed": run_seed}, test) for test in (False, True)]
+
+
+@pytest.mark.parametrize(
+    ("mix", "is_seeded"),
+    [
+        (lambda cases, seed: cases.shuffle(200, seed=7), True),
+        (lambda cases, seed: cases.shuffle(200, seed=0, reshuffle_each_iteration=False), True),
+        (lambda cases, seed: Dataset.from_tensor_slices(tf.random.shuffle(tf.range(200), seed=7)), True),
+        (lambda cases, seed: cases.shuffle(200, reshuffle_each_iteration=False), False),
+    ],
+)
+def test_a_split_stays_put_while_augmentation_changes(mix, is_seeded):
+    training, tests = splitting(mix)
+    (x1, y1), (x2, y2) = one_pass(training), one_pass(training)
+    tested = one_pass(tests)[1].ravel().tolist()
+    assert sorted([*y1.ravel(), *tested]) == sorted([*y2.ravel(), *tested]) == list(range(200))
+    assert not np.allclose(x1 - y1, x2 - y2, atol=0.01)
+    assert not (is_seeded and np.array_equal(y1, y2))
+    assert one_pass(splitting(mix, run_seed=2)[1])[1].ravel().tolist() == tested
+
+
+@pytest.mark.parametrize(
+    "mix",
+    [
+        lambda cases, seed: cases.shuffle(200, seed=seed),
+        lambda cases, seed: Dataset.from_tensor_slices(np.random.default_rng(seed).permutation(200)),
+    ],
+)
+def test_a_split_by_the_epochs_seed_is_refused(mix):
+    with pytest.raises(DataProviderException, match="Split with a fixed seed"):
+        splitting(mix)
+
+
 def test_tensorflow_is_shown_no_gpu(monkeypatch):
     calls = []
     monkeypatch.setattr(tf.config, "set_visible_devices", lambda *arguments: calls.append(arguments))
@@ -196,9 +243,78 @@ def test_files_are_found_by_their_names():
     assert one_pass(chosen)[1].ravel().tolist() == [*range(5, 10), *range(5)]
 
 
+@pytest.mark.parametrize(
+    ("names", "params", "trained", "tested"),
+    [
+        (["train_test_split/train.rec", "train_test_split/test.rec"], {}, [0], [1]),
+        (["train_val/train-0", "train_val/val-0", "test-0"], {}, [0], [1]),
+        (["train_val.rec", "test.rec"], {}, [0], [1]),
+        (["trainval.rec", "val.rec", "test.rec"], {}, [0], [2]),
+        (["train.rec", "train_val.rec", "val.rec"], {}, [0], [2]),
+        (["test_run/train.rec", "test_run/test.rec"], {}, [0], [1]),
+        (["train/train_val-0", "val/train_val-0"], {}, [0], [1]),
+        (["train-0", "train-1", "train-2"], {"test": "train-2"}, [0, 1], [2]),
+    ],
+)
+def test_no_file_is_on_both_sides(names, params, trained, tested):
+    for number, name in enumerate(names):
+        write_records(name, pngs(IMAGES[:2]), [number] * 2)
+    for test, expected in (False, trained), (True, tested):
+        made = DataProvider.get_instance("records", [1], type="tfrecord", dp_params=params, test=test)
+        assert np.unique(one_pass(made)[1]).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("names", "params", "message"),
+    [
+        (["train_val.rec", "val.rec"], {}, "is not for training too"),
+        (["train_test.rec"], {}, "named for both"),
+        (["train/a", "val/train-1"], {}, "give two parts"),
+        (["a-0", "a-1"], {"train": "a-*", "test": "a-1"}, "a-1: would be both trained and tested on"),
+    ],
+)
+def test_files_that_could_be_on_both_sides_are_refused(names, params, message):
+    for name in names:
+        write_records(name, pngs(IMAGES[:2]))
+    with pytest.raises(DataProviderException, match=message):
+        DataProvider.get_instance("records", [1], type="tfrecord", dp_params=params, test=True)
+
+
+@pytest.mark.parametrize("params", [{}, {"shape": "5x4x3"}])
+def test_a_file_gives_the_same_pixels_in_a_record_as_in_a_prediction(params):
+    def saved_as(image, kind, **options):
+        image.save(content := io.BytesIO(), kind, **options)
+        return content.getvalue()
+
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    files = [
+        saved_as(Image.fromarray(IMAGES[0, ..., 0].astype(np.uint16) * 4), "PNG"),
+        saved_as(Image.fromarray(np.dstack([IMAGES[1], IMAGES[2, ..., 0]])), "PNG"),
+        saved_as(Image.fromarray(IMAGES[3]), "JPEG", exif=turned),
+        saved_as(Image.fromarray(IMAGES[4]).convert("P"), "GIF", transparency=0),
+    ]
+    write_records("test", files)
+    made = records(**params)
+    recipe = Recipe.from_description(made.describe_preprocessing()["recipe"])
+    assert (recipe.channels, recipe.levels) == (3, (0, 1023))
+    np.testing.assert_equal(one_pass(made)[0], planar(np.stack([load_image(file, recipe) for file in files])))
+
+
+def test_sorted_records_are_mixed_or_refused(monkeypatch):
+    monkeypatch.setattr(tensorflow_records, "LEAST_SHUFFLED_RECORDS", 200)
+    monkeypatch.setattr(tensorflow_records, "SHUFFLED_BYTES", 0)
+    for number in range(3):
+        write_records(f"train-{number}", [[0.5]] * 400, [number] * 400)
+    assert set(one_pass(records(test=False))[1][:50].ravel()) == {0, 1, 2}
+    write_records("train-3", [[0.5]] * 3000, np.repeat([3, 4, 5], 1000))
+    with pytest.raises(DataProviderException, match="sorted by class"):
+        records(test=False)
+
+
 def test_images_of_several_sizes_are_cut_and_resized():
-    wide = np.zeros((16, 24, 3), np.uint8)
-    wide[:, 4:20] = 200
+    wide = np.zeros((16, 32, 3), np.uint8)
+    wide[:, 4:28] = 200
     write_records("test", pngs([IMAGES[0], wide, wide[:, :, 0].T.copy()]))
     with pytest.raises(DataProviderException, match=r"records/test, record 1: .*shape=HEIGHT"):
         records()
@@ -209,7 +325,7 @@ def test_images_of_several_sizes_are_cut_and_resized():
 @pytest.mark.parametrize(
     ("stored", "params", "message"),
     [
-        ([*pngs(IMAGES[:9]), b"junk"], {}, "records/test, record 9: Unknown image file format"),
+        ([*pngs(IMAGES[:9]), b"junk"], {}, "records/test, record 9: the image: not an image"),
         ([b"junk"], {}, "holds 4 values. Give --dp-param shape="),
         (pngs(IMAGES), {"shape": "8x8"}, "such as 32x32x3"),
         (pngs(IMAGES), {"label": "class"}, "no feature for the label; it has image, label"),
