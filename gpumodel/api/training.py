@@ -1,6 +1,7 @@
 """Trains on arrays with the loop, the checkpoints and the random numbers of any other run."""
 
 import os
+import sys
 import warnings
 import zlib
 from collections.abc import Mapping, Sequence
@@ -65,7 +66,7 @@ def train(
     for note in data.notes:
         warnings.warn(note, stacklevel=2)
     for line in data.count_lines() if verbose else ():
-        print(line)
+        print(line, file=sys.stderr)
     device_options = {"device": device, "precision": precision, "threads": threads, "gpu": gpu}
     with TemporaryDirectory(prefix="gpumodel-") as name:
         scratch = Path(name)

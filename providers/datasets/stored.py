@@ -50,7 +50,7 @@ class StoredFolder:
 
         A batch that is in neither range is held out, unless no `train_range` is given and it may be trained on.
         """
-        recorded = self._recorded_parts()
+        recorded, is_outdated = self._recorded_parts(), bool(self.unmarked_batches())
         check_batches_exist(self.path, [*(test_range or ()), *(train_range or ())])
         if both := set(test_range or ()) & set(train_range or ()):
             raise UserError(f"Batch {min(both)} is in both --train-range and --test-range. Keep it to one.")
@@ -63,6 +63,8 @@ class StoredFolder:
                 part = TRAIN if number in train_range else TEST if part != HELD_OUT and not test_range else HELD_OUT
             elif test_range:
                 part = TRAIN if part in (TRAIN, ALL) else HELD_OUT
+            elif is_outdated and part != HELD_OUT:
+                part = ALL
             parts.setdefault(part, []).append(number)
         return {name: numbers for name, numbers in parts.items() if numbers}
 
