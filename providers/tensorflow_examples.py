@@ -82,7 +82,8 @@ class ExampleParser:
         assert self.recipe
         if self._given_shape:
             return np.asarray(store_image(content, self.recipe, _NAME))
-        pixels = np.atleast_3d(decode_image(content, self.recipe.channels, MAX_IMAGE_PIXELS, _NAME, self.recipe.levels))
+        image = decode_image(content, self.recipe.channels, MAX_IMAGE_PIXELS, _NAME, self.recipe.levels)
+        pixels = np.atleast_3d(np.asarray(image))
         if list(pixels.shape) != self._shape:
             raise UnreadableImage(
                 f"{_NAME} is {len(pixels)}x{pixels.shape[1]}, but the first is {self._shape[0]}x{self._shape[1]}. "

@@ -61,7 +61,6 @@ class ArrayData:
             for cases in np.array_split(order, math.ceil(len(order) / most)):
                 self._batches.append((part, cases))
                 sizes.setdefault(part, {})[len(self._batches)] = len(cases)
-        sizes.setdefault(TEST, {1: sizes[TRAIN][1]})  # a run must end with a test
         self.meta: Meta = self._describe(x) | {"parts": sizes}
         if x.shape[1] > 1:
             numbered = enumerate(self._batches, start=1)
