@@ -1,6 +1,5 @@
 import pytest
 
-from tests.cuda.plugin import emulated_machine, emulator  # noqa: F401
 from tests.engine.backends import HAS_GPU
 
 

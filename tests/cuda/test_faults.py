@@ -17,6 +17,8 @@ TARGETS = [
     ("TeamSoftmax", GPU, "p"),
     ("Plain<gm::Pool", GPU.but(plain=True), "pool"),
     ("kernel", GPU, "data"),
+    ("cuDNN", GPU, "conv1"),
+    ("cuBLASLt", GPU, "scores"),
 ]
 each_target = pytest.mark.parametrize(("target", "backend", "layer"), TARGETS, ids=[row[0] for row in TARGETS])
 
@@ -44,7 +46,7 @@ def test_a_fault_spoils_the_output(emulator, kind, target, backend, layer):
     assert not np.array_equal(wrong, right)
     if kind == "nan":
         assert np.isnan(wrong).any()
-    if kind == "index":
+    if kind == "index" and not target.startswith("cu"):  # after a library, a kernel may add the bias
         np.testing.assert_array_equal(np.sort(wrong, axis=None), np.sort(right, axis=None))
 
 
@@ -64,7 +66,7 @@ def test_a_failed_launch_is_over_once_reported(emulator, target):
     assert_same_bits(trained(), expected)
 
 
-@pytest.mark.parametrize("target", ["WideUpdate", "graph"])
+@pytest.mark.parametrize("target", ["WideUpdate", "graph", "cuDNN", "cuBLASLt"])
 def test_an_illegal_address_fails_every_later_call(emulator, target):
     engine = start()
     emulator.plant(f"illegal:{target}")

@@ -59,8 +59,9 @@ VECTORS = [name for name in ("portable", "avx2", "avx512", "avx512_bf16") if _ru
 
 
 def each(*backends):
-    """Runs a test for each backend. Those of a GPU are left out where there is none."""
-    return pytest.mark.parametrize("backend", [x for x in backends if HAS_GPU or x.device == "cpu"], ids=str)
+    """Runs a test for each backend. Where there is no GPU, those of one run on the emulator: see tests/cuda."""
+    marks = {"cpu": (), "cuda": pytest.mark.gpu if HAS_GPU else pytest.mark.emulated}
+    return pytest.mark.parametrize("backend", [pytest.param(x, marks=marks[x.device], id=str(x)) for x in backends])
 
 
 each_device = each(Backend(), Backend("cuda"))

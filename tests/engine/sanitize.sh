@@ -22,5 +22,5 @@ if [ "${1:-}" = fuzz ]; then
     exec "$python" -m tests.engine.fuzz "$@"
 fi
 # A sanitizer writes its report straight to the file descriptor and exits, so pytest must not capture that.
-exec "$python" -m pytest -q --capture=sys tests/engine \
+exec "$python" -m pytest -q --capture=sys tests/engine -m "not gpu and not emulated" \
     --ignore=tests/engine/test_against_tensorflow.py --ignore=tests/engine/test_training.py "$@"

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
+pytest.importorskip("mpi4py")
+
 from gpumodel.ranks.launcher import MPI_DEFAULTS, find_mpirun
 from tests.engine.placed_nets import NETS
-
-pytest.importorskip("mpi4py")
 
 
 def run_checks(ranks, folder, *arguments):

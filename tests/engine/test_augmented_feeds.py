@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from gpumodel.engine import EngineError
 from gpumodel.net import Shape
@@ -53,8 +52,9 @@ def expected_crop(batch, n):
     rows, columns = (height, width) if batch.sizes is None else batch.sizes[n]
     crop = padded[top + down :, left + across :][:rows, :columns]
     if batch.sizes is not None:  # unlike `resize`, `transform` doesn't widen its filter when it shrinks
-        planes = (Image.fromarray(plane.astype("f")) for plane in crop.transpose(2, 0, 1))
-        how = Image.Transform.EXTENT, (0, 0, columns, rows), Image.Resampling.BILINEAR
+        pillow = pytest.importorskip("PIL.Image")
+        planes = (pillow.fromarray(plane.astype("f")) for plane in crop.transpose(2, 0, 1))
+        how = pillow.Transform.EXTENT, (0, 0, columns, rows), pillow.Resampling.BILINEAR
         crop = np.dstack([plane.transform((width, height), *how) for plane in planes])
     crop = crop[:, ::-1] if mirrored else crop
     if batch.colours is not None:
@@ -96,10 +96,6 @@ def test_to_matrix_and_select(shape):
 @each_kernel_set
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_a_device_gives_the_values_of_to_matrix(backend, shape):
-    assert_device_matches(backend, shape)
-
-
-def assert_device_matches(backend, shape):
     order = np.random.default_rng(0).permutation(CASES)
     engines = [reader(backend, shape, known=known) for known in (True, False)]
     for steps, batch in batches(shape):

@@ -189,7 +189,8 @@ def test_an_oversampled_sparse_layer_adds_to_other_gradients(backend):
 def test_a_single_value_moves_the_running_mean_but_not_the_variance(backend):
     net = net_from(around("[x] type=batchnorm inputs=data"), data=DataSpec({0: 1}))
     engine = backend.engine(net, initial_state(net, 0), 2)
-    run(engine, [np.array([[1, 5, 7]], np.float32)])
+    for values in [1, 5], [7]:
+        run(engine, [np.array([values], np.float32)])
     read = state_of(engine, net)["x"]
     assert (read["mean"].item(), read["variance"].item()) == pytest.approx((0.9 * 0.3 + 0.7, 0.9 + 0.8))
 

@@ -60,12 +60,12 @@ def test_an_interrupted_batch_goes_on_from_its_step(backend):
 
 @each_device
 def test_skipped_steps_are_those_of_the_batchs_beginning(backend):
-    net, matrices = noisy_net(), batch(3 * MINI + 5)
+    net, matrices = noisy_net(), batch(4 * MINI - 2)  # its halves are cut alike
     unbroken, broken = (backend.engine(net, busy_state(net), MINI) for _ in range(2))
     whole = run(unbroken, matrices)
-    first = run(broken, [matrix[:, : 2 * MINI] for matrix in matrices])
+    first = run(broken, [matrix[:, : 2 * MINI - 1] for matrix in matrices])
     rest = run(broken, matrices, skip_steps=2)
-    assert (rest.steps, rest.cases, rest.complete) == (2, MINI + 5, True)
+    assert (rest.steps, rest.cases, rest.complete) == (2, 2 * MINI - 1, True)
     assert np.add(first.costs["cost"], rest.costs["cost"]) == pytest.approx(whole.costs["cost"], rel=1e-12)
     assert_same_bits(arrays_of(state_of(broken, net)), arrays_of(state_of(unbroken, net)))
 
@@ -82,7 +82,7 @@ def test_only_updates_move_the_state_and_the_position(backend):
 
     run(engine, matrices)
     run(engine, matrices, Purpose(training=True, backward="update", features=("a",)))
-    assert engine.position == Position(cases=2 * (MINI + 1), passes=4)
+    assert engine.position == Position(cases=2 * (MINI + 1), passes=4, largest_batch=MINI + 1)
 
 
 @in_both_precisions

@@ -28,6 +28,14 @@ def reference(request):
     return net, costs, trainer
 
 
+def assert_costs_close(got, expected, tolerance, precision):
+    """In bf16 a rounding can swap two nearly equal scores, which moves a count of errors by a whole case."""
+    if precision == "bf16":
+        assert np.abs(np.subtract(got["cost"][1:], expected["cost"][1:])).max() <= 1
+        got, expected = (costs | {"cost": costs["cost"][:1]} for costs in (got, expected))
+    assert_close(got, expected, tolerance, precision)
+
+
 def check(backend, reference, tolerance):
     net, costs, trainer = reference
     first = arrays_of(busy_state(net))
@@ -35,7 +43,7 @@ def check(backend, reference, tolerance):
     for (matrices, progress), expected in zip(BATCHES, costs, strict=True):
         result = run(engine, matrices, progress=progress)
         assert result.cases == matrices[0].shape[1]
-        assert_close(result.costs, expected, tolerance, backend.precision)
+        assert_costs_close(result.costs, expected, tolerance, backend.precision)
 
     # What each array has moved by, since the first weights would hide an error.
     got, expected = arrays_of(state_of(engine, net)), arrays_of(trainer.state)
@@ -43,7 +51,7 @@ def check(backend, reference, tolerance):
     assert_close(*moves, tolerance, backend.precision)
     assert all(not moves[0][name].any() for name, move in moves[1].items() if not np.any(move))
     matrices = BATCHES[0][0]
-    assert_close(run(engine, matrices, TEST).costs, trainer.test(matrices).costs, tolerance, backend.precision)
+    assert_costs_close(run(engine, matrices, TEST).costs, trainer.test(matrices).costs, tolerance, backend.precision)
 
 
 @plain_and_tuned
