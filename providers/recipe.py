@@ -37,6 +37,13 @@ class Recipe:
     shorter_side: int = 0  # above 0, in place of `fit`: the whole image is resized to it, and its centre is cut
     levels: Levels | None = None  # black and white in files of more than 8 bits; None leaves them to each such file
 
+    @property
+    def least_decoded_side(self) -> int | None:
+        """A large JPEG is decoded at a fraction of its size, but no smaller than this. None asks for the whole."""
+        if self.shorter_side:  # a draft would not give the pixels that such a net was trained on
+            return None
+        return _DRAFT_MARGIN * max(self.height, self.width)
+
     def describe(self) -> dict[str, Any]:
         """Plain values, for a meta or a checkpoint."""
         description = {"version": RECIPE_VERSION, **asdict(self)}
@@ -84,12 +91,9 @@ def load_image(source: ImageSource, recipe: Recipe) -> NDArray[np.uint8]:
 def store_image(source: ImageSource, recipe: Recipe, name: str = "") -> StoredImage:
     """What goes into the batch. `name` stands for the source in errors."""
     name = name or ("The image" if isinstance(source, bytes) else str(source))
-    if recipe.shorter_side:  # a draft would not give the pixels that such a net was trained on
-        whole = decode_image(source, recipe.channels, jpeg.MAX_IMAGE_PIXELS, name, recipe.levels)
-        image = _resized_and_cut(whole, recipe)
-    else:
-        least_side = _DRAFT_MARGIN * max(recipe.height, recipe.width)
-        image = _fitted(decode_image(source, recipe.channels, least_side, name, recipe.levels), recipe)
+    least_side = recipe.least_decoded_side or jpeg.MAX_IMAGE_PIXELS
+    image = decode_image(source, recipe.channels, least_side, name, recipe.levels)
+    image = _resized_and_cut(image, recipe) if recipe.shorter_side else _fitted(image, recipe)
     if not recipe.jpeg_quality:
         return np.atleast_3d(np.array(image))
     encoded = io.BytesIO()
