@@ -77,7 +77,7 @@ def test_multiview_tests_leave_training_as_it_is():
     plain = run(f"{NEW_RUN} --inner-size 6 --test-freq 1")
     viewed = run(f"{NEW_RUN} --inner-size 6 --test-freq 1 --multiview-test --save-file viewed")
     assert viewed.train_outputs == plain.train_outputs
-    assert (viewed.test_outputs != plain.test_outputs, viewed.test_outputs[0][1]) == (True, CASES)
+    assert (viewed.test_outputs != plain.test_outputs, viewed.test_outputs[0][1]) == (True, 2 * CASES)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_multiview_tests_leave_training_as_it_is():
     [
         ("--write-features conv", "requires --feature-path"),
         ("--write-features cnov --feature-path features", "did you mean 'conv'?"),
-        ("--write-features conv --feature-path data", "holds a data set"),
+        ("--write-features conv --feature-path data", "is an input of this command"),
         ("--write-features conv --feature-path layers.cfg", "Name a folder that you can write to"),
         ("--write-features conv --feature-path features --test-out preds", "need a run each"),
         ("--multiview-test 1", "serves one view"),
