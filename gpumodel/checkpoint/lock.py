@@ -57,7 +57,8 @@ class FolderLock:
             try:
                 if self._lease:
                     self._lease.end()
-                self._path.unlink(missing_ok=True)
+                if self._lease or not os.fstat(self._descriptor).st_size:  # or else it is another program's file
+                    self._path.unlink(missing_ok=True)
             finally:
                 os.close(self._descriptor)
                 _held.remove(self._path)

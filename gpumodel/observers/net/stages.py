@@ -67,4 +67,5 @@ def _number(key: str, text: str, form: Form, place: Place) -> float:
     try:
         return float(form.parse(text))
     except ValueError:
-        raise LayerParsingError(f"{place}: {key} is {quoted(text)}; give {form.wanted}") from None
+        cure = "write it without quotes" if text.startswith(("'", '"')) else f"give {form.wanted}"
+        raise LayerParsingError(f"{place}: {key} is {quoted(text)}; {cure}") from None
