@@ -7,7 +7,7 @@ from pathlib import Path
 from gpumodel.checkpoint import BEST_LINK, Checkpoint, CheckpointError, checkpoint_files, load_checkpoint, load_for_use
 from gpumodel.driver.process import warn
 from gpumodel.options import OptionsParser
-from gpumodel.runs import RunRecordError
+from gpumodel.runs import Metadata, RunRecordError
 from gpumodel.runs.metadata import read_metadata
 from providers.paths import expand_home
 
@@ -65,11 +65,23 @@ def _what_to_load(load_file: str, save_file: str) -> str:
 
 def _may_stem_from(run: Path, source: Path) -> bool:
     """It is in doubt, and so allowed, if the run has no record, or its parent has moved."""
-    try:
-        parent = read_metadata(run).parent
-    except RunRecordError:
+    if not (record := _record_of(run)):
         return True
-    if parent is None or not Path(parent.checkpoint).parent.exists():
-        return parent is not None
-    named = source.parent if source.name == BEST_LINK else source  # the link moves on as its run trains
-    return Path(parent.checkpoint).is_relative_to(named.resolve()) or source.resolve() == Path(parent.checkpoint)
+    if not record.parent:
+        return False
+    start = Path(record.parent.checkpoint)
+    if source.resolve() == start:
+        return True
+    folder = source if source.is_dir() else source.parent
+    if record.parent.id and (named := _record_of(folder)):
+        is_parent = named.id == record.parent.id  # which holds in a copy of the project too
+    else:
+        is_parent = folder.resolve() == start.parent or not start.parent.exists()
+    return is_parent and (source.is_dir() or source.name in (BEST_LINK, start.name))  # a folder's checkpoints move on
+
+
+def _record_of(folder: Path) -> Metadata | None:
+    try:
+        return read_metadata(folder)
+    except RunRecordError:
+        return None

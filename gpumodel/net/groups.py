@@ -66,7 +66,7 @@ def refuse_intended_shared_keys(
     name: str, unread: Iterable[Entry], file: IniFile, other_file: str, layers: Iterable[Layer]
 ) -> None:
     """In [DEFAULT] or a group. Their variables, and the keys of other types, may serve layers that this net lacks."""
-    keys = [key for kind in dict.fromkeys(map(type, layers)) for key in kind.keys.values()]
+    keys = [key for layer in {layer.type: layer for layer in layers}.values() for key in layer.keys.values()]
     harmless = file.references | {key.name.lower() for kind in LAYER_TYPES.values() for key in kind.keys.values()}
     for entry in unread:
         if entry.key.lower() in harmless:

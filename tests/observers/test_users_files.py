@@ -48,6 +48,8 @@ def test_a_folder_that_started_elsewhere_is_not_taken_for_a_branch(capsys):
         run(f"{NEW_RUN} --save-file {name}")
     for epochs in 2, 3:
         run(f"-f a --save-file branch --epochs {epochs}")
+    shutil.copytree("a", "copy")
+    run("-f copy --save-file branch --epochs 4")
     for folder in "branch", "a":
         assert f"{folder} holds a run that did not start from b" in refusal(f"-f b --save-file {folder}", capsys)
 
