@@ -16,7 +16,7 @@ from gpumodel.engine import TEST, TRAIN, Device, DeviceSettings, Engine, device,
 from gpumodel.engine.library import ffi
 from gpumodel.plan import Purpose, reductions
 from tests.engine.backends import GRADIENTS, PLAIN, Backend, arrays_of, run, state_of
-from tests.engine.compare import assert_close, assert_same_bits
+from tests.engine.compare import assert_close, assert_costs_close, assert_same_bits
 from tests.engine.placed_nets import NETS
 from tests.engine.trainings import MINI, batch
 from tests.net.cases import busy_state
@@ -54,7 +54,8 @@ def observe(engine, net):
 def same_as_one_rank(backend, net):
     together, alone = observe(joint_engine(backend, net), net), observe(backend.engine(net, busy_state(net), MINI), net)
     for got, expected in zip(together, alone, strict=True):
-        assert_close(got, expected, 0.03 if backend.precision == "bf16" else 2e-4, backend.precision)
+        compare = assert_costs_close if "cost" in expected else assert_close
+        compare(got, expected, 0.03 if backend.precision == "bf16" else 2e-4, backend.precision)
     assert_same_bits(together[-1], WORLD.bcast(together[-1]))
 
 

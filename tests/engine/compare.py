@@ -21,6 +21,14 @@ def assert_close(got, expected, tolerance, precision="fp32", context=""):
         assert error <= tolerance * size, f"{name} is off by {error:.3g} in {size:.3g} {context}"
 
 
+def assert_costs_close(got, expected, tolerance, precision):
+    """In bf16 a rounding can swap two nearly equal scores, which moves a count of errors by a whole case."""
+    if precision == "bf16":
+        assert np.abs(np.subtract(got["cost"][1:], expected["cost"][1:])).max() <= 1
+        got, expected = (costs | {"cost": costs["cost"][:1]} for costs in (got, expected))
+    assert_close(got, expected, tolerance, precision)
+
+
 def assert_same_bits(got, expected):
     assert expected and got.keys() == expected.keys()
     for name, array in expected.items():

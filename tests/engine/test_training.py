@@ -10,7 +10,7 @@ pytest.importorskip("tensorflow")
 
 from gpumodel.engine import TEST
 from tests.engine.backends import Backend, arrays_of, each, plain_and_tuned, run, state_of
-from tests.engine.compare import assert_close
+from tests.engine.compare import assert_close, assert_costs_close
 from tests.engine.trainings import MINI, TRAININGS, batch, training_net
 from tests.interop.reference_trainer import ReferenceTrainer
 from tests.net.cases import busy_state
@@ -26,14 +26,6 @@ def reference(request):
     trainer = ReferenceTrainer(net, busy_state(net), MINI)
     costs = [trainer.train(matrices, progress) for matrices, progress in BATCHES]
     return net, costs, trainer
-
-
-def assert_costs_close(got, expected, tolerance, precision):
-    """In bf16 a rounding can swap two nearly equal scores, which moves a count of errors by a whole case."""
-    if precision == "bf16":
-        assert np.abs(np.subtract(got["cost"][1:], expected["cost"][1:])).max() <= 1
-        got, expected = (costs | {"cost": costs["cost"][:1]} for costs in (got, expected))
-    assert_close(got, expected, tolerance, precision)
 
 
 def check(backend, reference, tolerance):
