@@ -8,14 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from providers import folder, registry
-from providers.arrays import as_numbers
 from providers.errors import DataProviderException
 from providers.folder import Meta
 from providers.joining import append_sub_batch
 from providers.params import Params, complete_params
 from providers.pickles import StrPath
-from providers.tasks import REGRESSION, stated_task, target_scaling
-from providers.trained_on import RENUMBER, TRAINED_ON, as_trained
+from providers.trained_on import RENUMBER, TRAINED_ON, as_trained, record_of_meta
 
 Batch = tuple[int, int, Any]  # epoch, batch number, content
 Shape = tuple[int, int, int]  # channels, height, width
@@ -109,15 +107,7 @@ class DataProvider:
 
     def describe_preprocessing(self) -> dict[str, Any]:
         """What a checkpoint keeps, so that the model can be used without the data."""
-        meta = getattr(self, "batch_meta", {})
-        record: dict[str, Any] = {"version": 1, "class_names": [str(name) for name in meta.get("label_names", [])]}
-        if (mean := as_numbers(meta.get("data_mean"))) is not None:
-            record["data_mean"] = mean.astype(np.float64 if mean.dtype == np.float64 else np.float32)
-        if task := stated_task(meta):
-            record["task"] = task
-        if task == REGRESSION and record["class_names"]:
-            record["target_mean"], record["target_std"] = (numbers.tolist() for numbers in target_scaling(meta))
-        return record
+        return record_of_meta(getattr(self, "batch_meta", {}))
 
     def advance_batch(self) -> None:
         self.batch_idx = self.get_next_batch_idx()

@@ -1,4 +1,4 @@
-"""Makes a folder's meta agree with the data that a checkpoint's net was trained on."""
+"""What a checkpoint keeps of its data's meta, and how another folder's meta is made to agree with that."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,10 +9,21 @@ import numpy as np
 from providers.arrays import as_numbers
 from providers.classes import ClassMismatch, class_places
 from providers.folder import Meta
-from providers.tasks import PLACES, REGRESSION, task_of
+from providers.tasks import PLACES, REGRESSION, stated_task, target_scaling, task_of
 
 # In `dp_params`: the checkpoint's record of its preprocessing, and whether classes are to take the net's numbers.
 TRAINED_ON, RENUMBER = "trained_on", "renumber_classes"
+
+
+def record_of_meta(meta: Meta) -> dict[str, Any]:
+    record: dict[str, Any] = {"version": 1, "class_names": [str(name) for name in meta.get("label_names", [])]}
+    if (mean := as_numbers(meta.get("data_mean"))) is not None:
+        record["data_mean"] = mean.astype(np.float64 if mean.dtype == np.float64 else np.float32)
+    if task := stated_task(meta):
+        record["task"] = task
+    if task == REGRESSION and record["class_names"]:
+        record["target_mean"], record["target_std"] = (numbers.tolist() for numbers in target_scaling(meta))
+    return record
 
 
 def as_trained(meta: Meta, record: Mapping[str, Any], may_renumber: bool) -> Meta:

@@ -2,19 +2,24 @@
 
 import shlex
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpumodel.model.batches import Checked, as_floats
+from gpumodel.errors import UserError
+from gpumodel.model.batches import as_floats
 from gpumodel.net import Net
-from gpumodel.net.layers.costs import LogReg, SumOfSquares
-from gpumodel.net.layers.data import Data
-from providers import DataProviderException
+from gpumodel.net.layers.costs import Cost, LogReg, SumOfSquares
+from providers import CIFARDataProvider, CroppedCIFARDataProvider, DataProviderException, ImageDataProvider
 from providers.folder import as_ranges
+
+if TYPE_CHECKING:
+    from gpumodel.model.convnet import ConvNet
 
 Counts = NDArray[np.float64]  # of each class
 
+FOLDER_PROVIDERS = (CIFARDataProvider, CroppedCIFARDataProvider, ImageDataProvider)
 LOPSIDED = 5  # a class is this many times as frequent on one side as on the other
 EVIDENCE = 14  # and chance would give that less often than e to the minus this, about once in a million
 SORTED_SHARE = 1 / 3  # of a side's labels, in such classes
@@ -25,34 +30,51 @@ class ClassMix:
 
     def __init__(self, net: Net, minibatch: int, cure: str) -> None:
         trained = (cost for cost in net.costs.values() if cost.coeff and not isinstance(cost, SumOfSquares))
-        self._cost = next((cost for cost in trained if isinstance(cost.sources[0], Data)), None)
+        self._cost = next((cost for cost in trained if cost.targets and cost.targets.matrix != 0), None)
         self._minibatch, self._cure = minibatch, cure
         self._sizes: dict[int, int] = {}
         self._counts: Counts = np.zeros(1)
 
-    def add(self, batchnum: int, batch: Checked) -> None:
-        if batchnum in self._sizes or (counts := self._count(batch)) is None:
+    def add(self, batchnum: int, matrices: Sequence[Any]) -> None:
+        """The matrices with the labels have been checked."""
+        if batchnum in self._sizes or not (self._cost and (source := self._cost.targets)):
             return
-        earlier = sum(self._sizes.values())
+        labels = as_floats(matrices[source.matrix])[source.start : source.start + source.outputs]
+        counts, cases, earlier = _class_counts(labels, self._cost), labels.shape[1], sum(self._sizes.values())
         # A side that is less than a step, beside larger batches, cannot lead the net astray.
-        least = min(self._minibatch, max([batch.cases, *self._sizes.values()]) / 2)
-        if min(earlier, batch.cases) >= least and are_sorted(counts, batch.cases, self._counts, earlier):
+        least = min(self._minibatch, max([cases, *self._sizes.values()]) / 2)
+        if min(earlier, cases) >= least and are_sorted(counts, cases, self._counts, earlier):
             raise DataProviderException(
                 f"The training batches are sorted by class: batch {batchnum} has other classes than "
                 f"{as_ranges(sorted(self._sizes))}. Only the cases within a batch are shuffled, so the net would "
                 f"forget each class as it learns the next. {self._cure} If this order is meant, give --shuffle 0."
             )
-        self._sizes[batchnum] = batch.cases
+        self._sizes[batchnum] = cases
         self._counts = self._counts + counts
 
-    def _count(self, batch: Checked) -> Counts | None:
-        if not (self._cost and isinstance(source := self._cost.sources[0], Data)) or source.matrix == 0:
-            return None
-        labels = as_floats(batch[source.matrix])[source.start : source.start + source.outputs]
-        if isinstance(self._cost, LogReg):
-            return np.bincount(labels[0].astype(int), minlength=self._cost.sources[1].outputs).astype(np.float64)
-        marked: Counts = (labels > 0.5).sum(axis=1, dtype=np.float64)
-        return marked if len(marked) > 1 else np.append(marked, batch.cases - marked)
+
+def class_mix_for(model: "ConvNet") -> ClassMix:
+    """Sorted files differ most at the two ends of the range. Those are compared at once, before there is a run."""
+    provider, numbers = model.train_data_provider, model.train_batch_range
+    folder = model.data_path if isinstance(provider, FOLDER_PROVIDERS) else None
+    mix = ClassMix(model.net, model.settings.minibatch_size, _shuffle_advice(folder, numbers, model.test_batch_range))
+    if len(numbers) == 1 or model.has_batch_hooks or type(provider) not in FOLDER_PROVIDERS:
+        return mix
+    for number in numbers[0], numbers[-1]:
+        try:
+            matrices = provider.preview_batch(number)
+            model.check_matrices.preview(matrices, model.name_batch(number, train=True))
+        except UserError:  # a bad batch is reported in its turn
+            break
+        mix.add(number, matrices)
+    return mix
+
+
+def _class_counts(labels: NDArray[np.float32], cost: Cost) -> Counts:
+    if isinstance(cost, LogReg):
+        return np.bincount(labels[0].astype(int), minlength=cost.sources[1].outputs).astype(np.float64)
+    marked: Counts = (labels > 0.5).sum(axis=1, dtype=np.float64)
+    return marked if len(marked) > 1 else np.append(marked, labels.shape[1] - marked)
 
 
 def are_sorted(first: Counts, first_cases: int, second: Counts, second_cases: int) -> bool:
@@ -66,11 +88,10 @@ def are_sorted(first: Counts, first_cases: int, second: Counts, second_cases: in
     return bool(((counts * lopsided).sum(axis=1) > SORTED_SHARE * counts.sum(axis=1)).any())
 
 
-def shuffle_advice(folder: str, has_batch_files: bool, train: Sequence[int], test: Sequence[int]) -> str:
-    if not has_batch_files:
-        return "Shuffle all of the training cases before they are cut into batches."
-    ranges = (as_ranges(sorted(numbers)).replace(" ", "") for numbers in (train, test))
-    command = "gpumodel data shuffle {} --train-range {} --test-range {} --out {}"
-    return (
-        f"Mix them with `{command.format(shlex.quote(folder), *ranges, shlex.quote(folder.rstrip('/') + '-mixed'))}`."
-    )
+def _shuffle_advice(folder: str | None, train: Sequence[int], test: Sequence[int]) -> str:
+    """`folder` is None unless the data tools can read it."""
+    if not folder:
+        return "Shuffle all the cases before they are cut into batches, as `gpumodel data shuffle` does for images."
+    ranges = ["--train-range", as_ranges(list(train)), "--test-range", as_ranges(list(test))]
+    command = shlex.join(["gpumodel", "data", "shuffle", folder, *ranges, "--out", f"{folder.rstrip('/')}-mixed"])
+    return f"Mix them with `{command}`, which prints the new ranges."

@@ -16,7 +16,7 @@ from gpumodel.driver.feeds import Feed
 from gpumodel.engine import TRAIN, Device
 from gpumodel.model import augmentation, hardware, options, origin, own_data, stored
 from gpumodel.model.batches import BatchChecker, CaseOrder
-from gpumodel.model.class_mix import ClassMix, shuffle_advice
+from gpumodel.model.class_mix import ClassMix, class_mix_for
 from gpumodel.model.diagnosis import first_non_finite_layer
 from gpumodel.model.layers import Layers
 from gpumodel.model.libmodel import LibModel
@@ -164,9 +164,7 @@ class ConvNet(Reporting):
         if not self.model_state.get("imported"):
             require_probabilities(self.net)
         if self.case_order_at.seed is not None:
-            has_files = Path(self.data_path or ".", f"data_batch_{self.train_batch_range[0]}").expanduser().exists()
-            cure = shuffle_advice(self.data_path, has_files, self.train_batch_range, self.test_batch_range)
-            self._class_mix = ClassMix(self.net, self.settings.minibatch_size, cure)
+            self._class_mix = class_mix_for(self)
 
     def _start_engine(self, device: Device) -> None:
         settings = self.settings

@@ -46,7 +46,8 @@ class Team:
         """What a command needs in front, to start as many ranks."""
         if self._launcher.is_ours:
             return []
-        return ["mpirun" if "OMPI_COMM_WORLD_SIZE" in os.environ else "srun", "-n", str(self.world.size)]
+        by_slurm = "SLURM_STEP_NUM_TASKS" in os.environ and "OMPI_COMM_WORLD_SIZE" not in os.environ
+        return ["srun" if by_slurm else "mpirun", "-n", str(self.world.size)]
 
     def call(self, function: Callable[..., Any], *arguments: Any, in_background: bool = False) -> Handle:
         """Has each follower call the function, and does not wait. They keep the result while its handle lives."""

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from providers.errors import DataProviderException
 from providers.folder import batch_path
 from providers.paths import expand_home
@@ -24,7 +26,8 @@ def save_sequences(
     """Writes a new folder for the provider `sequences`, and returns the batch numbers of "train" and "test".
 
     Each part is (sequences, labels). A sequence is (its steps, values), and has one label or one for each step.
-    A piece will have `steps` steps. A batch takes `batch_size` sequences, in the order given.
+    A piece will have `steps` steps. A batch takes `batch_size` sequences, in the order given. Those for training
+    are dealt to their batches at random, since lists often come sorted by class.
     """
     from providers.datasets.writer import new_batch_folder, save_meta  # training needs none of the tools
 
@@ -48,10 +51,13 @@ def save_sequences(
     number = 0
     with new_batch_folder(expand_home(str(folder))) as staging:
         for name, (sequences, labels) in checked.items():
-            for first in range(0, len(sequences), batch_size):
-                own = slice(first, first + batch_size)
+            count = len(sequences)
+            order = np.random.default_rng(0).permutation(count) if name == "train" else np.arange(count)
+            for first in range(0, count, batch_size):
+                own = sorted(order[first : first + batch_size].tolist())
                 number += 1
-                save_pickle(batch_path(staging, number), {"sequences": sequences[own], "labels": labels[own]})
+                batch = {"sequences": [sequences[i] for i in own], "labels": [labels[i] for i in own], "places": own}
+                save_pickle(batch_path(staging, number), batch)
                 numbers[name].append(number)
         save_meta(staging, meta)
     return numbers

@@ -2,9 +2,12 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from tests.model.running import CONV, COST, HEAD, INPUTS, NEW_RUN, PLAIN_NET, refusal, run, saved, write_net
+from tests.checkpoint.old_pickles import old_checkpoint
+from tests.model.running import CONV, COST, FILES, HEAD, INPUTS, NEW_RUN, PLAIN_NET, refusal, run, saved, write_net
+from tests.model.test_resume import old_layers
 
 NORMED = f"{INPUTS} [conv] {CONV} inputs=data [norm] type=batchnorm inputs=conv keep=0.8 {HEAD.format('norm')} {COST}"
 
@@ -64,3 +67,18 @@ def test_the_runs_own_file_may_be_gone():
     run(NEW_RUN)
     Path("layers.cfg").unlink()
     assert run(f"{NEW_RUN} --epochs 2").epoch == 2
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_cuda_convnets_checkpoint_is_held_against_the_file_too(version, capsys):
+    state = {"epoch": 1, "batchnum": 1, "train_outputs": [], "test_outputs": []}
+    Path("old").write_bytes(
+        old_checkpoint(version, state | {"layers": old_layers(version, np.zeros((192, 3), "f"))}, {})
+    )
+    line = f"{FILES} --load-file old --train-range 1 --test-range 2 --test-only"
+    gpu = "gpu=0" * (version == 2)
+    plain = f"{INPUTS} [out] type=fc inputs=data outputs=3 {gpu} [probs] type=softmax inputs=out {COST}"
+    write_net(plain)
+    assert run(line).test_outputs
+    write_net(plain.replace("outputs=3", "outputs=3 neuron=relu"))
+    assert "neuron of 'out' is relu" in refusal(line, capsys)

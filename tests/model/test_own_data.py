@@ -8,7 +8,9 @@ import pytest
 
 from providers import load_pickle, save_pickle
 from providers.classes import ClassMismatch, class_places
+from tests.checkpoint.old_pickles import old_checkpoint
 from tests.model.running import COST, HEAD, INPUTS, NEW_RUN, edit_batch, edit_meta, refusal, run, saved, write_net
+from tests.model.test_resume import old_layers
 from tests.providers.folders import encode
 
 NAMES = ["red", "green", "blue"]
@@ -127,3 +129,13 @@ def test_two_classes_of_one_name_match_only_in_the_same_list():
     assert (class_places(known, known), class_places(["hen"], known)) == ([0, 1, 2], [1])
     with pytest.raises(ClassMismatch, match="crane"):
         class_places(["hen", "crane"], known)
+
+
+def test_cuda_convnets_checkpoint_is_held_to_the_folder_that_it_names():
+    layers = old_layers(1, np.random.default_rng(0).standard_normal((192, 3), np.float32) / 1000)
+    state = {"epoch": 1, "batchnum": 1, "train_outputs": [], "test_outputs": [], "layers": layers}
+    given = {"data_path": "data", "dp_type": "cifar", "train_batch_range": [1], "test_batch_range": [3]}
+    Path("old").write_bytes(old_checkpoint(1, state, given))
+    other_folder(lambda labels: (labels + 1) % 3, label_names=["blue", "red", "green"])
+    own, other = (run(f"--load-file old --test-only --data-path {name}").test_outputs for name in ("data", "other"))
+    assert own == other

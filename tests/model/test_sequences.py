@@ -40,7 +40,6 @@ def write_sequences(lengths):
 
 @pytest.fixture
 def uneven():
-    """29 pieces a batch."""
     write_sequences([12, 1, 7, 20, 9, 5, 14, 11])
     write_lstm()
 
@@ -98,7 +97,7 @@ def test_with_another_minibatch_size_a_run_goes_on_as_one_that_began_with_it(min
     expected = run(f"{RUN} --epochs 2 --mini {mini} --save-file unbroken")
     stop_in_second_epoch(f"{RUN} --epochs 2", 3, monkeypatch)
     resumed = run(f"--load-file run --mini {mini}")
-    assert [cases for _, cases in resumed.train_outputs] == [29] * 4
+    assert [cases for _, cases in resumed.train_outputs] == [cases for _, cases in expected.train_outputs]
     assert (resumed.train_outputs[-1], resumed.test_outputs[-1]) == (
         expected.train_outputs[-1],
         expected.test_outputs[-1],

@@ -1,7 +1,10 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from gpumodel.model.class_mix import are_sorted
+from providers import load_pickle, save_sequences
 from tests.model.running import CASES, INPUTS, NEW_RUN, edit_batch, edit_meta, refusal, run, write_net
 
 
@@ -9,7 +12,26 @@ def test_sorted_batches_are_refused_with_the_command_that_mixes_them(capsys):
     edit_batch(1, labels=lambda _: np.arange(CASES) // 33)
     edit_batch(2, labels=lambda _: 1 + (np.arange(CASES) > 16))
     assert "gpumodel data shuffle data --train-range 1-2 --test-range 3-4 --out data-mixed" in refusal(NEW_RUN, capsys)
+    assert not Path("run").exists()
     assert len(run(f"{NEW_RUN} --shuffle 0 --save-file meant").train_outputs) == 2
+
+
+def test_a_batch_in_the_middle_is_found_in_its_turn(capsys):
+    edit_batch(2, labels=np.zeros_like)
+    for number in 1, 3:
+        edit_batch(number, labels=lambda labels: np.maximum(labels, 1))
+    assert "batch 2 has other classes than 1, 3" in refusal(f"{NEW_RUN} --train-range 1-3 --test-range 4", capsys)
+
+
+def test_sorted_sequences_are_dealt_at_random():
+    part = [[number] for number in range(60)], np.arange(60) // 30
+    save_sequences("sequences", train=part, test=part, label_names="ab", steps=1, batch_size=30)
+    batches = [load_pickle(f"sequences/data_batch_{number}") for number in range(1, 5)]
+    assert [len(np.unique(batch["labels"])) for batch in batches] == [2, 2, 1, 1]
+    assert sorted(batches[0]["places"] + batches[1]["places"]) == list(range(60))
+    for batch in batches:
+        assert np.ravel(batch["sequences"]).tolist() == batch["places"]
+        assert np.ravel(batch["labels"]).tolist() == [place // 30 for place in batch["places"]]
 
 
 def test_sorted_labels_of_a_multi_label_task_are_refused(capsys):

@@ -61,4 +61,4 @@ def test_a_users_provider_is_asked_only_in_turn(monkeypatch):
 
     monkeypatch.setitem(registry.dp_classes, "cifar", Counting)
     run(f"{NEW_RUN} --data-provider cifar --precision fp32")
-    assert asked == [1, 2, 3]
+    assert asked == [1, 2, 3, 4]
