@@ -20,13 +20,19 @@ def per_pixel_target(net: Net, names: Sequence[str] = (), stored_pixels: int = 1
     """
     image = net.data.shapes.get(IMAGES)
     areas = {image.pixels if image else 1, stored_pixels} - {1}
-    worded = 2 * sum(not any(map(str.isdigit, name)) for name in names) > len(names)
     for layer in net.layers.values():
         if isinstance(layer, Data) and layer.matrix != IMAGES and layer.outputs > 1:
             has_the_size = any(layer.outputs % area == 0 for area in areas)
-            if _is_taken_as_image(net, layer) or (has_the_size and not (worded and len(names) == layer.width)):
+            if _is_taken_as_image(net, layer) or (
+                has_the_size and not (len(names) == layer.width and _are_words(names))
+            ):
                 return layer.name
     return None
+
+
+def _are_words(names: Sequence[str]) -> bool:
+    """Pixels are named by their numbers, as in p17."""
+    return 2 * sum(not any(map(str.isdigit, name)) for name in names) > len(names)
 
 
 def _is_taken_as_image(net: Net, data: Data) -> bool:

@@ -1,5 +1,7 @@
 """Training that could only give nonsense is refused, and the advice works."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -90,6 +92,18 @@ def test_nothing_may_move_an_image_from_under_its_mask(name, capsys):
         assert f"moved by {option.split()[0]}" in refusal(f"{NEW_RUN} {option}", capsys)
     assert "give --flip off" in refusal(f"{NEW_RUN} --inner-size 8", capsys)
     assert run(f"{NEW_RUN} --inner-size 8 --flip off --cutout 2 --mixup 1 --color-jitter 0.1").train_outputs
+
+
+def test_a_subclass_is_refused_only_if_it_leaves_the_moving_to_its_base(capsys):
+    write_masks("convolution")
+    Path("own.py").write_text(
+        "import numpy\nfrom providers import CIFARDataProvider\n"
+        "class Leaning(CIFARDataProvider):\n    def get_next_batch(self): return super().get_next_batch()\n"
+        "class Own(CIFARDataProvider):\n"
+        "    def get_next_batch(self): return 1, 1, [numpy.ones((192, 9)), numpy.ones((64, 9))]\n"
+    )
+    assert "mirroring" in refusal(f"{NEW_RUN} --inner-size 8 --data-provider own.py:Leaning", capsys)
+    assert run(f"{NEW_RUN} --inner-size 8 --data-provider own.py:Own").train_outputs
 
 
 def test_a_providers_own_crops_are_refused_too(capsys):
