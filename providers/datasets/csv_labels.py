@@ -16,7 +16,8 @@ from providers.datasets.listing import Labelling, by_class_name
 from providers.errors import UserError
 from providers.tasks import CLASSES, LABELS, REGRESSION
 
-_YES, _NO = {"1", "1.0", "yes", "y", "true", "x"}, {"0", "0.0", "no", "n", "false", ""}
+_TICKS = dict.fromkeys(["yes", "y", "true", "x"], True) | dict.fromkeys(["no", "n", "false", ""], False)
+_THOUSAND = re.compile(r"1[.,]000")  # or one
 _WHOLE_NUMBER_OR_WORD = re.compile(r"-?[0-9]{1,18}(\.0+)?|\D+")
 _NUMBER_WITH_UNIT = re.compile(r"\W{0,2}\d[\d.,' ]*[.,]\d+\s*\D{1,4}|\W{1,2}\d+|\d+\s*\W")
 
@@ -66,13 +67,14 @@ class LabelReader:
         return label_rules.task_of_texts(self._cells, lambda cell: self._locate(cell.__eq__))
 
     def _guess_from_columns(self) -> str:
-        if all(cell.casefold() in _YES | _NO for cell in self._cells):
+        if all(_tick(cell) is not None for cell in self._cells):
             return CLASSES if all(len(_ticked(row)) == 1 for row in self._rows) else LABELS
         if not all(any(map(could_be_number, cells)) for cells in zip(*self._rows, strict=True)):
             raise UserError(
                 f"{self._table.path}: cannot tell which of {self._names} hold the labels, as they are neither all "
                 "numbers nor all yes and no. Give --label-columns."
             )
+        self._require_numbers()
         return label_rules.task_of_numbers(self._numbers(), Asker(f"{self._table.path}, {self._names}"))
 
     def _guess_from_numbers(self) -> str:
@@ -107,7 +109,7 @@ class LabelReader:
         return labelling
 
     def _ticks(self, task: str) -> Labelling:
-        self._require(lambda cell: cell.casefold() in _YES | _NO, "is neither yes nor no. Write 1 or 0")
+        self._require(lambda cell: _tick(cell) is not None, "is neither yes nor no. Write 1 or 0")
         ticked = [_ticked(row) for row in self._rows]
         if task == LABELS:
             return Labelling(LABELS, self._names, ticked)
@@ -116,9 +118,12 @@ class LabelReader:
                 raise UserError(f"{self._place(row)}: has {len(own)} classes. Keep one, or give --task labels.")
         return Labelling(CLASSES, self._names, [own[0] if own else None for own in ticked])
 
-    def _targets(self) -> Labelling:
+    def _require_numbers(self) -> None:
         cure = "Write plain numbers, or choose with --label-columns and --task"
         self._require(lambda cell: is_missing(cell) or could_be_number(cell), f"is not a number. {cure}")
+
+    def _targets(self) -> Labelling:
+        self._require_numbers()
         decimal = self._said.decimal or decimal_mark(self._cells, self._table.delimiter)
         if decimal is None:
             raise self._error_at(
@@ -157,5 +162,11 @@ class LabelReader:
         return f"{self._table.path}:{row.line}"
 
 
+def _tick(cell: str) -> bool | None:
+    """Yes or no, in words or as 1 or 0 in any form. None for anything else."""
+    value = number(cell.replace(",", "."))
+    return value == 1 if value in (0, 1) and not _THOUSAND.fullmatch(cell) else _TICKS.get(cell.casefold())
+
+
 def _ticked(cells: list[str]) -> list[int]:
-    return [index for index, cell in enumerate(cells) if cell.casefold() in _YES]
+    return [index for index, cell in enumerate(cells) if _tick(cell)]

@@ -130,8 +130,8 @@ def _files_by_column(path: Path, text: str, delimiter: str, image_dir: Path) -> 
 
 
 def _find_file(cell: str, image_dir: Path) -> Path | None:
-    with_slashes = cell.replace("\\", "/")
-    for name in dict.fromkeys([cell, *(unicodedata.normalize(form, with_slashes) for form in ("NFC", "NFD"))]):
+    plain = re.sub(r"^(\d+)\.0+$", r"\1", cell).replace("\\", "/")  # pandas writes 7.0 if a column has a gap
+    for name in dict.fromkeys([cell, *(unicodedata.normalize(form, plain) for form in ("NFC", "NFD"))]):
         for suffix in ("", *_SUFFIXES):
             if name and os.path.isfile(file := image_dir / f"{name}{suffix}"):  # noqa: PTH113 (takes any length)
                 return file

@@ -1,6 +1,7 @@
 """The rules that tell a task from its labels, in tables and arrays alike. Where two readings make sense, they ask."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -152,10 +153,10 @@ def label_lists(cells: Sequence[str], separator: str | None) -> Labelling:
 
 
 def check_spellings(names: Iterable[str], asker: Asker, task: str) -> None:
-    """Refuses names that differ only in case or in spaces. Single letters may be meant to."""
+    """Refuses names that differ only in case, spaces, letters' width or a stray mark at an end. Single letters may be meant to."""
     seen: dict[str, str] = {}
     for name in names:
-        other = seen.setdefault(" ".join(name.casefold().split()), name)
+        other = seen.setdefault(" ".join(unicodedata.normalize("NFKC", name).casefold().strip(".*").split()), name)
         if other != name and len(name) > 1:
             raise UserError(
                 f"{asker.where}: has the classes {other!r} and {name!r}. "

@@ -53,6 +53,7 @@ def table(*cells, header="file,y", mark=","):
         CLEAN.replace(".png", ""),
         CLEAN.replace("label", "LABEL,age").replace("cat", "cat,3"),
         ",kind,path,Remarks\n0,cat,im/0.png,x\n1,big dog,im/1.png\n2,cat,im/2.png\n3,big dog,im/3.png",
+        table("0.00,1.00", "1E+00,0E+00", "0,1", "1,0", header="file,big dog,cat"),
         table("0,1", "1,0", "0,1", "1,0", header="file,big dog,cat"),
     ],
 )
@@ -106,6 +107,10 @@ def test_an_index_is_not_taken_for_the_files_or_the_labels(index):
         read("\n".join([f"{index},image_id,animal" if index != "no" else "no,id,label", *rows]), "--image-dir", "im")
         == ANIMALS
     )
+
+
+def test_ids_that_were_saved_as_fractions():
+    assert read(CLEAN.replace("im/", "").replace(".png", ".0"), "--image-dir", "im") == ANIMALS
 
 
 def test_numbers_that_name_files_are_not_taken_for_the_paths():
@@ -195,6 +200,8 @@ def test_rows_that_cannot_be_used_are_named_and_counted(capsys):
         (table("1.5 kg", "2.5 kg"), "t.csv:2: .* not a number"),
         (table("$15", "$25"), "t.csv:2: .* not a number"),
         (table("a", "R&amp;D"), "t.csv:3: .* one class or several"),
+        (table("cat", "cat."), "'cat' and 'cat.'"),
+        (table("0,1", "1,#DIV/0!", header="file,a,b"), "t.csv:3: .* not a number"),
         (table("Cat", "cat"), "'Cat' and 'cat'"),
         (table("a", "b") + "\nim/0.png,b", "t.csv:4: 0.png has another label in line 2"),
         (table("a", "a,b"), "t.csv:3: the row doesn't fit"),
