@@ -3,7 +3,7 @@
 #   make cpu | cuda
 #   PYTHON=    the interpreter whose wheels hold oneDNN, cuDNN and cuBLAS
 #   OUT=       where the libraries go; BUILD= where the objects go
-#   STRICT=1   warnings are errors
+#   STRICT=1   warnings are errors, and so is a GPU kernel that spills registers
 #   CHECKED=1  AddressSanitizer and UBSan, with the avx512_bf16 kernels built to run on any AVX2 machine
 
 PYTHON ?= python3

@@ -34,6 +34,9 @@ CUDA_FLAGS := -ccbin $(CXX) -std=c++17 -O1 -I. -isystem $(CUBLAS_INCLUDE) -isyst
               $(addprefix -Xcompiler=,-fPIC -fvisibility=hidden -fno-strict-aliasing $(WARNINGS)) $(NVCCFLAGS)
 CUDA_TARGETS := $(foreach a,$(ARCHITECTURES),-gencode arch=compute_$(a),code=sm_$(a)) \
                 $(foreach a,$(lastword $(ARCHITECTURES)),-gencode arch=compute_$(a),code=compute_$(a))
+ifdef STRICT
+CUDA_TARGETS += -Xptxas=--warn-on-spills,--warning-as-error
+endif
 
 # Rewritten only when it differs, so that another compiler or list of cards builds everything again.
 CUDA_SETTINGS := $(BUILD)/cuda-settings
