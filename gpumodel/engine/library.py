@@ -8,8 +8,7 @@ from typing import Any
 import cffi
 
 from gpumodel.engine.compiling import CompileError, can_compile, compile_library, compiled_path
-from gpumodel.engine.wheels import CUDNN, CUDNN_WHEEL, LOADING_FLAGS, cudnn_problem
-from gpumodel.engine.wheels import load_wheel as load_wheel
+from gpumodel.engine.wheels import CUDNN, CUDNN_WHEEL, LOADING_FLAGS, cudnn_problem, load_wheel
 from gpumodel.errors import UserError
 from gpumodel.nvidia import driver_version, gpu_problem, old_driver_problem
 
