@@ -51,7 +51,9 @@ __global__ void __launch_bounds__(kBlockThreads, 2) thread_kernel(int64_t count,
     if (i < count) body(i);
 }
 
-template <class Body> __global__ void __launch_bounds__(kBlockThreads) team_kernel(const __grid_constant__ Body body) {
+// Without a least count of blocks, the assembler spills registers to fit as many as it can on a multiprocessor.
+template <class Body>
+__global__ void __launch_bounds__(kBlockThreads, 2) team_kernel(const __grid_constant__ Body body) {
     body(Team{}, int(blockIdx.x));
 }
 
