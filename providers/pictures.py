@@ -204,7 +204,7 @@ class PictureProvider(LabeledDataProvider, ABC):
     def _mean_and_offset_in_use(self) -> tuple[Any, float]:
         """Those that the net was trained with come before the data's own."""
         record = self.dp_params.get(TRAINED_ON) or {}
-        if np.shape(record.get("mean")) == self._case_shape:
+        if np.shape(record.get("mean", ())) == self._case_shape:
             return record["mean"], record.get("offset", 0.0)
         return self._mean_and_offset()
 

@@ -49,7 +49,7 @@ def stored_entry(checkpoint: Checkpoint, key: str, kind: type) -> Any:
 
 def engine_position(stored: object) -> Position:
     if isinstance(stored, dict):
-        counts = [stored.get("cases"), stored.get("passes"), stored.get("largest_batch", 0)]
+        counts: list[Any] = [stored.get("cases"), stored.get("passes"), stored.get("largest_batch", 0)]
         if all(isinstance(count, int) and 0 <= count < 2**62 for count in counts):
             return Position(*counts)
     raise ModelStateException("The checkpoint has no valid 'engine_position'. Use another.")

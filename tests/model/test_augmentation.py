@@ -208,6 +208,6 @@ def test_arrays_take_the_options():
     assert (model.predict(unseen.mean(axis=(2, 3))).classes == truth).mean() > 0.9
     for option in {"cutout": 1}, {"tta": "mirror"}:
         with pytest.raises(UserError, match="are vectors"):
-            gpumodel.train(vectors, labels, *net, options=option, **settings)
+            gpumodel.train(vectors, labels, *net, test=(unseen.mean(axis=(2, 3)), truth), options=option, **settings)
     with pytest.raises(UserError, match="tta='all' is not one of off, mirror, six"):
         model.predict(vectors, tta="all")

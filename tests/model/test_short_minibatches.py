@@ -30,7 +30,8 @@ def movement(line):
 
 @pytest.mark.parametrize("dialect", ["", "gpu=0"])
 @pytest.mark.parametrize(
-    "rule", ["momW=0.5", "momW=0.5 clipNorm=1", "optimizer=nesterov momW=0.5 wc=1e6", "optimizer=adamw", "optimizer=muon"]
+    "rule",
+    ["momW=0.5", "momW=0.5 clipNorm=1", "optimizer=nesterov momW=0.5 wc=1e6", "optimizer=adamw", "optimizer=muon"],
 )
 @pytest.mark.parametrize("extra", ["in the batch", "as a last batch", "as a first batch"])
 def test_one_more_case_moves_the_weights_about_as_far(dialect, rule, extra):
