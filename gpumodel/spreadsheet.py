@@ -17,12 +17,18 @@ STYLES = ("comma", "semicolon", "plain")
 
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20']|[\t\r\n]")
 _NUMBER_OR_DATE = re.compile(r"\s*[(.,$]?\d[\d\s.,:/%)+\-eE]*")
+_MONTH = (
+    "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|(nov|dec)(ember)?"
+)
+_DATE_OR_TIME_IN_WORDS = re.compile(
+    rf"(?=.*\d)[\d\s.,:/\-]*({_MONTH})[\d\s.,:/\-]*|\s*\d[\d:]*\s+[ap]m?\s*", re.IGNORECASE
+)
 _SURVIVES_AS_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,10}")
 
 
 def as_text(name: str) -> str:
-    """An apostrophe in front keeps `=A1` from running, `007` from becoming 7, and `3-4` from becoming a date."""
-    at_risk = _FORMULA.match(name) or _NUMBER_OR_DATE.fullmatch(name)
+    """An apostrophe in front keeps `=A1` from running, `007` from becoming 7, and `3-4` or `SEPT2` from being dates."""
+    at_risk = _FORMULA.match(name) or _NUMBER_OR_DATE.fullmatch(name) or _DATE_OR_TIME_IN_WORDS.fullmatch(name)
     return f"'{name}" if at_risk and not _SURVIVES_AS_NUMBER.fullmatch(name) else name
 
 

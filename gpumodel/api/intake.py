@@ -12,8 +12,10 @@ from gpumodel.api.errors import InputError
 from gpumodel.checkpoint import Checkpoint
 from gpumodel.interop.export import Input
 from gpumodel.interop.export.preprocessing import NormalisedInput, Preprocessing, holds_vectors
+from gpumodel.model.pixel_targets import per_pixel_target
 from gpumodel.model.stored import imported_version
 from gpumodel.net import Net, Shape
+from gpumodel.net.errors import quoted
 from providers import PixelBatch
 from providers.augmentation import TEST_VIEWS, Averaging, with_views
 from providers.checks import Matrix
@@ -42,11 +44,11 @@ class Intake:
         self._mean = np.ascontiguousarray(mean.transpose(1, 2, 0), np.float32)
         self._scale = first.scale if isinstance(first, NormalisedInput) else 1.0
         self._takes_pixels = first.dtype == "uint8" and self.has_mean
-        self._preprocessing = preprocessing
+        self._preprocessing, self._net = preprocessing, net
 
     @property
     def takes_images(self) -> bool:
-        return len(self.sides) > 1
+        return min(self.shape.height, self.shape.width) > 1
 
     def recipe(self) -> Recipe:
         if not (recipe := self._preprocessing.recipe):
@@ -75,7 +77,13 @@ class Intake:
         return array
 
     def check_scale(self, values: NDArray[Any]) -> None:
-        """Refuses pixels of 0 to 1 where the run had 0 to 255, and the reverse."""
+        """Refuses pixels of 0 to 1 where the run had 0 to 255, the reverse, and raw ones that it cannot prepare."""
+        if (
+            self.notes
+            and values.size
+            and (values.dtype == np.uint8 or (self._preprocessing.lacks_mean and _look_raw(values)))
+        ):
+            raise InputError(f"These are raw pixels, and the model cannot prepare them. {self.notes[0]}")
         if not (self.has_mean and values.size):
             return
         mean = np.abs(self._mean).max()
@@ -89,11 +97,21 @@ class Intake:
 
     def choose_views(self, multiview: bool, tta: str | None) -> str:
         """MULTIVIEW, or a value of --tta. If neither is asked for, it is the one that the run's tests used."""
+        views = self._views_asked_for(multiview, tta)
+        if views != "off" and not self.takes_images:
+            raise InputError("tta and multiview move images, and this net takes vectors. Leave them out.")
+        if views != "off" and (layer := per_pixel_target(self._net, self.class_names)):
+            raise InputError(
+                f"The net predicts values for the image's pixels (layer {quoted(layer)}), and those of moved views "
+                'cannot be averaged. Leave out multiview, and give --tta off, or in Python tta="off".'
+            )
+        return views
+
+    def _views_asked_for(self, multiview: bool, tta: str | None) -> str:
         if tta not in (None, *TEST_VIEWS):
             raise InputError(f"tta={tta!r} is not one of {', '.join(TEST_VIEWS)}.")
         if not multiview:
-            stored = self._checkpoint["op"].builtin("test_views")
-            return tta or (stored.value if stored and stored.value in list(TEST_VIEWS) else "off")
+            return tta or self._preprocessing.test_views
         if tta not in (None, "off"):
             raise InputError("tta and multiview each choose the views to average. Give one of them.")
         if not self._reads_jpegs and self._mean.size == self.shape.size:
@@ -142,6 +160,10 @@ class Intake:
     @property
     def _reads_jpegs(self) -> bool:
         return self._provider_name == "image" or bool((self.record.get("recipe") or {}).get("jpeg_quality"))
+
+
+def _look_raw(values: NDArray[Any]) -> bool:
+    return bool(values.min() >= 0 and values.max() > 1 and not (values % 1).any())
 
 
 def _without_ones(shape: Sequence[int]) -> list[int]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -31,8 +31,9 @@ StrPath = str | os.PathLike[str]
 Floats = NDArray[np.float32]
 Inputs = ArrayLike | Mapping[int, ArrayLike]  # a mapping is by dataIdx, for a net with several inputs
 DeviceName = Literal["auto", "cpu", "cuda"]
-PrecisionName = Literal["auto", "fp32", "bf16"]
+PrecisionName = Literal["auto", "fp32", "tf32", "bf16", "fp16"]
 ViewsName = Literal["off", "mirror", "six"]
+Result = TypeVar("Result")
 
 VALUES_AT_A_TIME = 1 << 23
 MOST_CASES_AT_A_TIME = 1024
@@ -65,6 +66,7 @@ class Model:
         self.net, self._state = stored_net(checkpoint)
         self.intake = Intake(checkpoint, self.net, data_path, data_provider)
         self._output = output
+        self._warned_of: set[str] = set()
         self._runner = Runner(checkpoint, self.net, self._state, device_options)
 
     def __repr__(self) -> str:
@@ -162,7 +164,9 @@ class Model:
     ) -> Iterator[tuple[list[Path], Prediction]]:
         """Image files and folders of them, some hundreds at a time. Without `on_unreadable`, a bad file raises."""
         files = find_files([paths] if isinstance(paths, str | os.PathLike) else paths)
-        return self.predict_listed(files, self.intake.choose_views(multiview, tta), on_unreadable)
+        return map(
+            self._warning_of_device, self.predict_listed(files, self.intake.choose_views(multiview, tta), on_unreadable)
+        )
 
     def predict_listed(
         self, files: Sequence[Path], views: str, on_unreadable: Callable[[UnreadableImage], None] | None
@@ -195,7 +199,15 @@ class Model:
             part = slice(start, start + self.chunk_size)
             matrices = {index: array[part].T for index, array in others.items()}
             values[part] = self._averaged(images[part], matrices, layer, views)
-        return values
+        return self._warning_of_device(values)
+
+    def _warning_of_device(self, result: Result) -> Result:
+        """Passes a result on, after a warning of what the device has newly reported, such as a failed self-check."""
+        for note in self._runner.notes:
+            if note not in self._warned_of:
+                self._warned_of.add(note)
+                warnings.warn(note, stacklevel=4)
+        return result
 
     def _other_matrix(self, index: int, given: ArrayLike, cases: int) -> NDArray[Any]:
         array, width = as_numbers(given, f"x[{index!r}]"), self.net.matrices.get(index)
@@ -257,7 +269,7 @@ def open_model(
 
 
 def title_of(checkpoint: Checkpoint) -> str:
-    return f"{checkpoint['path']}" + " (the run's best checkpoint)" * checkpoint["is_best"]
+    return str(checkpoint["path"]) + (" (the run's best checkpoint)" if checkpoint["is_best"] else "")
 
 
 def _tested_on_its_training_arrays(checkpoint: Checkpoint) -> bool:

@@ -102,7 +102,7 @@ def _data_options(data: ArrayData) -> dict[str, Any]:
     """Each epoch ends with a test of the whole range, and a checkpoint. A run needs a test range even if it is idle."""
     parts = data.meta["parts"]
     ranges = {"train-range": as_ranges(list(parts[TRAIN])), "test-range": as_ranges(list(parts.get(TEST, [1])))}
-    return ranges | {"test-freq": len(parts[TRAIN]), "test-one": 0}
+    return ranges | {"test-freq": len(parts[TRAIN])}
 
 
 def _run(data: ArrayData, settings: Mapping[str, Any], verbose: bool) -> str:
@@ -139,21 +139,17 @@ class ArrayConvNet(ConvNet):
         return [EpochLog(self), *silent] if self._verbose else silent
 
     def notify(self, event: Event) -> None:
-        if isinstance(event, events.Notice) and event.warning and not self._expects(event):
+        if isinstance(event, events.Notice) and event.warning:
             warnings.warn(event.text, stacklevel=1)
         super().notify(event)
 
-    def _expects(self, notice: events.Notice) -> bool:
-        """It names an option that the caller never gave."""
-        return notice.text.startswith("--layer-def")
-
     def init_model_state(self) -> None:
         """A notebook's cell is often edited and run again, and a resume would then quietly give the old model."""
-        super().init_model_state()
         definition = expand_home(Path(self.settings.layer_path, self.settings.layer_def))
         fingerprint = zlib.crc32(definition.read_bytes() if definition.is_file() else b"", self._data.fingerprint())
         if self.load_dic and not self.load_file and self.model_state.get("arrays_fingerprint") != fingerprint:
             raise InputError(f"{self.save_file} holds a run with other data or layers. Choose another run_folder.")
+        super().init_model_state()
         self.model_state["arrays_fingerprint"] = fingerprint
 
     def init_data_providers(self) -> None:

@@ -44,7 +44,11 @@ def _summary(model: Exportable) -> list[str]:
     for name in model.output_names:
         units = ", in the targets' own units" if name in model.units else ""
         lines.append(f"  output  {name}: float32 (cases, {model.shape_of(name).size}){units}")
-    return [*lines, f"  classes {len(model.class_names)} names"] if model.class_names else lines
+    if model.class_names:
+        lines.append(f"  classes {len(model.class_names)} names")
+    if model.photo:
+        lines += ["To make the input from a photo:", *(f"  {step}" for step in model.photo["steps"])]
+    return lines
 
 
 def _expectation(given: Input) -> str:

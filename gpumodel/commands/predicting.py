@@ -18,7 +18,7 @@ from gpumodel.spreadsheet import STYLES
 from providers.outputs import OutputPath
 from providers.tasks import CLASSES, LABELS
 
-DEVICE_OPTIONS = ("device", "precision", "threads", "gpu")
+DEVICE_OPTIONS = ("device", "precision", "threads", "gpu", "self_check")
 
 
 def add_checkpoint(parser: argparse.ArgumentParser) -> None:
@@ -42,6 +42,7 @@ def add_shared_options(parser: argparse.ArgumentParser) -> None:
     add("--precision", choices=get_args(PrecisionName), help="default: as the run was trained")
     add("--threads", type=whole_number(0), metavar="N", help="CPU threads (default: all cores)")
     add("--gpu", type=whole_number(0), metavar="N", help="default: the fastest")
+    add("--self-check", type=int, choices=(0, 1), help="hold a GPU's results against the CPU's first (default: 1)")
 
 
 @contextmanager

@@ -30,15 +30,18 @@ class CostCurves:
     test: NDArray[np.float64]  # per test
     batches_per_epoch: int
     test_freq: int
+    tested_after: Sequence[int] | None = None  # how many batches came before each test, if that is recorded
 
     @property
-    def tests_are_on_schedule(self) -> bool:
-        """The history does not say when each test ran. The newest may be owed, or be the extra one that ends a run."""
-        return abs(len(self.test) - len(self.train) / self.test_freq) < 2
+    def tests_are_in_place(self) -> bool:
+        """Without a record they must fit the schedule. The newest may be owed, or be the extra one that ends a run."""
+        return self.tested_after is not None or abs(len(self.test) - len(self.train) / self.test_freq) < 2
 
     @property
     def test_edges(self) -> NDArray[np.float64]:
         """In batches: test k is drawn from edge k to edge k + 1. Tests that would fall past the end are squeezed in."""
+        if self.tested_after is not None:
+            return np.array([0, *self.tested_after], np.float64)
         tests, batches = len(self.test), len(self.train)
         step = self.test_freq if (tests - 1) * self.test_freq < batches else batches / tests
         return np.append(np.arange(tests) * float(step), batches)
@@ -54,16 +57,21 @@ def cost_curves(
     test_freq: int,
     index: int = 0,
     smoothing: int = 1,
+    tested_after: Sequence[int] = (),
+    closing_tests: int = 0,
 ) -> CostCurves:
-    """Value `index` of those that the log prints. Each test is pooled with the `smoothing - 1` before it."""
+    """Value `index` of those that the log prints. Each test is pooled with the `smoothing - 1` before it,
+    but not the `closing_tests` at the end, which took the whole range."""
     cost = pick_layer(name, {key: cost for key, cost in net.costs.items() if not cost.is_child}, "reported cost")
     if not train_outputs:
         raise ShowNetError("This checkpoint was saved before its first batch ended, so it has no costs. Train it on.")
     check_index("--cost-idx", index, len(_printed(cost, train_outputs[-1])), name, "values")
-    ends = range(1, len(test_outputs) + 1)
-    pooled = [add_outputs(test_outputs[max(end - smoothing, 0) : end]) for end in ends]
+    scheduled = len(test_outputs) - closing_tests
+    pooled = [add_outputs(test_outputs[max(end - smoothing, 0) : end]) for end in range(1, scheduled + 1)]
+    pooled += test_outputs[scheduled:]
     train, test = (np.array([_value(cost, output, index) for output in history]) for history in (train_outputs, pooled))
-    return CostCurves(f"{one_line(name)}[{index}]", train, test, batches_per_epoch, test_freq)
+    recorded = tested_after if len(tested_after) == len(test) else None
+    return CostCurves(f"{one_line(name)}[{index}]", train, test, batches_per_epoch, test_freq, recorded)
 
 
 def _printed(cost: Cost, output: Output) -> list[float]:

@@ -21,6 +21,7 @@ from gpumodel.show.filters import draw_filters, filter_sheet
 from gpumodel.show.inference import BatchPredictor, probability_layer
 from gpumodel.show.options import ShowAttributes, add_training_options, show_options
 from gpumodel.show.predictions import draw_predictions
+from providers.outputs import OutputPath
 from providers.paths import expand_home
 
 if TYPE_CHECKING:
@@ -82,18 +83,28 @@ class ShowConvNet(ShowAttributes, ConvNet):
         plots = self._plots_asked_for()
         if not (plots or self.settings.write_features):
             raise ShowNetError("Say what to show: --show-cost, --show-filters or --show-preds, with a layer's name.")
+        outs = self._output_paths(list(plots))
         self._print_options()
         figures = {kind: figure for kind, plot in plots.items() if (figure := plot())}
-        if self._out:
-            for kind, figure in figures.items():
-                path = self._out.with_stem(f"{self._out.stem}-{kind}") if len(figures) > 1 else self._out
-                output.save_figure(figure, path)
-                self.notify(Notice(f"Wrote {path}"))
+        for kind, out in outs.items():
+            output.save_figure(figures[kind], out)
+            self.notify(Notice(f"Wrote {out.path}"))
         if self.settings.write_features:
             super().run()
         has_pictures = self.show_cost or self.show_filters or (self.show_preds and not self.save_preds)
         if has_pictures and not self._out:
             output.show_windows()
+
+    def _output_paths(self, kinds: list[str]) -> dict[str, OutputPath]:
+        """The file of each picture. All are checked before any is drawn."""
+        if not (out := self._out):
+            return {}
+        drawn = [kind for kind in kinds if not (kind == "preds" and self.save_preds)]
+        paths = {kind: out.with_stem(f"{out.stem}-{kind}") if len(drawn) > 1 else out for kind in drawn}
+        return {
+            kind: OutputPath(path, output.COMMAND, force=bool(self.watching.force_replace))
+            for kind, path in paths.items()
+        }
 
     def _print_options(self) -> None:
         own = self.get_options_parser().options
@@ -116,9 +127,11 @@ class ShowConvNet(ShowAttributes, ConvNet):
             batches_per_epoch=len(self.train_batch_range),
             test_freq=self.testing_freq,
             index=self.cost_idx,
-            smoothing=len(self.test_batch_range) if self.smooth_test_errors else 1,
+            smoothing=len(self.test_batch_range) if self.smooth_test_errors and self.test_one else 1,
+            tested_after=self._run.progress.tested_after,
+            closing_tests=self._run.progress.extra_tests,
         )
-        if not curves.tests_are_on_schedule:
+        if not curves.tests_are_in_place:
             text = f"This run did not always test every {self.testing_freq} batches, so its tests are out of place."
             self.notify(Notice(text, warning=True))
         draw_cost(figure := self._new_figure(), curves)
@@ -154,9 +167,8 @@ class ShowConvNet(ShowAttributes, ConvNet):
             return self.load_batch(train=False)
 
     def _save_predictions(self, predictor: BatchPredictor) -> None:
-        if predictor.classes > 2:
-            text = f"--save-preds is for two classes. Here it judges class 1 against the other {predictor.classes - 1}."
-            self.notify(Notice(text, warning=True))
         run_name = self._checkpoint["path"].resolve().parent.name
-        path = save_predictions(predictor, expand_home(self.save_preds), run_name, bool(self.only_errors))
+        path = save_predictions(
+            predictor, expand_home(self.save_preds), run_name, bool(self.only_errors), bool(self.watching.force_replace)
+        )
         self.notify(Notice(f"Wrote {path}"))

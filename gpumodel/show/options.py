@@ -12,7 +12,7 @@ from gpumodel.options import StringOptionParser as String
 DATA = ("data_path", "train_batch_range", "test_batch_range", "dp_type", "dp_param", "inner_size", "scalar_mean")
 TESTING = ("multiview_test", "test_views", "write_features", "feature_path")
 DEVICE = ("gpu", "device", "precision", "threads")
-KEPT = DATA + TESTING + DEVICE
+KEPT = (*DATA, *TESTING, *DEVICE, "force_replace")
 
 
 class ShowAttributes:

@@ -9,6 +9,7 @@ from providers.outputs import OutputPath
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+COMMAND = "gpumodel show"
 SUFFIXES = (".png", ".jpg", ".jpeg", ".svg", ".pdf", ".eps")
 WINDOWLESS_BACKENDS = ("agg", "cairo", "pdf", "pgf", "ps", "svg", "template")
 NO_WINDOW = "There is no display, or no toolkit to open a window with. Add --out FILE, such as --out picture.png."

@@ -52,6 +52,9 @@ def test_cuda_convnets_checkpoints(version, side, options):
     shutil.move("data", "moved")
     with pytest.warns(UserWarning, match="hold no mean"), pytest.raises(gpumodel.UserError, match="--data-path"):
         list(gpumodel.load("old").predict_files("first.png"))
+    for raw in flat, flat.astype(float):
+        with pytest.warns(UserWarning, match="hold no mean"), pytest.raises(gpumodel.UserError, match="raw pixels"):
+            gpumodel.load("old").predict(raw[:, : 3 * side * side])
     model = gpumodel.load("old", data_path="moved", **DEVICE)
     np.testing.assert_allclose(model.predict(flat).values, expected, atol=1e-6)
     [(files, prediction)] = model.predict_files("first.png")

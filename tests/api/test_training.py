@@ -41,7 +41,7 @@ def test_the_process_keeps_its_signals_hook_and_random_state(monkeypatch):
 
     before, during, finish = state(), [], ArrayConvNet.finish_batch
     monkeypatch.setattr(ArrayConvNet, "finish_batch", lambda self: during.append(state()) or finish(self))
-    train_on_images().predict(images(3)[0])
+    train_on_images(test=images(9, 1)).predict(images(3)[0])
     assert [*during, state()] == [before] * 7
 
 
@@ -123,7 +123,7 @@ def test_divergence_raises():
     ("changes", "message"),
     [
         ({"y": [0, 1]}, "for each of 4 cases"),
-        ({"y": [0, 1, -1, 1]}, "The label -1 is none of the 2 classes"),
+        ({"y": [0, 1, -1, 1]}, "could be classes or amounts"),
         ({"y": [0, 1, 10**9, 1]}, "task='regression'"),
         ({"y": [0, 0, 0, 0]}, "one class"),
         ({"y": list("abab"), "test": (POINTS[:1], ["c"])}, "The label 'c'"),

@@ -106,10 +106,13 @@ def test_which_names_are_guarded():
         "1e5",
         "1.10",
         "5%",
+        "MARCH1",
+        "2-Sep",
+        "5 pm",
         "123456789012345678",
     ]
     assert [as_text(name) for name in risky] == [f"'{name}" for name in risky]
-    safe = ["cat", "a=b", "7", "0", "-1", "1.jpg", "2024/01/a.png", ""]
+    safe = ["cat", "a=b", "7", "0", "-1", "1.jpg", "2024/01/a.png", "", "may", "marker1", "5a"]
     assert [as_text(name) for name in safe] == safe
 
 

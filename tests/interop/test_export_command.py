@@ -198,7 +198,8 @@ def test_without_the_data_an_old_checkpoint_says_what_it_expects(capsys):
     write_old_checkpoint(2, 5, **OLD_RUNS[2][2])
     expected, images = engine_features("--load-file old"), stored_images()
     shutil.rmtree("data")
-    printed = export("old --out m.onnx", capsys)
+    assert "give --input-type float32" in export("old --out m.onnx", capsys, 1)
+    printed = export("old --out m.onnx --input-type float32", capsys)
     assert "the centre crop of each image, minus that of the mean image, plus 1." in printed
     assert "images: float32 (cases, 5, 5, 3), which the net reads as it is" in printed
     assert_matches(load(Path("m.onnx")).run(images=images[:, 1:6, 1:6] - np.float32(109))["probs"], expected)

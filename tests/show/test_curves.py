@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from gpumodel import ConvNet
 from gpumodel.show import ShowNetError, cost_curves, draw_cost
 from tests.net.files import net_from
-from tests.show.showing import CASES, model, train_run
+from tests.show.showing import model, train_run
 
 NET = net_from(
     r"[data] type=data dataIdx=0 [tags] type=data dataIdx=2 [x] type=fc inputs=data outputs=5 neuron=logistic"
@@ -64,7 +64,7 @@ def test_smoothing_pools_the_cases_of_the_latest_tests():
 )
 def test_no_test_is_lost_when_the_frequency_was_another(tests, edges, on_schedule):
     shown = curves(history(*range(10)), history(*range(tests)))
-    assert (shown.test_edges.tolist(), shown.tests_are_on_schedule) == (edges, on_schedule)
+    assert (shown.test_edges.tolist(), shown.tests_are_in_place) == (edges, on_schedule)
 
 
 def test_the_index_counts_the_printed_values_and_an_undefined_one_is_a_gap():
@@ -81,20 +81,28 @@ def test_what_has_no_history_is_refused():
         curves([], [])
 
 
-@pytest.mark.parametrize("smooth", [0, 1])
-def test_the_options_reach_the_plot_of_a_real_run(trained, smooth):
+@pytest.mark.parametrize(("smooth", "test_one"), [(0, 1), (1, 1), (1, 0)])
+def test_the_options_reach_the_plot_of_a_real_run(tmp_path, smooth, test_one):
+    trained = train_run(tmp_path, line=f"--test-one {test_one}")
     state = ConvNet.load_checkpoint(trained)["model_state"]
     train, test = (
-        [costs["logprob"][1] / CASES for costs, _ in state[key]] for key in ("train_outputs", "test_outputs")
+        [costs["logprob"][1] / cases for costs, cases in state[key]] for key in ("train_outputs", "test_outputs")
     )
-    if smooth:
-        test = [test[0], np.mean(test[:2]), np.mean(test[1:])]
+    if smooth and test_one:
+        test = [test[0], np.mean(test[:2]), np.mean(test[1:3]), test[3]]
     figure = model(trained, f"--show-cost logprob --cost-idx 1 --smooth-test-errors {smooth}").plot_cost()
     np.testing.assert_allclose(figure.axes[0].lines[0].get_xydata().T, [np.arange(1, 7) / 2, train])
-    np.testing.assert_allclose(figure.axes[0].lines[1].get_xydata().T, [[0, 1, 2, 3], [*test, test[-1]]])
+    np.testing.assert_allclose(
+        figure.axes[0].lines[1].get_xydata().T, [[0, 1, 2, 3, *[3] * test_one], [*test, test[-1]]]
+    )
 
 
-def test_a_changed_frequency_is_warned_of(tmp_path, capsys):
+def test_tests_keep_their_places_when_a_resume_changes_their_frequency(tmp_path, capsys):
     train_run(tmp_path, line="--test-freq 1")
-    model(train_run(tmp_path, line="--epochs 4 --test-freq 4"), "--show-cost logprob").plot_cost()
+    shown = model(train_run(tmp_path, line="--epochs 4 --test-freq 4"), "--show-cost logprob")
+    assert (2 * shown.plot_cost().axes[0].lines[1].get_xdata()).tolist() == [0, 1, 2, 3, 4, 5, 6, 8]
+    assert "out of place" not in capsys.readouterr().err
+
+    shown._run.progress.tested_after = []  # as in cuda-convnet's checkpoints
+    shown.plot_cost()
     assert "did not always test every 4 batches" in capsys.readouterr().err

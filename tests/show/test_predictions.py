@@ -12,7 +12,7 @@ from gpumodel.show import BatchPredictor, Predictions, draw_predictions
 from gpumodel.show.predictions import OTHER_COLOUR, TRUE_COLOUR
 from providers import load_pickle
 from tests.providers.folders import decoded, dump, encode
-from tests.show.showing import BODY, CASES, HEAD, NET, batch, model, refusal, show, train_run, write_data
+from tests.show.showing import BODY, CASES, HEAD, NAMES, NET, batch, model, refusal, show, train_run, write_data
 
 IMAGES, LABELS = batch(3)
 SHORT_NAMES = ["tench", r"$\nosuch$ ../a"]
@@ -97,6 +97,30 @@ def test_save_preds_names_each_image_by_its_verdict(trained, only_errors):
         assert [case_of(Image.open(archive.extractfile(member))) for member in archive] == wanted
 
 
+def test_of_more_than_two_classes_the_likeliest_decides(tmp_path):
+    run = train_run(tmp_path, NET.replace("outputs=2", "outputs=3"))
+    probs = features(run)
+    assert ((probs.argmax(axis=1) == 2) & (LABELS == 0)).any()  # neither is class 1, and yet it is a mistake
+    show(run, "--show-preds probs --save-preds .")
+    with tarfile.open("run_predictions_batch_3.tar") as archive:
+        found = [tuple(name.split("/")[1].split("_")[:2]) for name in archive.getnames()]
+    rows = zip(probs, LABELS, strict=True)
+    assert found == [("CORRECT" if row.argmax() == label else "WRONG", f"{row.max():.2f}") for row, label in rows]
+
+
+def test_classes_in_another_order_are_matched_by_name(trained, tmp_path, capsys):
+    write_data(tmp_path / "other", lambda labels: 1 - labels)
+    dump(tmp_path / "other/batches.meta", {"label_names": NAMES[::-1], "data_mean": np.zeros((108, 1), np.float32)})
+    names = []
+    for folder, more in ("own", ""), ("theirs", "--data-path other"):
+        show(trained, f"--show-preds probs --save-preds {folder} {more}")
+        with tarfile.open(f"{folder}/run_predictions_batch_3.tar") as archive:
+            names.append(archive.getnames())
+    assert names[0] == names[1]
+    dump(tmp_path / "other/batches.meta", {"label_names": ["bee", "ant"], "data_mean": np.zeros((108, 1), np.float32)})
+    assert "bee" in refusal(trained, "--show-preds probs --out a.png --data-path other", capsys)
+
+
 def test_an_odd_run_name_is_made_safe_in_the_tar_file(tmp_path):
     show(train_run(tmp_path, name="-r \\..;é\n"), "--show-preds probs --save-preds .")
     with tarfile.open("_r__.._é__predictions_batch_3.tar") as archive:
@@ -111,9 +135,9 @@ def test_jpeg_batches_with_a_scalar_mean_and_the_average_of_ten_views(tmp_path):
     run = train_run(tmp_path, line="--data-provider image --scalar-mean 100 --inner-size 4")
     images = np.stack([decoded(jpeg) for jpeg in jpegs])
 
-    shown = sample(run, "--scalar-mean 120")
+    shown = sample(run)
     cases = cases_of(shown, images[..., 1:5, 1:5])
-    np.testing.assert_allclose(shown.probs, features(run, line="--scalar-mean 120")[cases], atol=1e-5)
+    np.testing.assert_allclose(shown.probs, features(run)[cases], atol=1e-5)
 
     shown = sample(run, "--multiview-test 1")
     averaged = features(run, line="--multiview-test 1").reshape(10, CASES, 2).mean(axis=0)

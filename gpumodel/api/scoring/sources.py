@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -101,15 +101,15 @@ def from_batches(
 
 def _require_same_fitting(model: Model, folder: StoredFolder) -> None:
     """Batches hold images that are already fitted, so the model's own recipe cannot be applied to them."""
-    descriptions = folder.meta.get("recipe"), model.intake.record.get("recipe")
+    descriptions = folder.meta.get("recipe") or {}, model.intake.record.get("recipe") or {}
     if not all(descriptions):
         return
-    theirs, own = (asdict(Recipe.from_description(description)) for description in descriptions)
-    if differing := [key for key in own if own[key] != theirs[key] and key != "jpeg_quality"]:
-        key = differing[0]
+    theirs, own = (Recipe.from_description(description) for description in descriptions)
+    if not own.agrees_with(replace(theirs, jpeg_quality=own.jpeg_quality)):
+        key = next(key for key, value in asdict(own).items() if key != "jpeg_quality" and value != getattr(theirs, key))
         raise InputError(
-            f"{folder.path} has images that were made with {key} {theirs[key]}, but the model's had {own[key]}. "
-            "Give the image files, or batches that were made like the run's."
+            f"{folder.path} has images that were made with {key} {getattr(theirs, key)}, but the model's had "
+            f"{getattr(own, key)}. Give the image files, or batches that were made like the run's."
         )
 
 
@@ -131,6 +131,11 @@ def _matrix_label(case: Case, task: str) -> Label:
     return [number for number, value in enumerate(values) if value > 0.5]
 
 
+def _are_words(names: Sequence[str]) -> bool:
+    """Whether several targets have names that say more than their places."""
+    return len(names) > 1 and not all(name[-1:].isdigit() for name in names)
+
+
 class Translator:
     """From a source's label to a truth in the model's order of classes or targets."""
 
@@ -148,7 +153,11 @@ class Translator:
         if sorted(names) == sorted(head.titles):
             places = {name: place for place, name in enumerate(names)}
             self._order = [places[title] for title in head.titles]
-        elif len(names) != len(head.names) or set(names) & set(head.names):
+        elif (
+            len(names) != len(head.names)
+            or set(names) & set(head.names)
+            or (_are_words(names) and _are_words(head.names))
+        ):
             raise InputError(f"{src} has the targets {list(names)}, but the model predicts {head.titles}. Match them.")
 
     def __call__(self, label: Label) -> Truth:

@@ -110,7 +110,8 @@ class ExportBuilder:
         if not self._fold:
             return weights
         parts, columns = term.parts if isinstance(term, Dense) else 1, weights.shape[1]
-        scaled = weights.reshape(parts, -1, columns) * self._fold.factors.reshape(parts, 1, columns).astype(np.float32)
+        factors = self._fold.factors.reshape(parts, 1, columns).astype(np.float32)
+        scaled: NDArray[Any] = weights.reshape(parts, -1, columns) * factors
         return scaled.reshape(weights.shape)
 
     def _term(self, term: Dense | Filters, bias: NDArray[Any] | None) -> Images:

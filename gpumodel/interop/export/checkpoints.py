@@ -5,7 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpumodel.checkpoint import Checkpoint
+from gpumodel.interop.export.errors import ExportError
 from gpumodel.interop.export.model import Exportable, Input, InputType, Units, choose_outputs, needed_for, state_inputs
+from gpumodel.interop.export.photos import describe_photo
 from gpumodel.interop.export.preprocessing import Preprocessing
 from gpumodel.model.stored import stored_net
 from gpumodel.net import Net, Shape, for_testing
@@ -25,6 +27,8 @@ def exportable_from(
     preprocessing = Preprocessing(checkpoint, whole, data_path, data_provider)
 
     inputs: dict[int | str, Input] = {matrix: _as_served(net, matrix) for matrix in sorted(net.matrices)}
+    if 0 in inputs and preprocessing.lacks_mean and input_type != "float32":
+        raise ExportError(f"{preprocessing.notes[0]} To export it as it is, give --input-type float32.")
     if 0 in inputs:
         inputs[0] = preprocessing.first_input(inputs[0], input_type)
     for matrix, given in inputs.items():
@@ -33,7 +37,15 @@ def exportable_from(
     inputs.update(state_inputs(net, chosen).items())
     units = _target_units(whole, chosen, preprocessing.target_units)
     arrays = for_testing(whole, state)
-    return Exportable(net, arrays, inputs, chosen, preprocessing.class_names, preprocessing.notes, units)
+    recipe = preprocessing.recipe if 0 in inputs else None
+    photo = describe_photo(recipe, Shape(*preprocessing.record["crop_shape"])) if recipe else None
+    notes = list(preprocessing.notes)
+    if (views := preprocessing.test_views) != "off":
+        notes.append(
+            f"The run's tests and `gpumodel predict` average over views (--tta {views}), and an export takes one. "
+            "`gpumodel evaluate --tta off` gives its figures."
+        )
+    return Exportable(net, arrays, inputs, chosen, preprocessing.class_names, notes, units, photo)
 
 
 def _target_units(net: Net, outputs: dict[str, str], units: Units | None) -> dict[str, Units]:

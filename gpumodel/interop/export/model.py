@@ -67,6 +67,7 @@ class Exportable:
     class_names: Sequence[str] = ()
     notes: Sequence[str] = field(default_factory=list)  # warnings, for the caller to print
     units: Mapping[str, Units] = field(default_factory=dict)  # by output
+    photo: Mapping[str, Any] | None = None  # how to make the first input from an image file
 
     def __post_init__(self) -> None:
         size = sum(matrix.nbytes for name in self.net.trainable for matrix in self.state[name]["weights"])
@@ -114,7 +115,8 @@ class Exportable:
             for name in self.output_names
         }
         header = {"version": DESCRIPTION_VERSION, "program": f"gpumodel {VERSION}"}
-        return json.dumps(header | {"inputs": inputs, "outputs": outputs, "class_names": list(self.class_names)})
+        ports = {"inputs": inputs, "outputs": outputs}
+        return json.dumps(header | ports | {"class_names": list(self.class_names), "photo": self.photo})
 
 
 def state_inputs(net: Net, taken: Collection[str]) -> dict[str, Input]:

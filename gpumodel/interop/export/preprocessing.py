@@ -19,6 +19,7 @@ from gpumodel.net.layer import ImageLayer
 from gpumodel.net.layers.convolution import FilterLayer
 from gpumodel.net.layers.data import Data
 from providers import BATCH_META_FILE, DataProvider, dp_classes
+from providers.augmentation import TEST_VIEWS
 from providers.normalisation import NORMALISED_VERSION, Normalisation
 from providers.pictures import PictureProvider
 from providers.recipe import Recipe
@@ -62,6 +63,12 @@ class Preprocessing:
         return (self.record["target_std"], self.record["target_mean"]) if "target_std" in self.record else None
 
     @property
+    def test_views(self) -> str:
+        """The value of --tta in the run's tests."""
+        stored = self._checkpoint["op"].builtin("test_views")
+        return stored.value if stored and stored.value in list(TEST_VIEWS) else "off"
+
+    @property
     def recipe(self) -> Recipe | None:
         """How an image file becomes matrix 0, if the net was trained on 8-bit pixels and that is recorded."""
         if not (self._knows_mean and self._pixel_type == "uint8" and self.record.get("recipe")):
@@ -97,15 +104,19 @@ class Preprocessing:
     def provider_name(self) -> str:
         return self._given_provider or self._stored_provider
 
-    def _unprocessed(self, as_served: Input, dtype: InputType | None) -> Input:
+    @property
+    def lacks_mean(self) -> bool:
+        """Whether the run's provider subtracted a mean that is gone with its data."""
         provider = dp_classes.get(self._stored_provider)
-        if provider is None and not self.notes and not self.record.get("served_as_stored"):
+        return provider is not None and issubclass(provider, PictureProvider) and not self.record
+
+    def _unprocessed(self, as_served: Input, dtype: InputType | None) -> Input:
+        if self._stored_provider not in dp_classes and not self.notes and not self.record.get("served_as_stored"):
             self.notes.append(
                 "What the run's provider did to its data is not recorded, so the model does none of it: "
-                "give it values like those that the provider served."
+                "give it floats like those that the provider served."
             )
-        lacks_mean = provider is not None and issubclass(provider, PictureProvider) and not self.record
-        if lacks_mean and (shape := _shape_read_by_layers(self._net)):
+        if self.lacks_mean and (shape := _shape_read_by_layers(self._net)):
             return Input("images", shape, dtype or "float32")
         return Input(as_served.name, as_served.shape, dtype or "float32")
 

@@ -59,8 +59,16 @@ class Pictures:
 
     def _draw_cost(self, name: str, index: int, figure: "Figure") -> None:
         model = self._model
-        pace = {"batches_per_epoch": len(model.train_batch_range), "test_freq": model.testing_freq}
-        curves = show.cost_curves(model.net, name, model.train_outputs, model.test_outputs, index=index, **pace)
+        curves = show.cost_curves(
+            model.net,
+            name,
+            model.train_outputs,
+            model.test_outputs,
+            batches_per_epoch=len(model.train_batch_range),
+            test_freq=model.testing_freq,
+            index=index,
+            tested_after=model._run.progress.tested_after,
+        )
         show.draw_cost(figure, curves)
 
     def _draw_predictions(self, name: str, figure: "Figure") -> None:
