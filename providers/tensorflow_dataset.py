@@ -1,8 +1,10 @@
 """The base of providers that read a `tf.data.Dataset`. Importing this module loads TensorFlow."""
 
+import atexit
 import copy
 import math
 import sys
+import weakref
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -48,6 +50,7 @@ class TFDatasetProvider(PictureProvider):
         if names := self.label_names or _read_label_names(Path(self.data_dir, LABELS_FILE)):
             self.batch_meta["label_names"] = list(names)
         self._batches: Iterator[Any] | None = None
+        _PROVIDERS.add(self)
         self._fixes_unseeded = False
         self._keep_split_fixed()
 
@@ -255,6 +258,16 @@ class TFDatasetProvider(PictureProvider):
 
     def _explain(self, error: Any, cases: range) -> str:
         return f"{self._title}: failed near cases {cases[0]} to {cases[-1]}: {gist(error)}. Correct the data set."
+
+
+_PROVIDERS: weakref.WeakSet[TFDatasetProvider] = weakref.WeakSet()
+
+
+@atexit.register
+def _end_passes() -> None:
+    """A pass reads ahead in threads. Any that called Python while it shuts down would make the exit wait for ever."""
+    for provider in _PROVIDERS:
+        provider._batches = None
 
 
 def gist(error: Any) -> str:

@@ -153,7 +153,7 @@ def label_lists(cells: Sequence[str], separator: str | None) -> Labelling:
 
 
 def check_spellings(names: Iterable[str], asker: Asker, task: str) -> None:
-    """Refuses names that differ only in case, spaces, letters' width or a stray mark at an end. Single letters may be meant to."""
+    """Refuses names that differ only in case, spaces, width or a stray mark. Single letters may be meant to."""
     seen: dict[str, str] = {}
     for name in names:
         other = seen.setdefault(" ".join(unicodedata.normalize("NFKC", name).casefold().strip(".*").split()), name)

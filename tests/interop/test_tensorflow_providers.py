@@ -3,6 +3,8 @@
 import io
 import os
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -344,6 +346,13 @@ def test_a_damaged_file_is_named(capsys):
     os.truncate("records/train-2", 1000)
     line = NEW_RUN.replace("--data-path data", "--data-path records --data-provider tfrecord")
     assert "records/train-2: is damaged" in refusal(line, capsys)
+
+
+def test_a_program_can_end_in_the_middle_of_a_pass():
+    write_records("train", pngs(IMAGES[:1]) * 3000, [0] * 3000)
+    script = "import providers; p = providers.DataProvider.get_instance('records', range(9), type='tfrecord')\n"
+    environment = os.environ | {"PYTHONPATH": str(Path(tensorflow_records.__file__).parents[1])}
+    subprocess.run([sys.executable, "-c", f"{script}p.get_next_batch()"], env=environment, timeout=100, check=True)
 
 
 # Through the trainer
