@@ -159,12 +159,14 @@ def test_checkpoints_that_appear_after_loading_are_respected():
 def test_cuda_convnet_checkpoint_resumes_and_is_never_touched():
     state = {"epoch": 1, "batchnum": 2, "train_outputs": [], "test_outputs": [], "weights": np.ones(3), "layers": []}
     given = {"train_batch_range": [1, 2, 3], "test_batch_range": [4], "num_epochs": 2, "testing_freq": 1}
-    content = old_checkpoint(1, state, given | {"test_only": 1, "save_file_override": "old", "save_path": "old"})
+    given |= {"test_only": 1, "save_file_override": "old", "save_path": "old"}
+    content = old_checkpoint(1, state, given, defaults={"test_one": 1})
     Path("run").mkdir()
     Path("run/1.2").write_bytes(content)
     train("-f run --test-only --force-save")
     assert train("-f run").train_data_provider.served == [(1, 3), (2, 1), (2, 2), (2, 3)]
     assert (files("."), files(), Path("run/1.2").read_bytes()) == (["run"], ["1.2", "2.2", "2.3"], content)
+    assert make("-f run").test_one == 1  # it keeps its rotation, however often it is saved
 
 
 def test_provider_file_named_by_a_checkpoint_is_run_only_if_given_again(capsys):
