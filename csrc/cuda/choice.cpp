@@ -1,20 +1,11 @@
 #include "cuda/choice.h"
 
-#include <algorithm>
-
 #include "cuda/products/products.h"
 #include "ops/exchange.h"
 #include "runtime/out_of_memory.h"
 
 namespace gm::cuda {
 namespace {
-
-bool fits_32_bits(const gm_op &op, int cases) {
-    const auto operands = operands_of(op);
-    const auto fits = [cases](const gm_tensor &t) { return !given(t) || values_in(t, cases) <= INT32_MAX; };
-    return operands && std::all_of(operands->reads.begin(), operands->reads.end(), fits) &&
-           std::all_of(operands->writes.begin(), operands->writes.end(), fits);
-}
 
 MaybeKernel or_else(MaybeKernel kernel, const char *refusal) {
     if (!kernel) throw std::runtime_error(refusal);
@@ -40,16 +31,17 @@ MaybeKernel kernel_of_tier(int tier, const gm_op &op, int cases, Cudnn &cudnn, C
 
 }  // namespace
 
-ChosenKernel choose_kernel(const gm_op &op, int cases, int first_tier, Machine &machine, Lane lane) {
+ChosenKernel choose_kernel(const gm_op &op, const gm_turn &turn, int cases, int first_tier, Machine &machine) {
     if (is_exchange(op.kind)) return {make_exchange_kernel(op, cases, *machine.nccl)};
     if (!cases) return {make_caseless_kernel(op)};
     if (machine.plain) return {make_plain_kernel(op)};
-    if (!fits_32_bits(op, cases))
+    if (turn.huge)
         return {make_plain_kernel(op), GM_TIER_PLAIN, "a tensor has 2^31 values or more; use a smaller --mini"};
     std::string trouble;
+    Cudnn &cudnn = machine.streams[turn.stream].cudnn;
     for (int tier = first_tier; tier < GM_TIER_PLAIN; ++tier) {
         try {
-            if (MaybeKernel kernel = kernel_of_tier(tier, op, cases, machine.lanes[lane].cudnn, machine.cublas))
+            if (MaybeKernel kernel = kernel_of_tier(tier, op, cases, cudnn, machine.cublas))
                 return {*kernel, tier, trouble};
         } catch (const OutOfMemory &) {
             throw;

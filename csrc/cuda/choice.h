@@ -11,6 +11,6 @@ struct ChosenKernel : Kernel {
     std::string trouble{};  // as in gm_kernel
 };
 
-ChosenKernel choose_kernel(const gm_op &op, int cases, int first_tier, Machine &machine, Lane lane);
+ChosenKernel choose_kernel(const gm_op &op, const gm_turn &turn, int cases, int first_tier, Machine &machine);
 
 }  // namespace gm::cuda

@@ -47,7 +47,13 @@ Script read_script(const gm_program &program, Machine &machine) {
         require(!stage->tile, "a GPU has no tiled stages");
         script.stages.insert(script.stages.end(), stage->ops, *stage);
     }
-    script.turns = schedule(script.ops, script.stages, program.max_cases);
+    require(program.turns || !program.op_count, "a GPU needs each op's turn");
+    script.turns.assign(program.turns, program.turns + program.op_count);
+    for (int op = 0; op < program.op_count; ++op) {
+        const gm_turn &turn = script.turns[op];
+        require(turn.stream >= 0 && turn.stream < GM_STREAMS, "no such stream");
+        for (const int earlier : turn.after) require(earlier < op, "an op waits for a later one");
+    }
     script.constants.reserve(machine.heap, program.constant_bytes);
     upload(script.constants.data(), program.constants, program.constant_bytes, machine.main());
     return script;

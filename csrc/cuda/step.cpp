@@ -12,8 +12,10 @@ Cursor *cursor_of(const Machine &machine) { return reinterpret_cast<Cursor *>(ma
 }  // namespace
 
 Step::Step(const Script &script, Machine &machine, int cases, const Choice &choice)
-    : script_(script), machine_(machine), cases_(cases), kernels_(script.ops.size()) {
-    for (const Turn &turn : script.turns) finished_.push_back(turn.awaited ? make_event() : nullptr);
+    : script_(script), machine_(machine), cases_(cases), kernels_(script.ops.size()), finished_(script.ops.size()) {
+    for (const gm_turn &turn : script.turns)
+        for (const int earlier : turn.after)
+            if (earlier >= 0 && !finished_[earlier]) finished_[earlier] = make_event();
     choose(choice);
 }
 
@@ -24,39 +26,39 @@ void Step::choose(const Choice &choice) {
     for (size_t i = 0; i < kernels_.size(); ++i)
         if (choice_.tiers.empty() || choice_.tiers[i] != choice.tiers[i])
             kernels_[i] =
-                choose_kernel(script_.ops[i], share_for(i).size(), choice.tiers[i], machine_, script_.turns[i].lane);
+                choose_kernel(script_.ops[i], script_.turns[i], share_for(i).size(), choice.tiers[i], machine_);
     choice_ = choice;
 }
 
 void Step::reserve() const {
-    std::array<int64_t, kLanes> needed{};
+    std::array<int64_t, GM_STREAMS> needed{};
     for (size_t i = 0; i < kernels_.size(); ++i) {
-        int64_t &bytes = needed[script_.turns[i].lane];
+        int64_t &bytes = needed[script_.turns[i].stream];
         bytes = greater(bytes, kernels_[i].scratch_bytes);
     }
     try {
         machine_.work.reserve(machine_.heap, script_.work_bytes);
-        for (int lane = 0; lane < kLanes; ++lane) machine_.lanes[lane].scratch.reserve(machine_.heap, needed[lane]);
+        for (int i = 0; i < GM_STREAMS; ++i) machine_.streams[i].scratch.reserve(machine_.heap, needed[i]);
     } catch (const OutOfMemory &) {  // what did fit would be in a smaller step's way
         machine_.work = {};
-        for (Machine::LaneState &lane : machine_.lanes) lane.scratch = {};
+        for (Machine::StreamState &stream : machine_.streams) stream.scratch = {};
         throw;
     }
 }
 
 Step::Addresses Step::addresses() const {
     Addresses result{machine_.work.data()};
-    for (int lane = 0; lane < kLanes; ++lane) result[1 + lane] = machine_.lanes[lane].scratch.data();
+    for (int i = 0; i < GM_STREAMS; ++i) result[1 + i] = machine_.streams[i].scratch.data();
     return result;
 }
 
 Span Step::share_for(size_t op) const { return share_of(cases_, script_.stages[op].share, script_.stages[op].shares); }
 
 Work Step::work_for(size_t op) const {
-    const Lane lane = script_.turns[op].lane;
+    const int stream = script_.turns[op].stream;
     const Slice slice{{nullptr, machine_.state.data(), script_.constants.data(), machine_.work.data(), nullptr},
                       &cursor_of(machine_)->run, 0, share_for(op).size(), share_for(op)};
-    return {slice, machine_.lanes[lane].scratch.data(), machine_.lanes[lane].stream.get()};
+    return {slice, machine_.streams[stream].scratch.data(), machine_.streams[stream].handle.get()};
 }
 
 void Step::enqueue_on_main(size_t op) const {
@@ -66,26 +68,26 @@ void Step::enqueue_on_main(size_t op) const {
 }
 
 void Step::enqueue() const {
-    const auto &lanes = machine_.lanes;
+    const auto &streams = machine_.streams;
     advance(cursor_of(machine_), machine_.main());
     if (choice_.in_order) {
         for (size_t i = 0; i < kernels_.size(); ++i) enqueue_on_main(i);
         return;
     }
-    record(lanes[kMain].reached, machine_.main());
-    for (int side = kMain + 1; side < kLanes; ++side) wait_for(lanes[kMain].reached, lanes[side].stream.get());
+    record(streams[0].reached, machine_.main());
+    for (int side = 1; side < GM_STREAMS; ++side) wait_for(streams[0].reached, streams[side].handle.get());
 
     for (size_t i = 0; i < kernels_.size(); ++i) {
-        const Turn &turn = script_.turns[i];
         const Work work = work_for(i);
-        for (int earlier : turn.after) wait_for(finished_[earlier], work.stream);
+        for (const int earlier : script_.turns[i].after)
+            if (earlier >= 0) wait_for(finished_[earlier], work.stream);
         kernels_[i].launch(work);
-        if (turn.awaited) record(finished_[i], work.stream);
+        if (finished_[i]) record(finished_[i], work.stream);
     }
 
-    for (int side = kMain + 1; side < kLanes; ++side) {
-        record(lanes[side].reached, lanes[side].stream.get());
-        wait_for(lanes[side].reached, machine_.main());
+    for (int side = 1; side < GM_STREAMS; ++side) {
+        record(streams[side].reached, streams[side].handle.get());
+        wait_for(streams[side].reached, machine_.main());
     }
 }
 

@@ -9,7 +9,7 @@ namespace gm::cuda {
 struct Script {
     std::vector<gm_op> ops;
     std::vector<gm_stage> stages;  // of each op
-    std::vector<Turn> turns;
+    std::vector<gm_turn> turns;
     Buffer constants;
     int64_t work_bytes;
 };
@@ -41,7 +41,7 @@ public:
     void run_timed(std::vector<double> &seconds) const;
 
 private:
-    using Addresses = std::array<const char *, 1 + kLanes>;
+    using Addresses = std::array<const char *, 1 + GM_STREAMS>;
 
     Addresses addresses() const;
     Span share_for(size_t op) const;
@@ -55,7 +55,7 @@ private:
     int cases_;
     Choice choice_;
     std::vector<ChosenKernel> kernels_;
-    std::vector<Event> finished_;  // of the ops that another lane waits for
+    std::vector<Event> finished_;  // of the ops that another stream waits for
     bool warm_ = false, capturable_ = true;
     Owned<cudaGraphExec_t, cudaGraphExecDestroy> graph_;
     Addresses captured_{};  // of the buffers that can move, as the graph has them

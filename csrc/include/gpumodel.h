@@ -2,7 +2,7 @@
  * preprocessor lines; C++ includes them through runtime/api.h.
  * Calls that return a status give GM_OK, or another with gm_last_error() set. */
 
-enum { GM_ABI_VERSION = 3 };
+enum { GM_ABI_VERSION = 4 };
 enum gm_status { GM_OK, GM_FAILED, GM_OUT_OF_MEMORY };
 
 /* ---- Programs: the ops of one step. ---- */
@@ -16,8 +16,18 @@ typedef struct {
     int32_t share, shares;
 } gm_stage;
 
+enum { GM_STREAMS = 5 }; /* of a GPU. The first is the main one, which a step begins and ends on */
+
+/* How a GPU runs an op. */
+typedef struct {
+    int32_t stream;
+    int32_t after[GM_STREAMS]; /* for each stream, an earlier op on it that must have finished; or -1 */
+    int32_t huge;              /* a tensor has 2^31 values or more, which only the plain kernels can index */
+} gm_turn;
+
 typedef struct {
     const gm_op *ops;
+    const gm_turn *turns; /* of each op; for a GPU only */
     const gm_stage *stages;
     const void *constants;
     int32_t op_count, stage_count;

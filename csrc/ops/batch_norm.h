@@ -137,4 +137,10 @@ struct BatchNormGrad : BatchNormBase {
     }
 };
 
+Moments op_of(Kind<GM_OP_MOMENTS>);
+TrackMoments op_of(Kind<GM_OP_TRACK_MOMENTS>);
+BatchNorm op_of(Kind<GM_OP_BATCH_NORM>);
+BatchNormSums op_of(Kind<GM_OP_BATCH_NORM_SUMS>);
+BatchNormGrad op_of(Kind<GM_OP_BATCH_NORM_GRAD>);
+
 }  // namespace gm

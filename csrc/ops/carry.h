@@ -41,4 +41,7 @@ struct Remember : CarryBase {
     }
 };
 
+Recall op_of(Kind<GM_OP_RECALL>);
+Remember op_of(Kind<GM_OP_REMEMBER>);
+
 }  // namespace gm

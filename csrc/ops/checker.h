@@ -16,6 +16,9 @@ inline void require(bool holds, const char *what) {
     if (!holds) throw std::invalid_argument(what);
 }
 
+// An op's kind as a type: see all.h.
+template <int kKind> struct Kind {};
+
 // What a batch and a device must bring for a program to run.
 struct Demands {
     std::map<int, int64_t> feed_dims;

@@ -77,4 +77,8 @@ struct AxisMap {
     }
 };
 
+Combine op_of(Kind<GM_OP_COMBINE>);
+Splice op_of(Kind<GM_OP_SPLICE>);
+AxisMap op_of(Kind<GM_OP_AXIS_MAP>);
+
 }  // namespace gm

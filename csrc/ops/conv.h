@@ -148,4 +148,9 @@ struct SumRows {
     }
 };
 
+Conv op_of(Kind<GM_OP_CONV>);
+ConvGradInput op_of(Kind<GM_OP_CONV_GRAD_INPUT>);
+ConvGradWeights op_of(Kind<GM_OP_CONV_GRAD_WEIGHTS>);
+SumRows op_of(Kind<GM_OP_SUM_ROWS>);
+
 }  // namespace gm

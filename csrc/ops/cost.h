@@ -185,4 +185,7 @@ struct CostGrad : CostBase {
     }
 };
 
+Cost op_of(Kind<GM_OP_COST>);
+CostGrad op_of(Kind<GM_OP_COST_GRAD>);
+
 }  // namespace gm

@@ -56,4 +56,7 @@ struct CrossNormGrad : CrossNormBase {
     }
 };
 
+CrossNorm op_of(Kind<GM_OP_CROSS_NORM>);
+CrossNormGrad op_of(Kind<GM_OP_CROSS_NORM_GRAD>);
+
 }  // namespace gm

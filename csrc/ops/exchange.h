@@ -74,4 +74,10 @@ struct MergeMoments : PooledMomentsBase {
     }
 };
 
+Exchange op_of(Kind<GM_OP_REDUCE>);
+Exchange op_of(Kind<GM_OP_MOVE>);
+Exchange op_of(Kind<GM_OP_AWAIT>);
+PostMoments op_of(Kind<GM_OP_POST_MOMENTS>);
+MergeMoments op_of(Kind<GM_OP_MERGE_MOMENTS>);
+
 }  // namespace gm

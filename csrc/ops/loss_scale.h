@@ -46,4 +46,7 @@ struct AdjustScale {
     }
 };
 
+Rescale op_of(Kind<GM_OP_RESCALE>);
+AdjustScale op_of(Kind<GM_OP_ADJUST_SCALE>);
+
 }  // namespace gm

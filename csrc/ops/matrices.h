@@ -67,4 +67,8 @@ struct MatrixProduct {
     }
 };
 
+Fold op_of(Kind<GM_OP_FOLD>);
+Unit op_of(Kind<GM_OP_UNIT>);
+MatrixProduct op_of(Kind<GM_OP_MATMUL>);
+
 }  // namespace gm

@@ -83,4 +83,7 @@ struct NeuronGrad : NeuronBase {
     }
 };
 
+Neuron op_of(Kind<GM_OP_NEURON>);
+NeuronGrad op_of(Kind<GM_OP_NEURON_GRAD>);
+
 }  // namespace gm

@@ -102,4 +102,7 @@ struct PoolGrad : PoolBase {
     }
 };
 
+Pool op_of(Kind<GM_OP_POOL>);
+PoolGrad op_of(Kind<GM_OP_POOL_GRAD>);
+
 }  // namespace gm

@@ -93,4 +93,8 @@ struct RandomScale {
     }
 };
 
+Dropout op_of(Kind<GM_OP_DROPOUT>);
+Noise op_of(Kind<GM_OP_NOISE>);
+RandomScale op_of(Kind<GM_OP_RANDOM_SCALE>);
+
 }  // namespace gm

@@ -38,4 +38,7 @@ struct SoftmaxGrad : SoftmaxBase {
     }
 };
 
+Softmax op_of(Kind<GM_OP_SOFTMAX>);
+SoftmaxGrad op_of(Kind<GM_OP_SOFTMAX_GRAD>);
+
 }  // namespace gm

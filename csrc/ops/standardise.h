@@ -69,4 +69,6 @@ struct Standardise {
     }
 };
 
+Standardise op_of(Kind<GM_OP_STANDARDISE>);
+
 }  // namespace gm

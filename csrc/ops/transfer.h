@@ -72,4 +72,8 @@ struct Reorder {
     }
 };
 
+Load op_of(Kind<GM_OP_LOAD>);
+Store op_of(Kind<GM_OP_STORE>);
+Reorder op_of(Kind<GM_OP_REORDER>);
+
 }  // namespace gm

@@ -190,4 +190,11 @@ struct Limit {
     }
 };
 
+Accumulate op_of(Kind<GM_OP_ACCUMULATE>);
+Update op_of(Kind<GM_OP_UPDATE>);
+LookAhead op_of(Kind<GM_OP_LOOK_AHEAD>);
+Count op_of(Kind<GM_OP_COUNT>);
+Average op_of(Kind<GM_OP_AVERAGE>);
+Limit op_of(Kind<GM_OP_LIMIT>);
+
 }  // namespace gm

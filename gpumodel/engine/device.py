@@ -106,7 +106,7 @@ class Device:
         self._check(self._library.gm_state_read(self._engine, offset, ffi().from_buffer(target), target.nbytes))
 
     def add_program(self, plan: Plan) -> int:
-        program, identity = program_struct(plan, self._library), ffi().new("int32_t *")
+        program, identity = program_struct(plan, self._library, self.kind == "cuda"), ffi().new("int32_t *")
         self._check(self._library.gm_program_add(self._engine, program.pointer, identity))
         return int(identity[0])
 

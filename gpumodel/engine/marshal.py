@@ -12,6 +12,7 @@ from gpumodel.engine.structs import Struct
 from gpumodel.plan import Plan
 from gpumodel.plan.graph import Op, Tensor
 from gpumodel.plan.steps import Timetable
+from gpumodel.plan.streams import schedule
 
 # The member of gm_args that an op fills, where that is not its kind less any `_grad...`.
 ARGUMENTS_OF = {
@@ -47,10 +48,11 @@ def _op_fields(op: Op, library: Any) -> dict[str, object]:
     return {"kind": getattr(library, f"GM_OP_{op.kind.upper()}"), "args": {member: args}}
 
 
-def program_struct(plan: Plan, library: Any) -> Struct:
+def program_struct(plan: Plan, library: Any, for_gpu: bool = False) -> Struct:
     struct, ops, spaces = Struct(), plan.ops, plan.spaces
     fields = {
         "ops": struct.items("gm_op", [_op_fields(op, library) for op in ops]),
+        "turns": struct.items("gm_turn", schedule(ops, plan.max_cases)) if for_gpu else ffi().NULL,
         "op_count": len(ops),
         "stages": struct.items(
             "gm_stage", [(len(stage.ops), stage.tile, stage.teams, *stage.ops[0].share) for stage in plan.stages]
