@@ -47,7 +47,12 @@ class Ranks:
         types = {"byte": MPI.BYTE, "int32": MPI.INT32_T, "float32": MPI.FLOAT}
         struct.owners.append(library := ffi().new("char[]", os.fsencode(MPI.__file__)))
         fields: dict[str, Any] = {name: datatype.handle for name, datatype in types.items()}
-        fields |= {"library": library, "sum": MPI.SUM.handle, "in_place": int(MPI.IN_PLACE), "rank": self._comm.rank}
+        fields |= {
+            "library": library,
+            "sum": MPI.SUM.handle,
+            "in_place": int(MPI.IN_PLACE) % 2**64,
+            "rank": self._comm.rank,
+        }
         fields |= {"groups": struct.items("gm_group", groups), "group_count": len(groups)}
         struct.pointer = ffi().new("gm_ranks *", fields)
         return struct

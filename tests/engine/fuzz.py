@@ -60,8 +60,8 @@ def change_item(dice, pointer, count):
         items[index] = other_value(dice, items[index], "int32_t")
 
 
-def damaged_program(dice, plan, library):
-    struct = program_struct(plan, library)
+def damaged_program(dice, plan, library, for_gpu):
+    struct = program_struct(plan, library, for_gpu)
     program, ops = struct.pointer[0], plan.ops
     for _ in range(dice.choice([1, 1, 2, 4]) if ops else 0):
         index, choice = dice.randrange(len(ops)), dice.random()
