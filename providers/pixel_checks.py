@@ -40,8 +40,8 @@ def _check_geometry(batch: PixelBatch, where: str) -> None:
     largest = np.insert(last_corner, [0, 2], [len(batch.pixels) - 1, 1], axis=-1)
     smallest = [0, *-reach, 0] if reach.any() else 0
     _check_limits(batch.placements, smallest, largest, "placement {} (image, top, left, mirror)", where)
-    if batch.holes is not None:
-        _check_boxes(batch.holes, crop, where)
+    if batch.cutouts is not None:
+        _check_boxes(batch.cutouts, crop, where)
     if batch.blends is not None:
         _check_limits(batch.blends[:, :2], 0, len(batch.placements) - 1, "blend's crops {}", where)
         _check_boxes(batch.blends[:, 2:], crop, where)

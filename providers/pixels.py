@@ -14,17 +14,17 @@ BORDERS = ("none", "zeros", "reflect")  # in the order of the C interface
 
 ARRAY_TYPES: dict[str, type] = {
     "pixels": np.uint8,
-    **dict.fromkeys(("placements", "sizes", "holes", "blends"), np.int32),
+    **dict.fromkeys(("placements", "sizes", "cutouts", "blends"), np.int32),
     **dict.fromkeys(("mean", "tint", "scale", "colours", "opacities"), np.float32),
 }
-_ONE_FOR_EACH_CROP = ("placements", "sizes", "colours", "tint", "holes")
+_ONE_FOR_EACH_CROP = ("placements", "sizes", "colours", "tint", "cutouts")
 
 
 @dataclass(frozen=True, eq=False)
 class PixelBatch:
     """Stands for a float32 (dims, cases) matrix whose column i is `(crop_i - mean + tint[i]) * scale`.
 
-    A crop is resized, mirrored and recoloured before that, and its hole is set to 0 afterwards. With `blends`, each
+    A crop is resized, mirrored and recoloured before that, and its cutout is set to 0 afterwards. With `blends`, each
     column is made of two such crops. A box is (top, left, bottom, right), and the last two lie outside it.
     """
 
@@ -37,7 +37,7 @@ class PixelBatch:
     border: str = "none"  # what a crop finds beyond the image's edge
     sizes: Ints | None = None  # (crops, 2): the height and width that are resized, bilinearly, to the crop's
     colours: Floats | None = None  # (crops, channels, channels + 1): an affine map, clamped to 0..255
-    holes: Ints | None = None  # (crops, 4): a box
+    cutouts: Ints | None = None  # (crops, 4): a box
     blends: Ints | None = None  # (cases, 6): a crop, another, and the box in which the other shows
     opacities: Floats | None = None  # (cases,), with `blends`: of the other crop
 
@@ -61,7 +61,7 @@ class PixelBatch:
             "colours": (crops, channels, channels + 1),
             "tint": (crops, channels),
             "scale": (channels,) if np.ndim(self.scale) else (),
-            "holes": (crops, 4),
+            "cutouts": (crops, 4),
             "blends": (cases, 6),
             "opacities": (cases,),
         }
@@ -100,8 +100,8 @@ class PixelBatch:
         if self.tint is not None:
             values += self.tint[:, None, None, :]
         values *= np.asarray(self.scale, np.float32)
-        if self.holes is not None:
-            np.copyto(values, 0, where=self._in_boxes(self.holes))
+        if self.cutouts is not None:
+            np.copyto(values, 0, where=self._in_boxes(self.cutouts))
         return values
 
     def _places(self) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -74,7 +74,7 @@ gm_feed DeviceBatch::lay_out(gm_feed feed, const Block &kept_pixels) {
     if (feed.sizes) feed.sizes = place(feed.sizes, crops * kSizeInts);
     if (feed.colours) feed.colours = place(feed.colours, crops * channels * (channels + 1));
     if (feed.tint) feed.tint = place(feed.tint, crops * channels);
-    if (feed.holes) feed.holes = place(feed.holes, crops * kBoxInts);
+    if (feed.cutouts) feed.cutouts = place(feed.cutouts, crops * kBoxInts);
     if (feed.blends) {
         feed.blends = place(feed.blends, cases * kBlendInts);
         feed.opacities = place(feed.opacities, cases);

@@ -4,7 +4,7 @@
 enum { GM_BORDER_NONE, GM_BORDER_ZEROS, GM_BORDER_REFLECT };
 
 /* Either `values`, [cases][dims], or crops of 8-bit images. As a crop is loaded it is resized, mirrored, recoloured,
- * centred, tinted, scaled and holed, in that order. Case n is crop n, unless there are blends.
+ * centred, tinted, scaled and given its cutout, in that order. Case n is crop n, unless there are blends.
  * A box is top, left, bottom and right in the crop; the last two lie outside it. */
 typedef struct {
     const float *values;
@@ -15,7 +15,7 @@ typedef struct {
     const float *mean;         /* [crop_height][crop_width][channels] */
     const float *tint;         /* optional; [crops][channels] */
     const float *scale;        /* [channels] */
-    const int32_t *holes;      /* optional; [crops]: a box that is set to 0 */
+    const int32_t *cutouts;      /* optional; [crops]: a box that is set to 0 */
     const int32_t *blends;     /* optional; [cases]: a crop, another, and the box in which the other shows */
     const float *opacities;    /* with blends; [cases]: of the other crop */
     int32_t dims, images, height, width, channels, crops, crop_height, crop_width, border;

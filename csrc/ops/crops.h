@@ -66,7 +66,7 @@ GM_HD const float *colour_map(const gm_feed &feed, int64_t crop) {
 }
 
 GM_HD float finished(const gm_feed &feed, int64_t crop, int y, int x, int c, float pixel) {
-    if (feed.holes && in_box(feed.holes + kBoxInts * crop, y, x)) return 0;
+    if (feed.cutouts && in_box(feed.cutouts + kBoxInts * crop, y, x)) return 0;
     const float centred = pixel - feed.mean[(y * feed.crop_width + x) * feed.channels + c];
     return (feed.tint ? centred + feed.tint[crop * feed.channels + c] : centred) * feed.scale[c];
 }

@@ -29,7 +29,7 @@ void validate_crop(const gm_feed &feed, int64_t crop) {
     require(p[0] >= 0 && p[0] < feed.images && is_reachable(p[1], size[0], feed.height, feed.border) &&
                 is_reachable(p[2], size[1], feed.width, feed.border),
             "a crop lies outside its image");
-    if (feed.holes) validate_box(feed, feed.holes + kBoxInts * crop);
+    if (feed.cutouts) validate_box(feed, feed.cutouts + kBoxInts * crop);
 }
 
 void validate_feed(const gm_feed &feed, int cases, int64_t dims) {

@@ -98,7 +98,7 @@ class Optimizer:
 
 
 @dataclass(frozen=True)
-class Learnt:
+class Parameter:
     """One use of a trainable array, with its update rule. The momentum is stored under `key + 'Inc'`."""
 
     slot: Slot  # key 'weights' or 'biases'; of this use, also where the array is borrowed
@@ -108,7 +108,7 @@ class Learnt:
     period: int = 1  # passes between updates
     own_rate: bool = False  # this use's gradient counts at its own rate of the pass, not the owner's of the update
     limits: tuple[NormLimits, ...] = ()
-    owner: "Learnt | None" = None  # the first use, if the array is borrowed
+    owner: "Parameter | None" = None  # the first use, if the array is borrowed
     optimizer: Optimizer = field(default_factory=Optimizer)
     clip: float = 0.0  # above 0: the mean gradients of all arrays with this value are scaled to at most this joint norm
     # Above 0: tests use `key + 'Average'`, which starts at the array and keeps at update n, counted from 1, the share
@@ -128,7 +128,7 @@ class Dense:
     """Weights (inputs, outputs per part). Part p reads the p-th run of consecutive inputs."""
 
     input: Value
-    weights: Learnt
+    weights: Parameter
     outputs: int  # over all parts
     parts: int = 1
 
@@ -138,7 +138,7 @@ class Filters:
     """Weights (channels per group * taps, filters); if `local`, one such block per output pixel."""
 
     input: Value
-    weights: Learnt
+    weights: Parameter
     filters: int  # over all groups
     rows: Windows
     columns: Windows
@@ -175,18 +175,20 @@ class Builder(Protocol):
     def view(self, x: Value, shape: Shape) -> Value:
         """The same flat values under another shape."""
 
-    def linear(self, terms: Sequence[Dense | Filters], bias: Learnt | None, bias_per_filter: bool) -> Value:
-        """The sum of the terms, plus a bias for each filter or for each output. A layer may repeat a `Learnt`."""
+    def linear(self, terms: Sequence[Dense | Filters], bias: Parameter | None, bias_per_filter: bool) -> Value:
+        """The sum of the terms, plus a bias for each filter or for each output. A layer may repeat a `Parameter`."""
 
     def batch_norm(
-        self, x: Value, scale: Learnt, shift: Learnt, mean: Slot, variance: Slot, keep: float, epsilon: float
+        self, x: Value, scale: Parameter, shift: Parameter, mean: Slot, variance: Slot, keep: float, epsilon: float
     ) -> Value:
         """Per channel. Training keeps the share `keep` of the running mean and (unbiased) variance.
 
         With a `keep` of 1 they never change, and training too normalises by them.
         """
 
-    def group_norm(self, x: Value, scale: Learnt, shift: Learnt, groups: int, per_pixel: bool, epsilon: float) -> Value:
+    def group_norm(
+        self, x: Value, scale: Parameter, shift: Parameter, groups: int, per_pixel: bool, epsilon: float
+    ) -> Value:
         """Each case's runs of consecutive channels get mean 0 and variance 1, over all pixels or at each one.
 
         `scale` and `shift` then apply per channel.

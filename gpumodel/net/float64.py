@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpumodel.net.builder import Axis, AxisMap, CostKind, Dense, Learnt, PoolKind, Shape, Slot, Windows
+from gpumodel.net.builder import Axis, AxisMap, CostKind, Dense, Parameter, PoolKind, Shape, Slot, Windows
 from gpumodel.net.state import Arrays
 
 Doubles = NDArray[np.float64]
@@ -104,7 +104,7 @@ class Float64Builder:
     def view(self, x: Images, shape: Shape) -> Images:
         return Images(x.array.reshape(len(x.array), shape.channels, shape.height, shape.width))
 
-    def linear(self, terms: Sequence[Any], bias: Learnt | None, bias_per_filter: bool) -> Images:
+    def linear(self, terms: Sequence[Any], bias: Parameter | None, bias_per_filter: bool) -> Images:
         total: Any = sum(self._dense(term) if isinstance(term, Dense) else self._filters(term) for term in terms)
         if bias is not None:
             total += self.array(bias.slot).reshape((total.shape[1], 1, 1) if bias_per_filter else total.shape[1:])
@@ -131,7 +131,7 @@ class Float64Builder:
         return result
 
     def batch_norm(
-        self, x: Images, scale: Learnt, shift: Learnt, mean: Slot, variance: Slot, keep: float, epsilon: float
+        self, x: Images, scale: Parameter, shift: Parameter, mean: Slot, variance: Slot, keep: float, epsilon: float
     ) -> Images:
         centre, spread = self.statistics(x, mean, variance, frozen=keep == 1)
         factor, offset = (self.array(learnt.slot)[..., None] for learnt in (scale, shift))
@@ -141,7 +141,7 @@ class Float64Builder:
         return self.array(mean)[..., None], self.array(variance)[..., None]
 
     def group_norm(
-        self, x: Images, scale: Learnt, shift: Learnt, groups: int, per_pixel: bool, epsilon: float
+        self, x: Images, scale: Parameter, shift: Parameter, groups: int, per_pixel: bool, epsilon: float
     ) -> Images:
         runs, axes = x.array.reshape(len(x.array), groups, -1, x.shape.pixels), (2,) if per_pixel else (2, 3)
         standard = (runs - runs.mean(axes, keepdims=True)) / np.sqrt(runs.var(axes, keepdims=True) + epsilon)

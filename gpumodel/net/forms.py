@@ -12,7 +12,7 @@ TRUTH = dict.fromkeys(["1", "yes", "true", "on"], True) | dict.fromkeys(["0", "n
 INITIALISERS = ("he", "identity", "whiten")
 
 
-class Misfit(ValueError):
+class ParseError(ValueError):
     """A value that a parser refuses with a cure of its own."""
 
 
@@ -38,7 +38,7 @@ def integer(low: int | None = None, high: int | None = None) -> Form:
     def parse(text: str) -> int:
         value = int(text)
         if abs(value) > LARGEST_INTEGER:
-            raise Misfit(f"the limit is {LARGEST_INTEGER:,}")
+            raise ParseError(f"the limit is {LARGEST_INTEGER:,}")
         if not _within(value, low, high):
             raise ValueError
         return value
@@ -98,7 +98,7 @@ def several(item: Form, wanted: str) -> Form:
 
 def _name(text: str) -> str:
     if not text:
-        raise Misfit("a name is missing; remove the spare comma")
+        raise ParseError("a name is missing; remove the spare comma")
     return text
 
 
@@ -141,7 +141,7 @@ def _call(text: str) -> Call:
     if module:
         return Call(module, function, tuple(inside.split(",")) if inside else ())
     if function.lower() not in INITIALISERS:
-        raise Misfit(f"give {CALL.wanted}; for weights also {', '.join(f'{name}()' for name in INITIALISERS)}")
+        raise ParseError(f"give {CALL.wanted}; for weights also {', '.join(f'{name}()' for name in INITIALISERS)}")
     return Call("", function.lower(), tuple(map(str.strip, inside.split(","))) if inside.strip() else ())
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from gpumodel.net import forks, limits
 from gpumodel.net.errors import LayerParsingError, Place, nearest, quoted
-from gpumodel.net.forms import Form, Misfit
+from gpumodel.net.forms import Form, ParseError
 from gpumodel.net.ini import Entry, Section
 from gpumodel.net.spelling import intended_keys
 
@@ -81,7 +81,7 @@ class Sections:
         try:
             return _items(key, text, inputs) if key.per_input else key.form.parse(text)
         except ValueError as error:
-            cure = str(error) if isinstance(error, Misfit) else f"give {key.form.wanted}"
+            cure = str(error) if isinstance(error, ParseError) else f"give {key.form.wanted}"
             if text.startswith(("'", '"')):
                 cure = "write it without quotes"
             elif len(entry.lines) > 1:
@@ -164,6 +164,6 @@ def _items(key: Key, text: str, inputs: int) -> tuple[Any, ...]:
         if text.count("[") == 1 and "," in text.partition("[")[2].partition("]")[0]:
             key.form.parse(parts[0])  # commas inside brackets: the form has the better message
         decimal = ", and write decimals with a point" if len(parts) == 2 * inputs else ""
-        raise Misfit(f"give one item for each input ({inputs}), not {len(parts)}{decimal}")
+        raise ParseError(f"give one item for each input ({inputs}), not {len(parts)}{decimal}")
     items = tuple(None if key.default is None and not part.strip() else key.form.parse(part.strip()) for part in parts)
     return items * (inputs // len(items))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpumodel.net.errors import suggestion
 from gpumodel.net.forks import NEURONS as FORK_NEURONS
-from gpumodel.net.forms import Form, Misfit, finite
+from gpumodel.net.forms import Form, ParseError, finite
 
 
 @dataclass(frozen=True)
@@ -56,14 +56,14 @@ def parse_neuron(text: str) -> Neuron:
         raise ValueError
     name = match[1].lower()
     if name in FORK_NEURONS:
-        raise Misfit(f"that neuron belongs to a fork of cuda-convnet; {FORK_NEURONS[name]}")
+        raise ParseError(f"that neuron belongs to a fork of cuda-convnet; {FORK_NEURONS[name]}")
     if name not in NEURONS:
-        raise Misfit(f"no neuron has that name; {suggestion(name, NEURONS)}")
+        raise ParseError(f"no neuron has that name; {suggestion(name, NEURONS)}")
     parameters = tuple(map(finite, match[2].split(","))) if match[2] else ()
     if len(parameters) != len(NEURONS[name].parameters):
-        raise Misfit(f"write {neuron_syntax(name)}" + (", with numbers" if NEURONS[name].parameters else ""))
+        raise ParseError(f"write {neuron_syntax(name)}" + (", with numbers" if NEURONS[name].parameters else ""))
     if NEURONS[name].divides_by_a and parameters[0] == 0:
-        raise Misfit(f"a must not be 0 in {neuron_syntax(name)}")
+        raise ParseError(f"a must not be 0 in {neuron_syntax(name)}")
     return Neuron(name, parameters)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from gpumodel.net.errors import suggestion
-from gpumodel.net.forms import Form, Misfit, number, positive
+from gpumodel.net.forms import Form, ParseError, number, positive
 
 Settings = Mapping[str, float]
 
@@ -137,14 +137,14 @@ def parse_schedule(text: str) -> Schedule:
         return Schedule(ARGUMENTS["base"].parse(text))
     kind = match[1].lower()
     if kind not in SCHEDULES:
-        raise Misfit(f"no schedule has that name; {suggestion(kind, SCHEDULES)}")
+        raise ParseError(f"no schedule has that name; {suggestion(kind, SCHEDULES)}")
     required, optional = ("base", *SCHEDULES[kind].required), (*SCHEDULES[kind].optional, *OF_EVERY_SCHEDULE)
     pairs = [part.partition("=") for part in match[2].split(";")]
     texts = {name.strip().lower(): value for name, _, value in pairs}
     names = [name for name in ARGUMENTS if name in required + optional and name.lower() in texts]
     if not match[3] or len(names) != len(pairs) or not set(required) <= set(names):
         more = ", ".join(name for name in optional if name not in schedule_syntax(kind))
-        raise Misfit(f"write {schedule_syntax(kind)}, with no space before a ';' (it also takes {more})")
+        raise ParseError(f"write {schedule_syntax(kind)}, with no space before a ';' (it also takes {more})")
     values = {name: _argument(name, texts[name.lower()]) for name in names}
     return _checked(Schedule(values.pop("base"), kind, tuple(values.items())))
 
@@ -153,18 +153,18 @@ def _argument(name: str, text: str) -> float:
     try:
         value: float = ARGUMENTS[name].parse(text)
     except ValueError:
-        raise Misfit(f"{name} must be {ARGUMENTS[name].wanted}") from None
+        raise ParseError(f"{name} must be {ARGUMENTS[name].wanted}") from None
     return value
 
 
 def _checked(schedule: Schedule) -> Schedule:
     given, settings = dict(schedule.arguments), schedule.settings
     if "tgtFactor" in given and "floor" in given:
-        raise Misfit("tgtFactor and floor both give the last rate; remove one")
+        raise ParseError("tgtFactor and floor both give the last rate; remove one")
     if "start" in given and not settings["warmup"]:
-        raise Misfit("start is where the warm-up begins; add warmup, or remove it")
+        raise ParseError("start is where the warm-up begins; add warmup, or remove it")
     if settings["warmup"] >= settings["until"]:
-        raise Misfit(f"the warm-up must end before the schedule does; keep warmup below {settings['until']:g}")
+        raise ParseError(f"the warm-up must end before the schedule does; keep warmup below {settings['until']:g}")
     return schedule
 
 

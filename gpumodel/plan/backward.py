@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpumodel.net.builder import AxisMap, Learnt, Slot
+from gpumodel.net.builder import AxisMap, Parameter, Slot
 from gpumodel.plan.graph import Op, Tensor, copy_op, writers
 from gpumodel.plan.sparse import axis_map_op, transposed_op
 
@@ -17,7 +17,7 @@ WINNERS_PER_WORD = 16
 
 
 class Backward:
-    def __init__(self, forward: list[Op], is_wanted: Callable[[Learnt], bool], scale: Tensor | None = None) -> None:
+    def __init__(self, forward: list[Op], is_wanted: Callable[[Parameter], bool], scale: Tensor | None = None) -> None:
         """`scale` is the loss scale, which every gradient is then multiplied by."""
         self.scale = scale
         self.ops: list[Op] = []
@@ -25,7 +25,7 @@ class Backward:
         self._layer = ""
         self._gradients: dict[Tensor, Tensor] = {}
         self._parts: dict[Tensor, list[tuple[int, Tensor]]] = defaultdict(list)
-        self._wanted = {x for op in forward for x in op.reads.values() if x.learnt and is_wanted(x.learnt)}
+        self._wanted = {x for op in forward for x in op.reads.values() if x.parameter and is_wanted(x.parameter)}
         for op in forward:
             if op.differentiable and not self._wanted.isdisjoint(op.reads.values()):
                 self._wanted.update(op.writes.values())
@@ -43,7 +43,7 @@ class Backward:
     @property
     def gradients(self) -> dict[Slot, Tensor]:
         """Of each use of a trainable array."""
-        return {x.learnt.slot: gradient for x, gradient in self._gradients.items() if x.learnt}
+        return {x.parameter.slot: gradient for x, gradient in self._gradients.items() if x.parameter}
 
     def emit(
         self, kind: str, reads: dict[str, Tensor], result: Tensor, args: dict[str, Any], role: str = "y"

@@ -7,7 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from gpumodel.net.builder import Axis, AxisMap, CostKind, Dense, Filters, Learnt, PoolKind, Shape, Slot, Value, Windows
+from gpumodel.net.builder import (
+    Axis,
+    AxisMap,
+    CostKind,
+    Dense,
+    Filters,
+    Parameter,
+    PoolKind,
+    Shape,
+    Slot,
+    Value,
+    Windows,
+)
 from gpumodel.plan.graph import Op, Tensor, constant, sliding
 from gpumodel.plan.linear import ONE_PLACE, record_linear
 from gpumodel.plan.sparse import axis_map_op
@@ -43,15 +55,15 @@ class Recorder:
     def view(self, x: Value, shape: Shape) -> Value:
         return replace(recorded(x), shape=shape)
 
-    def linear(self, terms: Sequence[Dense | Filters], bias: Learnt | None, bias_per_filter: bool) -> Value:
+    def linear(self, terms: Sequence[Dense | Filters], bias: Parameter | None, bias_per_filter: bool) -> Value:
         return record_linear(self.tape, self.state, terms, bias, bias_per_filter)
 
-    def _scale_and_shift(self, scale: Learnt, shift: Learnt, layout: Layout) -> dict[str, Tensor]:
+    def _scale_and_shift(self, scale: Parameter, shift: Parameter, layout: Layout) -> dict[str, Tensor]:
         uses = {"scale": scale, "shift": shift}
-        return {role: self.tape.use(self.state.learnt(use, layout), use) for role, use in uses.items()}
+        return {role: self.tape.use(self.state.parameter(use, layout), use) for role, use in uses.items()}
 
     def batch_norm(
-        self, x: Value, scale: Learnt, shift: Learnt, mean: Slot, variance: Slot, keep: float, epsilon: float
+        self, x: Value, scale: Parameter, shift: Parameter, mean: Slot, variance: Slot, keep: float, epsilon: float
     ) -> Value:
         tape, channels, fixed = self.tape, x.shape.channels, not self.training or keep == 1
         layout = Layout((channels,), (0,))
@@ -66,7 +78,9 @@ class Recorder:
             tape.ops.append(Op("track_moments", tape.layer, dict(moments), running, args, differentiable=False))
         return _image(x.shape, tape.add("batch_norm", x.shape.size, reads | moments, epsilon=epsilon, fixed=fixed))
 
-    def group_norm(self, x: Value, scale: Learnt, shift: Learnt, groups: int, per_pixel: bool, epsilon: float) -> Value:
+    def group_norm(
+        self, x: Value, scale: Parameter, shift: Parameter, groups: int, per_pixel: bool, epsilon: float
+    ) -> Value:
         """The scale and shift are a batch norm whose moments change nothing."""
         tape, channels = self.tape, x.shape.channels
         geometry = {"images": x.shape.pixels if per_pixel else 1, "channels": channels, "groups": groups}

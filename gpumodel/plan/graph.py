@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from gpumodel.net.builder import Learnt, Windows
+from gpumodel.net.builder import Parameter, Windows
 
 Precision = Literal["f32", "bf16", "f16"]
 Type = Literal["f32", "bf16", "f16", "u16", "i32"]
@@ -31,7 +31,7 @@ class Tensor:
     offset: int = 0
     table: NDArray[Any] | None = None  # the values of a constant
     # Each use of a trainable array is a tensor of its own, which gets its own gradient, over one storage.
-    learnt: Learnt | None = None
+    parameter: Parameter | None = None
     alias_of: "Tensor | None" = None
     shares: int = 1  # how many ranks divide its cases between them
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpumodel.net.builder import AxisMap, Dense, Filters, Learnt, Shape, Windows
+from gpumodel.net.builder import AxisMap, Dense, Filters, Parameter, Shape, Windows
 from gpumodel.plan.graph import Tensor, sliding
 from gpumodel.plan.sparse import axis_map_op
 from gpumodel.plan.state import Layout, State
@@ -14,7 +14,7 @@ ONE_PLACE = sliding(Windows(size=1, stride=1, start=0, count=1), extent=1)
 
 
 def record_linear(
-    tape: Tape, state: State, terms: Sequence[Dense | Filters], bias: Learnt | None, bias_per_filter: bool
+    tape: Tape, state: State, terms: Sequence[Dense | Filters], bias: Parameter | None, bias_per_filter: bool
 ) -> Recorded:
     first = terms[0]
     if isinstance(first, Dense):
@@ -24,7 +24,7 @@ def record_linear(
     extra = {}
     if bias:
         layout = Layout((shape.channels, 1 if bias_per_filter else shape.pixels), (1, 0))
-        extra["bias"] = tape.use(state.learnt(bias, layout), bias)
+        extra["bias"] = tape.use(state.parameter(bias, layout), bias)
 
     total = _record_term(tape, state, first, extra)
     for term in terms[1:]:
@@ -71,8 +71,8 @@ def _record_filters(tape: Tape, state: State, term: Filters, extra: dict[str, Te
     )
 
 
-def _weights(tape: Tape, state: State, use: Learnt, layout: Layout, parts: int, filters: int) -> Tensor:
-    array = state.learnt(use, layout)
+def _weights(tape: Tape, state: State, use: Parameter, layout: Layout, parts: int, filters: int) -> Tensor:
+    array = state.parameter(use, layout)
     if use.owner is None:
         array.parts, array.filters = parts, filters
     state.add_copies(array)

@@ -16,8 +16,8 @@ from gpumodel.plan.methods import choose_method, is_product
 from gpumodel.plan.placement import Group, Placement, place_layers
 from gpumodel.plan.precision import lower_precision, match_factors
 from gpumodel.plan.rates import RateColumn
+from gpumodel.plan.recomputation import recompute_cheap_ops
 from gpumodel.plan.reductions import add_reductions
-from gpumodel.plan.repeats import repeat_cheap_ops
 from gpumodel.plan.slicing import slice_updates
 from gpumodel.plan.stages import Stage, make_stages
 from gpumodel.plan.state import State
@@ -162,7 +162,7 @@ class Planner:
                 op.args["tf32"] = True
         stages = make_stages(ops, self.target, cases)
         if self.target.reuse_memory:
-            stages = repeat_cheap_ops(stages)
+            stages = recompute_cheap_ops(stages)
         return Plan(stages, place_tensors(stages, cases, self.target.reuse_memory), cases)
 
 

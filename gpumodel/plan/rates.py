@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from gpumodel.net.builder import Learnt
+from gpumodel.net.builder import Parameter
 
 
 class Rates(NamedTuple):
@@ -43,7 +43,7 @@ class Pace:
 
 @dataclass(frozen=True)
 class RateColumn:
-    use: Learnt
+    use: Parameter
     role: Literal["at once", "accumulate", "pending", "orthogonal"]
     scale: float = 1.0  # of an orthogonal direction
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpumodel.net.builder import Learnt, Slot
+from gpumodel.net.builder import Parameter, Slot
 from gpumodel.net.extra_arrays import AVERAGE, AVERAGE_UPDATES, MEAN, PENDING, SQUARES, UPDATES
 from gpumodel.plan.graph import Precision, Tensor, Type, aligned
 
@@ -42,7 +42,7 @@ class Array:
     slot: Slot
     layout: Layout
     values: Tensor
-    uses: dict[Slot, Learnt] = field(default_factory=dict)  # the owner's first; none if it is not learnt
+    uses: dict[Slot, Parameter] = field(default_factory=dict)  # the owner's first; none if it is not learnt
     inc: Tensor | None = None
     pending: Tensor | None = None  # gradients that wait for an update
     copy: Tensor | None = None  # the values in 16 bits
@@ -53,17 +53,17 @@ class Array:
     average: Tensor | None = None
     average_copy: Tensor | None = None
     average_updates: Tensor | None = None
-    averaged_like: Learnt | None = None  # if it is not learnt
+    averaged_like: Parameter | None = None  # if it is not learnt
     is_memory: bool = False  # of a recurrent layer; its size follows the minibatch's
     parts: int = 1  # see gm_limit
     filters: int = 1
 
     @property
-    def owner(self) -> Learnt:
+    def owner(self) -> Parameter:
         return self.uses[self.slot]
 
     @property
-    def pacer(self) -> Learnt:
+    def pacer(self) -> Parameter:
         """The use that says when it changes."""
         return self.averaged_like or self.owner
 
@@ -106,7 +106,7 @@ class State:
             self.arrays[slot] = Array(slot, layout, self._allocate(layout.size))
         return self.arrays[slot]
 
-    def learnt(self, use: Learnt, layout: Layout) -> Array:
+    def parameter(self, use: Parameter, layout: Layout) -> Array:
         owner = use.owner or use
         array = self.array(owner.slot, layout)
         array.uses[use.slot] = use
@@ -119,7 +119,7 @@ class State:
             array.squares, array.updates = self._allocate(layout.size), self._allocate(1)
         return self._with_average(array)
 
-    def statistic(self, slot: Slot, layout: Layout, averaged_like: Learnt) -> Array:
+    def statistic(self, slot: Slot, layout: Layout, averaged_like: Parameter) -> Array:
         array = self.array(slot, layout)
         array.averaged_like = averaged_like
         return self._with_average(array)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpumodel.net.builder import Learnt, Shape, Slot, Value
+from gpumodel.net.builder import Parameter, Shape, Slot, Value
 from gpumodel.plan.graph import Op, Tensor
 from gpumodel.plan.state import Array
 
@@ -57,11 +57,11 @@ class Tape:
     def values(self, array: Array) -> Tensor:
         return array.average if self.averaged and array.average else array.values
 
-    def use(self, array: Array, use: Learnt) -> Tensor:
+    def use(self, array: Array, use: Parameter) -> Tensor:
         """The array as a product takes it, or else in fp32. A use that is repeated has one gradient."""
         if use.slot not in self._uses:
             storage = (array.average_copy if self.averaged else None) or array.copy or self.values(array)
-            self._uses[use.slot] = replace(storage, learnt=use, alias_of=storage)
+            self._uses[use.slot] = replace(storage, parameter=use, alias_of=storage)
         return self._uses[use.slot]
 
     def add(self, kind: str, size: int, reads: dict[str, Tensor], /, **args: Any) -> Tensor:

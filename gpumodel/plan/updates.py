@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from gpumodel.net.builder import Learnt, Slot
+from gpumodel.net.builder import Parameter, Slot
 from gpumodel.plan.graph import Op, Tensor, writers
 from gpumodel.plan.loss_scale import unscale
 from gpumodel.plan.matrices import orthogonal_scale, orthogonalise, squared_norm
@@ -11,7 +11,7 @@ from gpumodel.plan.rates import RateColumn
 from gpumodel.plan.state import Array, State
 
 
-def is_trained(use: Learnt) -> bool:
+def is_trained(use: Parameter) -> bool:
     return use.rate.base != 0 and (use.owner or use).rate.base != 0
 
 

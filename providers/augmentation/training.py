@@ -53,7 +53,7 @@ class Augmentation:
         if any(self.color_jitter):
             changes["colours"] = jitter_maps(rng, count, channels, self.color_jitter)
         if self.cutout:
-            changes["holes"] = boxes_round_random_pixels(rng, np.full((count, 2), self.cutout), (height, width))
+            changes["cutouts"] = boxes_round_random_pixels(rng, np.full((count, 2), self.cutout), (height, width))
         images = replace(images, **changes)
         if self.mixup or self.cutmix:
             return mixed(rng, images, targets, self.mixup, self.cutmix)

@@ -12,7 +12,7 @@ from providers import DataProviderException, conform
 from tests.engine.backends import each_device, each_kernel_set, features
 from tests.engine.test_feeds import CASES, pixel_batch, reader
 
-STEPS = ["zeros", "reflect", "sizes", "colours", "tint", "scale", "holes", "blends"]
+STEPS = ["zeros", "reflect", "sizes", "colours", "tint", "scale", "cutouts", "blends"]
 SHAPES = [Shape(1, 5, 19), Shape(3, 13, 10), Shape(5, 3, 2)]
 
 
@@ -32,7 +32,7 @@ def augmented(shape, steps):
         "colours": (random.normal(0.3, 0.5, (CASES, channels, channels + 1)) * [*[1] * channels, 50]).astype("f"),
         "tint": random.normal(0, 9, (CASES, channels)).astype("f"),
         "scale": random.uniform(0.5, 2, channels).astype("f"),
-        "holes": random_boxes(random, shape),
+        "cutouts": random_boxes(random, shape),
         "blends": np.hstack([random.integers(CASES, size=(CASES, 2), dtype=np.int32), random_boxes(random, shape)]),
     }
     fields = {name: value for name, value in fields.items() if name in steps}
@@ -60,8 +60,8 @@ def expected_crop(batch, n):
     if batch.colours is not None:
         crop = np.clip(np.dstack([crop, np.ones((height, width))]) @ batch.colours[n].T, 0, 255)
     crop = (crop - batch.mean + (0 if batch.tint is None else batch.tint[n])) * batch.scale
-    if batch.holes is not None:
-        top, left, bottom, right = batch.holes[n]
+    if batch.cutouts is not None:
+        top, left, bottom, right = batch.cutouts[n]
         crop[top:bottom, left:right] = 0
     return crop
 
@@ -120,14 +120,14 @@ def damaged(name, column, value):
         (damaged("placements", 2, 25), "outside its image", "case 22: the placement"),
         (damaged("sizes", 0, 0), "outside its image", "case 22: the size"),
         (damaged("sizes", 1, 2**31 - 1), "outside its image", "case 22: the size"),
-        (damaged("holes", 0, -1), "outside its crop", "case 22: the box"),
-        (damaged("holes", 3, 11), "outside its crop", "case 22: the box"),
+        (damaged("cutouts", 0, -1), "outside its crop", "case 22: the box"),
+        (damaged("cutouts", 3, 11), "outside its crop", "case 22: the box"),
         (damaged("blends", 1, CASES), "a case has no crop", "case 22: the blend's crops"),
         (damaged("blends", 0, -1), "a case has no crop", "case 22: the blend's crops"),
         (damaged("blends", 4, 14), "outside its crop", "case 22: the box"),
         (replace(augmented(SHAPES[1], ["reflect"]), border="none"), "outside its image", "the placement"),
         (replace(pixel_batch(SHAPES[1]), border="wrap"), "one of the borders", "one of the borders"),
-        (replace(pixel_batch(SHAPES[1]), holes=np.zeros((2, 4))), "holes of shape", "holes of shape"),
+        (replace(pixel_batch(SHAPES[1]), cutouts=np.zeros((2, 4))), "cutouts of shape", "cutouts of shape"),
         (replace(augmented(SHAPES[1], ["blends"]), opacities=None), "or neither", "or neither"),
     ],
 )

@@ -1,6 +1,6 @@
 """The update rules in float64 NumPy, on gradients from TensorFlow.
 
-It reads the layers' keys, not `Learnt`, so it also judges what `emit` says about the update.
+It reads the layers' keys, not `Parameter`, so it also judges what `emit` says about the update.
 """
 
 import math

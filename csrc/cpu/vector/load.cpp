@@ -129,10 +129,10 @@ private:
             const auto centred = load(row + i, lanes) - load(mean + i, lanes);
             store(target + i, (tint ? centred + load(tint + i, lanes) : centred) * load(scale + i, lanes), lanes);
         });
-        const int32_t *hole = feed_.holes ? feed_.holes + kBoxInts * crop_ : nullptr;
-        if (!hole || y < hole[0] || y >= hole[2]) return;
-        each_vector((hole[3] - hole[1]) * channels(), [&](int64_t i, int64_t lanes) GM_LAMBDA {
-            store(target + (hole[1] * channels() + i), Vec{}, lanes);
+        const int32_t *cutout = feed_.cutouts ? feed_.cutouts + kBoxInts * crop_ : nullptr;
+        if (!cutout || y < cutout[0] || y >= cutout[2]) return;
+        each_vector((cutout[3] - cutout[1]) * channels(), [&](int64_t i, int64_t lanes) GM_LAMBDA {
+            store(target + (cutout[1] * channels() + i), Vec{}, lanes);
         });
     }
 

@@ -12,7 +12,7 @@ from gpumodel.interop.export.folding import Fold
 from gpumodel.interop.export.images import PLANAR, Images, Layout, inside, places_under, resized, sides
 from gpumodel.interop.export.neurons import NEURONS, affine
 from gpumodel.interop.export.ops import Binary, Ops, Sliding, Tensor
-from gpumodel.net.builder import Axis, AxisMap, Dense, Filters, Learnt, PoolKind, Shape, Slot, Windows
+from gpumodel.net.builder import Axis, AxisMap, Dense, Filters, Parameter, PoolKind, Shape, Slot, Windows
 from gpumodel.net.state import Arrays
 
 
@@ -56,7 +56,7 @@ class ExportBuilder:
 
     # Weights
 
-    def linear(self, terms: Sequence[Dense | Filters], bias: Learnt | None, bias_per_filter: bool) -> Images:
+    def linear(self, terms: Sequence[Dense | Filters], bias: Parameter | None, bias_per_filter: bool) -> Images:
         first, *others = terms
         biases = self._folded_biases(bias, first.outputs if isinstance(first, Dense) else first.filters)
         shared = biases.ravel() if biases is not None and biases.shape[1] == 1 else None
@@ -66,7 +66,7 @@ class ExportBuilder:
         return self._with_planes("Add", total, biases.reshape(sides(total.shape, PLANAR)))
 
     def batch_norm(
-        self, x: Images, scale: Learnt, shift: Learnt, mean: Slot, variance: Slot, keep: float, epsilon: float
+        self, x: Images, scale: Parameter, shift: Parameter, mean: Slot, variance: Slot, keep: float, epsilon: float
     ) -> Images:
         """The mean goes first: folded into the shift, a large one would cost precision."""
         if any(fold.norm == mean.layer for fold in self._folds.values()):
@@ -76,7 +76,7 @@ class ExportBuilder:
         return self._scaled_and_shifted(standard, scale, shift)
 
     def group_norm(
-        self, x: Images, scale: Learnt, shift: Learnt, groups: int, per_pixel: bool, epsilon: float
+        self, x: Images, scale: Parameter, shift: Parameter, groups: int, per_pixel: bool, epsilon: float
     ) -> Images:
         ops, places = self._ops, x.shape.pixels if per_pixel else 1
         count = x.shape.size // (groups * places)
@@ -90,7 +90,7 @@ class ExportBuilder:
         standard = self._layout.from_flat(ops.apply("Div", centred, spreads), x.shape)
         return self._scaled_and_shifted(standard, scale, shift)
 
-    def _scaled_and_shifted(self, x: Images, scale: Learnt, shift: Learnt) -> Images:
+    def _scaled_and_shifted(self, x: Images, scale: Parameter, shift: Parameter) -> Images:
         scaled = self._with_planes("Mul", x, self._array(scale.slot)[..., None])
         return self._with_planes("Add", scaled, self._array(shift.slot)[..., None])
 
@@ -98,7 +98,7 @@ class ExportBuilder:
         stored = self._state[slot.layer][slot.key]
         return np.asarray(stored if slot.index is None else stored[slot.index])
 
-    def _folded_biases(self, bias: Learnt | None, channels: int) -> NDArray[Any] | None:
+    def _folded_biases(self, bias: Parameter | None, channels: int) -> NDArray[Any] | None:
         """(channels, 1), or (channels, places) if each place has its own."""
         own = None if bias is None else self._array(bias.slot).reshape(channels, -1)
         if not self._fold:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 from gpumodel.net import limits
-from gpumodel.net.builder import Learnt, NormLimits, Optimizer, Shape, Slot
+from gpumodel.net.builder import NormLimits, Optimizer, Parameter, Shape, Slot
 from gpumodel.net.errors import quoted, suggestion
 from gpumodel.net.forms import BOOLEAN, CALL, MATRIX, Call, Form, MatrixName, choice, integer, number, positive
 from gpumodel.net.keys import Sections, key, parameter
@@ -98,10 +98,10 @@ class Trainable(HiddenLayer):
     def owns(self, index: int) -> bool:
         return self.owners[index] == (self, index)
 
-    def weights(self, index: int) -> Learnt:
+    def weights(self, index: int) -> Parameter:
         owner, owner_index = self.owners[index]
         rule = self._rule(is_matrix=isinstance(self, WeightLayer))
-        return Learnt(
+        return Parameter(
             Slot(self.name, "weights", index),
             self.weight_rates[index],
             self.weight_momenta[index] if self.weight_momenta else USUAL_MOMENTA[rule.kind],
@@ -115,9 +115,9 @@ class Trainable(HiddenLayer):
             average=self.average,
         )
 
-    def biases(self) -> Learnt:
+    def biases(self) -> Parameter:
         rule = self._rule(is_matrix=False)
-        return Learnt(
+        return Parameter(
             Slot(self.name, "biases"),
             self.bias_rate,
             USUAL_MOMENTA[rule.kind] if self.bias_momentum is None else self.bias_momentum,

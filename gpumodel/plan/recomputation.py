@@ -9,7 +9,7 @@ from gpumodel.plan.stages import Stage
 CHEAP = {"load", "batch_norm", "pool_grad"}
 
 
-def repeat_cheap_ops(stages: list[Stage]) -> list[Stage]:
+def recompute_cheap_ops(stages: list[Stage]) -> list[Stage]:
     reading: dict[Tensor, set[int]] = defaultdict(set)  # the stages that read each tensor
     writing: dict[Tensor, set[int]] = defaultdict(set)
     for index, stage in enumerate(stages):
@@ -24,14 +24,14 @@ def repeat_cheap_ops(stages: list[Stage]) -> list[Stage]:
             return False
         return sum(x.bytes() for x in inputs if x.per_case and max(reading[x]) < last) < result.bytes()
 
-    # From the end, so that a repeated op's own inputs may be repeated too.
+    # From the end, so that a recomputed op's own inputs may be recomputed too.
     for index, stage in reversed(list(enumerate(stages))):
         for op in [op for op in reversed(stage.ops) if op.kind in CHEAP]:
             (result,) = op.writes.values()
             later = reading[result] - {index}
             if later and pays(op, result, index, later):
                 for k in later:
-                    _repeat(op, stages[k])
+                    _recompute(op, stages[k])
                 for tensor in op.reads.values():
                     reading[tensor.storage] |= later
                 if index not in reading[result]:
@@ -39,7 +39,7 @@ def repeat_cheap_ops(stages: list[Stage]) -> list[Stage]:
     return [stage for stage in stages if stage.ops]
 
 
-def _repeat(op: Op, stage: Stage) -> None:
+def _recompute(op: Op, stage: Stage) -> None:
     ((role, result),) = op.writes.items()
     copy = replace(result)
     for reader in stage.ops:
