@@ -88,6 +88,8 @@ def damaged_program(dice, plan, library, for_gpu):
 def damaged_batch(dice, *arguments):
     struct = batch_struct(*arguments)
     batch = struct.pointer[0]
+    if not batch.feed_count:  # it only makes the 16-bit copies of the weights
+        return struct
     feed = batch.feeds[dice.randrange(batch.feed_count)]
     choice = dice.random()
     if choice < 0.5:
