@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from gpumodel.checkpoint import Checkpoint
 from gpumodel.engine import Device, Engine, GpuFault, Note, Supervisor, target_for
-from gpumodel.model import ConvNet, hardware
+from gpumodel.inference import hardware
+from gpumodel.model import ConvNet
 from gpumodel.model.options import Settings
 from gpumodel.net import Net, State, arrange_state
 from gpumodel.plan import Purpose, Target
@@ -30,7 +31,10 @@ class Runner(Supervisor):
                 op.set_value(name, str(value))
         self.settings = Settings(op)
         self.notes: list[str] = []
-        self._gpus = op.get_value("gpu") or []
+        settings, gpus = self.settings, tuple(op.get_value("gpu") or ())
+        self._options = hardware.DeviceOptions(
+            settings.device, gpus, settings.precision, settings.threads, bool(settings.self_check)
+        )
         self._trained_in = checkpoint["model_state"].get("engine_precision") or "fp32"
         self._net, self._state = net, state
         self._engine: Engine | None = None
@@ -58,7 +62,7 @@ class Runner(Supervisor):
 
     def _open(self) -> Engine:
         settings = self.settings
-        device, note = hardware.choose_device(settings, self._gpus)
+        device, note = hardware.choose_device(self._options)
         self.notes = [note] if note else []
         state = arrange_state(self._net, self._state)
         engine = Engine(device, self._net, state, self._target(device), settings.minibatch_size, seed=0)
@@ -66,7 +70,7 @@ class Runner(Supervisor):
         return engine
 
     def _target(self, device: Device) -> Target:
-        precision = hardware.choose_precision(self.settings, device.precisions, self._trained_in, lambda: False)
+        precision = hardware.choose_precision(self._options.precision, device.precisions, self._trained_in)
         return target_for(device, precision.name)
 
     def tell(self, note: Note) -> None:
@@ -74,6 +78,6 @@ class Runner(Supervisor):
             self.notes.append(note.text)
 
     def replace_device(self, fault: GpuFault) -> tuple[Device, Target, State]:
-        self.notes.append(hardware.passing_over(fault, self.settings.device))
-        device = Device("cpu", hardware.device_settings(self.settings))
+        self.notes.append(hardware.fallback_note(fault, self._options))
+        device = hardware.open_cpu(self._options)
         return device, self._target(device), arrange_state(self._net, self._state)

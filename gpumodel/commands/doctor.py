@@ -15,7 +15,7 @@ from gpumodel.engine import Device, DeviceSettings, EngineError
 from gpumodel.engine.device import has_nvidia_driver
 from gpumodel.engine.library import WHEEL_LIBRARIES, library_path, load_library
 from gpumodel.engine.wheels import loaded_files, wheel_version
-from gpumodel.model.trial import try_example
+from gpumodel.inference.hardware import try_example
 from gpumodel.nvidia import driver_version, old_driver_problem, version_text
 from gpumodel.ranks.launcher import find_mpirun
 from gpumodel.version import VERSION

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel.errors import UserError
-from gpumodel.model.batches import as_floats
+from gpumodel.inference.batches import as_floats
 from gpumodel.net import Net
 from gpumodel.net.layers.costs import Cost, LogReg, SumOfSquares
 from providers import CIFARDataProvider, CroppedCIFARDataProvider, DataProviderException, ImageDataProvider

@@ -14,18 +14,24 @@ from gpumodel.driver import ModelStateException, Observer
 from gpumodel.driver.events import Notice
 from gpumodel.driver.feeds import Feed
 from gpumodel.engine import TRAIN, Device
+from gpumodel.inference.batches import BatchChecker
+from gpumodel.inference.hardware import ChosenPrecision, choose_precision
 from gpumodel.model import augmentation, hardware, options, origin, own_data, stored
-from gpumodel.model.batches import BatchChecker, CaseOrder
 from gpumodel.model.class_mix import ClassMix, class_mix_for
 from gpumodel.model.diagnosis import first_non_finite_layer
 from gpumodel.model.layers import Layers
 from gpumodel.model.libmodel import LibModel
 from gpumodel.model.memory import require_memory
 from gpumodel.model.modes import Driver, driver_for
+from gpumodel.model.monitor import Monitor
 from gpumodel.model.objective import require_probabilities
 from gpumodel.model.pixel_targets import require_still_images
+from gpumodel.model.plateau import Plateau
+from gpumodel.model.preview import Preview
 from gpumodel.model.reporting import Reporting
-from gpumodel.model.session import Session
+from gpumodel.model.scheme import Scheme
+from gpumodel.model.session import CaseOrder, Session
+from gpumodel.model.snapshots import Snapshots, wants_pictures
 from gpumodel.model.tuning import Tuning, joint_tuning, with_scaled_rates
 from gpumodel.net import Override, arrange_state, overrides_from, parameter_changes, restore_net
 from gpumodel.net.errors import quoted, suggestion
@@ -84,9 +90,15 @@ class ConvNet(Reporting):
         options.settle_options(self.op, imported=bool(stored.imported_version(self.load_dic)))
 
     def make_observers(self) -> list[Observer]:
-        from gpumodel.observers.net import net_observers  # they import this package
-
-        return [*super().make_observers(), *net_observers(self)]
+        settings, observers = self.settings, super().make_observers()
+        if settings.scheme_file:
+            observers.append(Scheme(self))
+        observers.append(Plateau(self))  # always, since a rate that it has lowered stays low
+        if settings.monitored_layers and not self.test_only:
+            observers.append(Monitor(self))
+        if settings.visualizer_class or wants_pictures(self):
+            observers.append(Snapshots(self))
+        return [*observers, Preview(self)]
 
     def init_data_providers(self) -> None:
         super().init_data_providers()
@@ -154,7 +166,11 @@ class ConvNet(Reporting):
         self._start_engine(device)
 
     def settle_precision(self, device: Device) -> None:
-        chosen = hardware.choose_precision(self.settings, device.precisions, self._trained_in, self._gets_8bit_images)
+        if self.settings.check_grads:
+            chosen = ChosenPrecision("fp32", "which a gradient check needs")
+        else:
+            asked = self.settings.precision
+            chosen = choose_precision(asked, device.precisions, self._trained_in, self._gets_8bit_images)
         self.engine_precision = chosen.name
         self._device_text = f"{self.hardware.describe(device)} in {chosen.name}, {chosen.reason}"
 
@@ -304,7 +320,7 @@ class ConvNet(Reporting):
     # The records
 
     def get_images(self) -> dict[str, NDArray[Any]]:
-        from gpumodel.observers.net.pictures import filter_images
+        from gpumodel.model.pictures import filter_images
 
         return filter_images(self)
 

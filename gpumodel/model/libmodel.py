@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gpumodel.checkpoint import Output
 from gpumodel.engine import TEST, BatchResult
-from gpumodel.model.batches import Checked
+from gpumodel.inference.batches import Checked
 from gpumodel.model.multiview import ViewAverager
 from gpumodel.plan import Purpose
 from gpumodel.plan.steps import Progress

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gpumodel.driver import ModelStateException
 from gpumodel.engine import BatchResult
-from gpumodel.model.batches import Checked
+from gpumodel.inference.batches import Checked
 from gpumodel.model.session import Session
 from gpumodel.net import Net
 from gpumodel.net.errors import quoted, suggestion

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from gpumodel import example
+from gpumodel.inference.hardware import DEVICES, PRECISIONS
 from gpumodel.options import BooleanOptionParser as Flag
 from gpumodel.options import BuiltinValues, OptionsParser
 from gpumodel.options import FloatOptionParser as Float
@@ -21,7 +22,6 @@ MAX_MINIBATCH = 1 << 20
 MAX_ALPHA = 1000
 TEST_FREQUENCIES = {1: 50, 2: 57}  # the defaults of the two versions
 DATA_OPTIONS = ["data_path", "train_batch_range", "test_batch_range"]
-PRECISIONS = ["auto", "fp32", "tf32", "bf16", "fp16"]
 
 
 def adapt_base_options(op: OptionsParser) -> None:
@@ -82,7 +82,7 @@ def add_net_options(op: OptionsParser) -> None:
     add("feature-path", "feature_path", String, "Features: the folder to write to")
 
     add = partial(op.add_option, group="Device", save=False, yields=True)
-    add("device", "device", String, "Device to run on", default="auto", choices=["auto", "cpu", "cuda"])
+    add("device", "device", String, "Device to run on", default="auto", choices=DEVICES)
     add("precision", "precision", String, "Number format", default="auto", choices=PRECISIONS, save=True)
     add("self-check", "self_check", Flag, "Hold a GPU's step against the CPU before it is used", default=1)
     add("threads", "threads", Integer, "CPU threads; 0 for all cores", default=0, minimum=0, maximum=MAX_THREADS)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpumodel.driver import IGPUModel
 from gpumodel.driver.feeds import Feed
-from gpumodel.model.batches import Checked, as_floats
+from gpumodel.inference.batches import Checked, as_floats
 from gpumodel.net.layers.data import Data
 from gpumodel.net.state import Array
 from providers import DataProvider, conform

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,13 @@ from numpy.typing import NDArray
 from gpumodel.checkpoint import Output
 from gpumodel.driver import ModelStateException
 from gpumodel.engine import TEST, TRAIN, BatchResult, Engine
-from gpumodel.model.batches import Checked
+from gpumodel.inference.batches import Checked
 from gpumodel.model.layers import HostCopy
 from gpumodel.model.waiter import Waiter
 from gpumodel.net import Net, State
+from gpumodel.net.errors import quoted
+from gpumodel.net.layers.recurrent import Lstm
+from gpumodel.options import OptionException
 from gpumodel.plan import Purpose
 from gpumodel.plan.steps import Minibatches, Progress
 
@@ -22,6 +25,27 @@ Conclusion = Callable[[BatchResult], BatchResult]
 
 BRIEF_WAIT = 0.1  # of a batch's time; a device that is waited for less may have been idle
 FEW_CASES = 8  # the mean and variance of fewer are mostly chance
+SHUFFLE_STREAM = 0x5F  # sets the shuffle's random numbers apart from the providers'
+
+
+@dataclass(frozen=True)
+class CaseOrder:
+    """The order in which a training batch's cases are taken."""
+
+    seed: int | None  # None keeps the provider's
+
+    def __call__(self, epoch: int, batchnum: int, cases: int) -> NDArray[np.integer]:
+        if self.seed is None:
+            return np.arange(cases)
+        return np.random.default_rng([self.seed, epoch, batchnum, SHUFFLE_STREAM]).permutation(cases)
+
+    def check(self, net: Net) -> None:
+        carrying = [name for name, layer in net.layers.items() if isinstance(layer, Lstm) and layer.carries]
+        if carrying and self.seed is not None:
+            raise OptionException(
+                f"Layer {quoted(carrying[0])} carries its state from one minibatch to the next, but the cases are "
+                "shuffled, so it would continue the wrong ones. Give --shuffle 0, or use the provider 'sequences'."
+            )
 
 
 class Session:

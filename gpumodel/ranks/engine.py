@@ -10,7 +10,7 @@ import numpy as np
 
 from gpumodel.engine import BatchResult, Device, Engine, target_for
 from gpumodel.engine.arrays import Layers
-from gpumodel.model.batches import Checked
+from gpumodel.inference.batches import Checked
 from gpumodel.net import Net
 from gpumodel.plan import Position, Purpose
 from gpumodel.plan.steps import Progress

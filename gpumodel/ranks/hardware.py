@@ -6,8 +6,8 @@ from weakref import WeakKeyDictionary
 
 from gpumodel.engine import Device, DeviceSettings, Engine, GpuFault, open_device
 from gpumodel.engine.device import count_gpus
-from gpumodel.model.hardware import NO_GPU_NOTE, Hardware, device_settings, passing_over, refusal
-from gpumodel.model.trial import try_example
+from gpumodel.inference.hardware import NO_GPU_NOTE, DeviceOptions, fallback_note, self_check_error, try_example
+from gpumodel.model.hardware import Hardware
 from gpumodel.net import Net
 from gpumodel.ranks import shares
 from gpumodel.ranks.engine import LeadingEngine
@@ -33,7 +33,7 @@ class RankHardware(Hardware):
         """Rank 0 chooses the kind of device for all."""
         settings, gpus = self.model.settings, self.model.device_ids
         kind, note = settings.device, ""
-        wanted = replace(device_settings(settings), threads=settings.threads or world().threads)
+        wanted = replace(self.options.device_settings(), gpu=-1, threads=settings.threads or world().threads)
         if kind == "auto":
             kind = "cuda" if (gpus or not settings.ranks) and has_usable_gpu() else "cpu"
             note = NO_GPU_NOTE if gpus and kind == "cpu" else ""
@@ -54,7 +54,7 @@ class RankHardware(Hardware):
 
     def replace_device(self, fault: GpuFault) -> NoReturn:
         """The other ranks are in the middle of a step."""
-        raise refusal(fault) from None
+        raise self_check_error(fault) from None
 
     def next_batch(self, provider: DataProvider, train: bool) -> Batch:
         """Any batch that the followers cannot load for themselves is sent to them when it is started."""
@@ -82,7 +82,7 @@ def _why_not_the_gpu(settings: DeviceSettings, gpus: list[int]) -> str:
         if not note and settings.self_check != "off":
             try_example(device)
     except GpuFault as fault:
-        return passing_over(fault, "auto")
+        return fallback_note(fault, DeviceOptions())
     return note
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gpumodel.driver import IGPUModel
 from gpumodel.engine import TEST, TRAIN, Engine
-from gpumodel.model.batches import BatchChecker, Checked
+from gpumodel.inference.batches import BatchChecker, Checked
 from gpumodel.ranks.follower import Handle
 from providers import CIFARDataProvider, CroppedCIFARDataProvider, DataProvider
 from providers.buffers import RecycledBuffer

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpumodel.inference.batches import as_floats
 from gpumodel.model import ConvNet
 from gpumodel.model.augmentation import averaging_for
-from gpumodel.model.batches import as_floats
 from gpumodel.net import Layer, Net
 from gpumodel.net.errors import quoted
 from gpumodel.net.layers.data import Data

@@ -7,8 +7,8 @@ import numpy as np
 
 from gpumodel.checkpoint import Checkpoint
 from gpumodel.driver.events import Notice
+from gpumodel.inference.batches import BatchChecker
 from gpumodel.model import ConvNet, stored
-from gpumodel.model.batches import BatchChecker
 from gpumodel.model.layers import Layers
 from gpumodel.net import DataSpec, arrange_state, restore_net
 from gpumodel.options import OptionsParser

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel.engine import TRAIN
-from gpumodel.model.batches import Checked
+from gpumodel.inference.batches import Checked
 from gpumodel.net.schedules import Schedule
 from gpumodel.study.errors import StudyError
 from gpumodel.study.quiet import QuietNet

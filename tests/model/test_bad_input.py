@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from gpumodel.engine import device
-from gpumodel.observers.net import preview
+from gpumodel.model import preview
 from providers import load_pickle, save_pickle
 from tests.model.running import NEW_RUN, PLAIN_NET, RATES, edit_batch, refusal, run, saved, write_net
 

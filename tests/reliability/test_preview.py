@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gpumodel.observers.net import preview
+from gpumodel.model import preview
 from providers import CIFARDataProvider, load_pickle, registry, save_pickle
 from tests.model.running import NEW_RUN, edit_batch, refusal, run, saved
 from tests.model.test_bad_input import with_nan

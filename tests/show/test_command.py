@@ -11,7 +11,7 @@ from PIL import Image
 from gpumodel import ConvNet
 from gpumodel.checkpoint import RunFolder
 from gpumodel.commands import main
-from gpumodel.model import hardware
+from gpumodel.inference import hardware
 from gpumodel.show import filter_sheet
 from providers import load_pickle
 from shownet import ShowConvNet, ShowNetError

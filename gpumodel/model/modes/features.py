@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpumodel.driver.events import Notice
-from gpumodel.model.batches import as_floats
+from gpumodel.inference.batches import as_floats
 from gpumodel.model.modes.base import Driver, input_files, make_output_folder
 from gpumodel.options import OptionException
 from providers import BATCH_META_FILE, save_pickle

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpumodel.engine.arrays import get_array
 from gpumodel.errors import UserError
-from gpumodel.model.batches import Checked, as_floats
+from gpumodel.inference.batches import Checked, as_floats
 from gpumodel.model.modes.base import Driver
 from gpumodel.model.session import Session
 from gpumodel.net import Net, State, arrange_state

@@ -27,7 +27,7 @@ class Snapshots(events.Observer):
     model: "ConvNet"
 
     def __enter__(self) -> None:
-        from gpumodel.observers.net.pictures import Pictures
+        from gpumodel.model.pictures import Pictures
 
         self._pictures = Pictures(self.model)
         self._folder = Path()

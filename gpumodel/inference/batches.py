@@ -1,41 +1,15 @@
 """A provider's matrices on their way to the engine."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel.net import Net
-from gpumodel.net.errors import quoted
 from gpumodel.net.layers.costs import BinaryCost, CrossEntropy
-from gpumodel.net.layers.recurrent import Lstm
-from gpumodel.options import OptionException
 from providers import check_labels, conform
 from providers.checks import Matrix, check_probabilities
 from providers.mixed_labels import MixedLabels
-
-SHUFFLE_STREAM = 0x5F  # sets the shuffle's random numbers apart from the providers'
-
-
-@dataclass(frozen=True)
-class CaseOrder:
-    """The order in which a training batch's cases are taken."""
-
-    seed: int | None  # None keeps the provider's
-
-    def __call__(self, epoch: int, batchnum: int, cases: int) -> NDArray[np.integer]:
-        if self.seed is None:
-            return np.arange(cases)
-        return np.random.default_rng([self.seed, epoch, batchnum, SHUFFLE_STREAM]).permutation(cases)
-
-    def check(self, net: Net) -> None:
-        carrying = [name for name, layer in net.layers.items() if isinstance(layer, Lstm) and layer.carries]
-        if carrying and self.seed is not None:
-            raise OptionException(
-                f"Layer {quoted(carrying[0])} carries its state from one minibatch to the next, but the cases are "
-                "shuffled, so it would continue the wrong ones. Give --shuffle 0, or use the provider 'sequences'."
-            )
 
 
 class Checked(list[Matrix]):
