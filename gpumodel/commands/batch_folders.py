@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from gpumodel.commands.values import path, whole_number
+from gpumodel.commands.arguments import path, whole_number
 from gpumodel.errors import UserError
 from gpumodel.example.starter import LAYERS_FILE, PARAMS_FILE, starter_for
 from gpumodel.options.command_line import launch_words

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from gpumodel.commands.arguments import path
 from gpumodel.commands.batch_folders import (
     add_division,
     add_out,
@@ -17,7 +18,6 @@ from gpumodel.commands.batch_folders import (
     warn,
     write_folder,
 )
-from gpumodel.commands.values import path
 from providers.datasets.assembling import holds_vectors
 from providers.datasets.rearranging import Ranges, rearrange
 from providers.datasets.stored import StoredFolder

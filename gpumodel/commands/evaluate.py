@@ -15,8 +15,8 @@ from gpumodel.api.scoring.scores import MOST_CLASS_COLUMNS, ClassScores, Scores,
 from gpumodel.api.scoring.sources import Labelled, Source, from_batches, from_files
 from gpumodel.api.scoring.trained import TrainingCases
 from gpumodel.commands import predicting
+from gpumodel.commands.arguments import path
 from gpumodel.commands.batch_folders import warn
-from gpumodel.commands.values import path
 from gpumodel.options import OptionException, RangeOptionParser
 from gpumodel.show.confusion import draw_confusion
 from gpumodel.show.output import file_figure, save_figure

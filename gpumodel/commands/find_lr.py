@@ -8,13 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from gpumodel.commands.study_arguments import split_words
-from gpumodel.commands.values import positive, whole_number
+from gpumodel.commands.arguments import positive, split_words, whole_number
+from gpumodel.errors import UserError
+from gpumodel.experiments.rate_finder import Rates, RateSweep, RateSweeper, draw_sweep
 from gpumodel.model.modes.base import input_files
 from gpumodel.show import output
-from gpumodel.study.errors import StudyError
-from gpumodel.study.rate_plot import draw_sweep
-from gpumodel.study.rate_sweep import Rates, RateSweeper, Sweep
 from providers.outputs import OutputPath
 from providers.paths import expand_home
 
@@ -34,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(argv: Sequence[str]) -> int:
     args, command = split_words(argv, USAGE, __doc__, add_arguments)
     if args.min_factor >= args.max_factor:
-        raise StudyError(f"--min-factor is {args.min_factor:g}, and must be below --max-factor, {args.max_factor:g}.")
+        raise UserError(f"--min-factor is {args.min_factor:g}, and must be below --max-factor, {args.max_factor:g}.")
     path = expand_home(args.out)
     output.check_suffix(path)
 
@@ -50,7 +48,7 @@ def main(argv: Sequence[str]) -> int:
     return 0 if sweep.suggestion else 1
 
 
-def _findings(sweep: Sweep, rates: Rates) -> Iterator[str]:
+def _findings(sweep: RateSweep, rates: Rates) -> Iterator[str]:
     if sweep.diverged:
         yield f"Training diverged near factor {sweep.factors[-1]:.2g}, which ended the sweep."
     if not sweep.suggestion:

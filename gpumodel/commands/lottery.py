@@ -5,11 +5,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from gpumodel.commands.study_arguments import add_pruning_arguments, split_words
-from gpumodel.commands.values import share, whole_number
+from gpumodel.commands.arguments import add_pruning_arguments, share, split_words, whole_number
 from gpumodel.driver import RunStopped
-from gpumodel.study.lottery import Lottery, even_steps
-from gpumodel.study.lottery_record import TABLE_FILE
+from gpumodel.experiments.lottery import TABLE_FILE, Lottery, even_steps
 from providers.paths import expand_home
 
 MAX_ROUNDS = 1000

@@ -4,8 +4,8 @@ import argparse
 from functools import partial
 from pathlib import Path
 
+from gpumodel.commands.arguments import path, whole_number
 from gpumodel.commands.batch_folders import add_division, add_out, division, keep_out_of, warn, write_folder
-from gpumodel.commands.values import path, whole_number
 from gpumodel.errors import UserError
 from providers.datasets.class_folders import list_class_folders
 from providers.datasets.csv_labels import LabelFormat

@@ -4,7 +4,7 @@ import argparse
 
 from gpumodel.api import InputError
 from gpumodel.commands import predicting
-from gpumodel.commands.values import path
+from gpumodel.commands.arguments import path
 from gpumodel.spreadsheet import table
 from providers.discovery import find_files
 

@@ -12,8 +12,8 @@ from gpumodel.api.head import THRESHOLD
 from gpumodel.api.model import DeviceName, PrecisionName, ViewsName, title_of
 from gpumodel.api.scoring.columns import Columns
 from gpumodel.checkpoint import load_for_use
+from gpumodel.commands.arguments import path, whole_number
 from gpumodel.commands.batch_folders import warn
-from gpumodel.commands.values import path, whole_number
 from gpumodel.spreadsheet import STYLES
 from providers.outputs import OutputPath
 from providers.tasks import CLASSES, LABELS

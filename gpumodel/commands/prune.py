@@ -3,10 +3,9 @@
 import argparse
 from collections.abc import Sequence
 
-from gpumodel.commands.study_arguments import add_pruning_arguments, split_words
-from gpumodel.commands.values import share
-from gpumodel.study.errors import StudyError
-from gpumodel.study.pruned_net import Cut, PrunedNet
+from gpumodel.commands.arguments import add_pruning_arguments, share, split_words
+from gpumodel.errors import UserError
+from gpumodel.experiments.pruning import Cut, PrunedNet
 
 USAGE = "prune CHECKPOINT --sparsity SHARE --out DIR [--epochs N]"
 
@@ -21,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(argv: Sequence[str]) -> int:
     args, command = split_words(argv, USAGE, __doc__, add_arguments)
     if not args.load_file:
-        raise StudyError("There is nothing to prune. Name a checkpoint or a run folder first: gpumodel prune RUN ...")
+        raise UserError("There is nothing to prune. Name a checkpoint or a run folder first: gpumodel prune RUN ...")
     op, checkpoint = command.options(f"--load-file={args.load_file}", f"--save-file={args.out}")
     assert checkpoint
     PrunedNet(op, checkpoint, Cut(args.sparsity, args.scope, args.layers)).run()

@@ -4,11 +4,11 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpumodel.compare import CompareError, Figures, Sheet, comparison, figures_of, gather_runs, listing, ranked
-from gpumodel.compare.figures import check_metric
-from gpumodel.compare.plot import write_plot
-from gpumodel.compare.report import report
 from gpumodel.driver.process import warn
+from gpumodel.errors import UserError
+from gpumodel.experiments.metrics import RunMetrics, check_metric, gather_runs, metrics_of, ranked
+from gpumodel.experiments.report import report, write_plot
+from gpumodel.experiments.sheet import Sheet, comparison, listing
 from gpumodel.runs import RunRecordError
 from gpumodel.runs.metadata import METADATA_FILE
 from gpumodel.runs.metrics import METRICS_FILE
@@ -60,14 +60,14 @@ def _annotate(args: argparse.Namespace) -> None:
     if len(runs) > 1:
         runs = [run for run in runs if run.folder == expand_home(args.run)] or runs
     if len(runs) > 1:
-        raise CompareError(f"{args.run!r} stands for {len(runs)} runs. Give one's folder or id; see `gpumodel runs`.")
+        raise UserError(f"{args.run!r} stands for {len(runs)} runs. Give one's folder or id; see `gpumodel runs`.")
     runs[0].annotate(" ".join(args.note))
 
 
 def _show(args: argparse.Namespace) -> None:
     for path in args.out:
         if path.suffix.lower() not in SUFFIXES:
-            raise CompareError(f"{path} does not say which format to write. End it with one of: {', '.join(SUFFIXES)}")
+            raise UserError(f"{path} does not say which format to write. End it with one of: {', '.join(SUFFIXES)}")
     figures = _sorted(_read(args), args.sort)
     check_metric(args.metric, figures)
     sheet = comparison(figures) if args.action == "compare" else listing(figures)
@@ -80,20 +80,20 @@ def _show(args: argparse.Namespace) -> None:
         print(sheet.as_table(), *(f"Wrote {path}" for path in args.out), sep="\n")
 
 
-def _read(args: argparse.Namespace) -> list[Figures]:
+def _read(args: argparse.Namespace) -> list[RunMetrics]:
     """One damaged run must not hide the others."""
     figures = []
     for run in gather_runs(args.runs, args.home):
         try:
-            figures.append(figures_of(run, args.metric))
+            figures.append(metrics_of(run, args.metric))
         except RunRecordError as error:
             warn(str(error))
     if not figures:
-        raise CompareError("None of these runs can be read, for the reasons above.")
+        raise UserError("None of these runs can be read, for the reasons above.")
     return figures
 
 
-def _sorted(figures: list[Figures], order: str) -> list[Figures]:
+def _sorted(figures: list[RunMetrics], order: str) -> list[RunMetrics]:
     if order == "best":
         return ranked(figures)
     if order == "name":
@@ -101,7 +101,7 @@ def _sorted(figures: list[Figures], order: str) -> list[Figures]:
     return sorted(figures, key=lambda one: [launch.started for launch in one.run.launches])
 
 
-def _write(out: OutputPath, sheet: Sheet, figures: Sequence[Figures], csv_style: str) -> None:
+def _write(out: OutputPath, sheet: Sheet, figures: Sequence[RunMetrics], csv_style: str) -> None:
     suffix = out.path.suffix.lower()
     if suffix == ".csv":
         sheet.write_csv(out, csv_style)

@@ -4,15 +4,15 @@ import argparse
 import re
 from collections.abc import Sequence
 
-from gpumodel.commands.study_arguments import split_words
+from gpumodel.commands.arguments import split_words
 from gpumodel.engine.engine import PRECISIONS
+from gpumodel.errors import UserError
+from gpumodel.experiments.summary import Summary
+from gpumodel.experiments.unbuilt_net import UnbuiltNet
 from gpumodel.model.options import Settings
 from gpumodel.model.stored import stored_net
 from gpumodel.net import Shape
 from gpumodel.plan import Target, list_ops
-from gpumodel.study.errors import StudyError
-from gpumodel.study.summary import Summary
-from gpumodel.study.unbuilt_net import UnbuiltNet
 from providers.cores import usable_cores
 
 SHAPE = re.compile(r"[1-9]\d{0,9}(x[1-9]\d{0,9}x[1-9]\d{0,9})?")
@@ -33,7 +33,7 @@ def main(argv: Sequence[str]) -> int:
         model = UnbuiltNet(op, args.input_shape)
         net, layers = model.net, dict(model.layers)
     elif args.input_shape:
-        raise StudyError("A checkpoint has its own input shape. Leave out --input-shape.")
+        raise UserError("A checkpoint has its own input shape. Leave out --input-shape.")
     else:
         net, layers = stored_net(checkpoint)
         precision = checkpoint["model_state"].get("engine_precision", precision)

@@ -9,14 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
 
-from gpumodel.commands.study_arguments import split_words
-from gpumodel.commands.values import whole_number
+from gpumodel.commands.arguments import split_words, whole_number
 from gpumodel.driver import RunStopped
 from gpumodel.driver.process import write_through
+from gpumodel.experiments.results import result_lines
+from gpumodel.experiments.search_space import MAX_TRIALS, read_axes
+from gpumodel.experiments.sweep import Search, TrialState
 from gpumodel.options import DurationOptionParser, OptionException
-from gpumodel.sweep import Search, State, read_axes
-from gpumodel.sweep.results import result_lines
-from gpumodel.sweep.space import MAX_TRIALS
 from providers.paths import expand_home
 
 
@@ -49,7 +48,7 @@ def main(argv: Sequence[str]) -> int:
         write_through(sys.stderr, "To go on, give the same gpumodel sweep command again.\n")
         raise
     print(*result_lines(search, trials), sep="\n")
-    return 0 if all(trial.state is State.DONE for trial in trials) else 1
+    return 0 if all(trial.state is TrialState.DONE for trial in trials) else 1
 
 
 def duration(text: str) -> float:

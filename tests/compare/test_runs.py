@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from gpumodel.compare import figures_of
+from gpumodel.experiments.metrics import metrics_of
 from gpumodel.runs import read_run
 from tests.compare.records import make_run, runs
 from tests.model import running
@@ -67,7 +67,7 @@ def test_another_metric(capsys, metric, order, best, epoch):
 
 
 def test_curves_count_parts_of_epochs():
-    figures = figures_of(read_run(make_run("a", [0.5, 0.25])))
+    figures = metrics_of(read_run(make_run("a", [0.5, 0.25])))
     assert figures.train == [(0.5, 0.5), (1, 0.25), (1.5, 0.25), (2, 0.125)]
     assert figures.judged == [(1, 0.5), (2, 0.25)]
 

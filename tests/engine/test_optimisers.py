@@ -6,9 +6,9 @@ import pytest
 pytest.importorskip("tensorflow")
 
 from gpumodel.engine import TEST
+from gpumodel.experiments.pruning import impose
 from gpumodel.net.builder import Slot
 from gpumodel.plan.steps import Progress
-from gpumodel.study.pruning import impose
 from tests.engine.backends import Backend, arrays_of, each, plain_and_tuned, run, state_of
 from tests.engine.compare import assert_close
 from tests.engine.trainings import MINI, RULES, batch, classifier

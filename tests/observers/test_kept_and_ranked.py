@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from gpumodel.checkpoint import load_for_use
-from gpumodel.compare import figures_of, ranked
 from gpumodel.driver import events
+from gpumodel.experiments.metrics import metrics_of, ranked
 from gpumodel.runs import read_run
 from tests.model.running import NEW_RUN, refusal, run
 from tests.observers.running import RUN, checkpoints, interrupt, scripted
@@ -16,7 +16,7 @@ ERRORS = 0.5, 0.25, 0.75, 0.375, 0.125
 
 
 def used_and_ranked(folder="run", metric=""):
-    return load_for_use(folder)["model_state"]["epoch"], figures_of(read_run(folder), metric).best
+    return load_for_use(folder)["model_state"]["epoch"], metrics_of(read_run(folder), metric).best
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_a_figure_of_one_batch_or_of_training_cases_is_marked_and_comes_last():
     run(f"{NEW_RUN} --save-file fair", scripted(0.5))
     run(f"{NEW_RUN} --test-range 2-3 --save-file seen", scripted(0.25))
     interrupt(f"{NEW_RUN} --test-freq 1 --test-one 1 --save-file turn", events.RoundFinished, 1, scripted(0.125))
-    titles = [one.title for one in ranked([figures_of(read_run(name)) for name in ("turn", "seen", "fair")])]
+    titles = [one.title for one in ranked([metrics_of(read_run(name)) for name in ("turn", "seen", "fair")])]
     assert titles == ["test/logprob[1]", "test/logprob[1] (one batch)", "test/logprob[1] (trained on)"]
 
 

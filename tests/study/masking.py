@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpumodel.engine import TEST
-from gpumodel.study.pruning import impose, magnitude_masks, prunable
+from gpumodel.experiments.pruning import impose, magnitude_masks, prunable
 from tests.engine.backends import run, state_of
 from tests.engine.trainings import MINI, batch
 from tests.net.cases import busy_state

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gpumodel.study.rate_sweep import RateSweeper, Sweep
+from gpumodel.experiments.rate_finder import RateSweep, RateSweeper
 from tests.model.running import PLAIN_NET, RATES, make, run, write_net
 from tests.study.running import TRAINING, printed, refusal
 
@@ -21,19 +21,19 @@ def suggested(log):
 
 
 def test_a_tenth_of_the_best_factor_is_suggested():
-    sweep = Sweep(FACTORS.tolist(), abs(np.log10(FACTORS / 10)).tolist(), diverged=False)
+    sweep = RateSweep(FACTORS.tolist(), abs(np.log10(FACTORS / 10)).tolist(), diverged=False)
     assert (sweep.best, sweep.suggestion, sweep.was_still_falling) == (pytest.approx(10), 1, False)
-    assert Sweep(FACTORS.tolist(), (-np.log(FACTORS)).tolist(), diverged=False).was_still_falling
+    assert RateSweep(FACTORS.tolist(), (-np.log(FACTORS)).tolist(), diverged=False).was_still_falling
 
 
 def test_the_flat_end_of_a_learnt_task_does_not_count():
     costs = np.maximum(-np.log10(FACTORS), 0) + 1e-6 / FACTORS
-    assert 0.3 < Sweep(FACTORS.tolist(), costs.tolist(), diverged=False).suggestion < 1
+    assert 0.3 < RateSweep(FACTORS.tolist(), costs.tolist(), diverged=False).suggestion < 1
 
 
 @pytest.mark.parametrize("costs", [2 + NOISE, 2 + FACTORS, np.full(FACTORS.size, 2.0), np.array([2.0])])
 def test_noise_or_a_rise_suggests_nothing(costs):
-    assert Sweep(FACTORS.tolist(), costs.tolist(), diverged=False).suggestion is None
+    assert RateSweep(FACTORS.tolist(), costs.tolist(), diverged=False).suggestion is None
 
 
 def test_a_factor_multiplies_every_rate():

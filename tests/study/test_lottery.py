@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from gpumodel.experiments.lottery import even_steps
 from gpumodel.model import ConvNet
-from gpumodel.study.lottery import even_steps
 from tests.model.running import PLAIN_NET, RATES, run, saved, write_net
 from tests.study.running import TRAINING, assert_same_training, printed, refusal, verb, weights
 

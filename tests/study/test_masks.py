@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from gpumodel.engine import TRAIN
+from gpumodel.experiments.pruning import current_masks, impose, magnitude_masks, prunable
 from gpumodel.net import LayerParsingError, check_state, conv_to_local, unshare_weights
 from gpumodel.net.builder import Slot
 from gpumodel.net.masks import get_mask, masked_slots
 from gpumodel.plan import slicing
-from gpumodel.study.pruning import current_masks, impose, magnitude_masks, prunable
 from tests.engine.backends import PLAIN, Backend, arrays_of, each, run, state_of
 from tests.engine.trainings import CONV, MINI, SMOOTH, batch, classifier, stack, training_net
 from tests.net.cases import busy_state

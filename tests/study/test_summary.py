@@ -1,8 +1,8 @@
 import pytest
 
 from gpumodel.engine import device
+from gpumodel.experiments.summary import LayerFigures, Summary
 from gpumodel.plan import Target
-from gpumodel.study.summary import LayerFigures, Summary
 from tests.engine.trainings import training_net
 from tests.model.running import FILES, PLAIN_NET, RATES, write_net
 from tests.study.running import TRAINING, printed, refusal, verb

@@ -1,7 +1,7 @@
 import signal
 from pathlib import Path
 
-from gpumodel.sweep.pool import Job, run_jobs
+from gpumodel.experiments.pool import Job, run_jobs
 from tests.sweep.processes import processes_naming, wait_until
 
 

@@ -4,8 +4,9 @@ import statistics
 import pytest
 
 from gpumodel import ConvNet
-from gpumodel.sweep import SweepError, devices, read_axes
-from gpumodel.sweep.space import choose_points, point_words
+from gpumodel.errors import UserError
+from gpumodel.experiments import sweep
+from gpumodel.experiments.search_space import choose_points, point_words, read_axes
 
 pytest.importorskip("optuna")
 
@@ -56,7 +57,7 @@ def test_names_become_options():
     ],
 )
 def test_refusals(lines, message):
-    with pytest.raises(SweepError, match=message):
+    with pytest.raises(UserError, match=message):
         points(*lines)
 
 
@@ -74,9 +75,9 @@ def test_refusals(lines, message):
     ],
 )
 def test_devices(monkeypatch, names, options, gpus, expected):
-    monkeypatch.setattr(devices, "count_gpus", lambda: gpus)
-    monkeypatch.setattr(devices, "usable_cores", lambda: 8)
+    monkeypatch.setattr(sweep, "count_gpus", lambda: gpus)
+    monkeypatch.setattr(sweep, "usable_cores", lambda: 8)
     op = ConvNet.get_options_parser()
     for name, value in options.items():
         op.set_value(name, value)
-    assert [" ".join(words) for words in devices.device_words(names.split(), op)] == expected
+    assert [" ".join(words) for words in sweep.device_words(names.split(), op)] == expected

@@ -1,25 +1,112 @@
 """The search for lottery tickets, after Frankle and Carbin (2019): train, prune, rewind, and train again."""
 
+import json
+import math
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from gpumodel.checkpoint import Checkpoint, RunFolder, checkpoint_files, load_checkpoint, load_for_use
 from gpumodel.driver import events
 from gpumodel.driver.outputs import error_rate
+from gpumodel.errors import UserError
+from gpumodel.experiments.command import Command
+from gpumodel.experiments.pruning import Cut, MaskedNet, Masks, Scope, current_masks, prunable, tally
+from gpumodel.experiments.quiet import QuietNet
 from gpumodel.model import ConvNet
 from gpumodel.model.libmodel import LibModel
 from gpumodel.model.stored import stored_net
 from gpumodel.net.pinning import pinning
 from gpumodel.options import OptionsParser
 from gpumodel.ranks import parse_among_ranks
-from gpumodel.study.errors import StudyError
-from gpumodel.study.lottery_record import Record, Round
-from gpumodel.study.pruned_net import Cut, MaskedNet
-from gpumodel.study.pruning import Masks, Scope, current_masks, prunable, tally
-from gpumodel.study.quiet import QuietNet
-from gpumodel.study.training import Command
+from gpumodel.text import table
+from providers.atomic import writing
+from providers.outputs import OutputPath
+
+VERSION = 1
+RECORD_FILE = "lottery.json"
+TABLE_FILE = "results.csv"
+
+
+@dataclass(frozen=True)
+class Round:
+    sparsity: float
+    kept: int
+    error: float
+
+
+@dataclass
+class LotteryRecord:
+    folder: Path
+    settings: dict[str, str]  # by option
+    started: list[float]  # the sparsity asked of each round that has begun
+    rounds: list[Round]  # those that are over
+
+    @classmethod
+    def open(cls, folder: Path, settings: dict[str, str], sparsities: Sequence[float]) -> "LotteryRecord":
+        """The folder's own record, if it is of this search, or an empty one."""
+        if not (folder / RECORD_FILE).exists():
+            if any(not entry.name.startswith(".") for entry in folder.iterdir()):
+                raise UserError(f"{folder} is not empty, and holds no {RECORD_FILE}. Choose a new folder for --out.")
+            return cls(folder, settings, [], [])
+        record = cls._read(folder)
+        cure = "Give the same options as then, or a new folder for --out."
+        for option in sorted(settings.keys() | record.settings.keys()):
+            if settings.get(option) != (earlier := record.settings.get(option)):
+                was = f"with {option} {earlier}" if earlier else f"without {option}"
+                raise UserError(f"The search in {folder} was started {was}. {cure}")
+        for number, (asked, wanted) in enumerate(zip(record.started, sparsities, strict=False)):
+            if not math.isclose(asked, wanted):
+                raise UserError(f"Round {number} in {folder} has sparsity {asked:g}, not {wanted:g}. {cure}")
+        return record
+
+    @classmethod
+    def _read(cls, folder: Path) -> "LotteryRecord":
+        path = folder / RECORD_FILE
+        try:
+            stored = json.loads(path.read_bytes())
+            if stored["version"] != VERSION:
+                raise UserError(f"{path} has version {stored['version']}; this gpumodel reads {VERSION}. Upgrade it.")
+            rounds = [Round(float(x["sparsity"]), int(x["kept"]), float(x["error"])) for x in stored["rounds"]]
+            return cls(folder, dict(stored["settings"]), list(map(float, stored["started"])), rounds)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise UserError(f"{path} cannot be read ({error!r}). Restore it, or choose another --out.") from error
+
+    def start(self, sparsity: float) -> None:
+        self.started[len(self.rounds) :] = [sparsity]
+        self.save()
+
+    def finish(self, result: Round) -> None:
+        self.rounds.append(result)
+        self.save()
+
+    def save(self) -> None:
+        rounds = [asdict(result) for result in self.rounds]
+        stored = {"version": VERSION, "settings": self.settings, "started": self.started, "rounds": rounds}
+        with writing(self.folder / RECORD_FILE) as file:
+            file.write(json.dumps(stored, indent=2).encode())
+        with writing(self.folder / TABLE_FILE) as file:
+            file.write(self._csv())
+
+    def check_table(self, force: bool) -> None:
+        """The record itself shows whether the table is as it was written, on any machine."""
+        path = self.folder / TABLE_FILE
+        if not (path.is_file() and self._csv().startswith(path.read_bytes())):
+            OutputPath(path, "gpumodel lottery", force=force)
+
+    def _csv(self) -> bytes:
+        lines = [f"{number},{x.sparsity:.6f},{x.kept},{x.error:.6g}\n" for number, x in enumerate(self.rounds)]
+        return "".join(["round,sparsity,kept,test_error\n", *lines]).encode()
+
+    def table(self) -> str:
+        dense = self.rounds[0].error
+        rows = [
+            (str(number), f"{x.sparsity:.1%}", f"{x.kept:,}", f"{x.error:.4f}", f"{x.error - dense:+.4f}")
+            for number, x in enumerate(self.rounds)
+        ]
+        return table([("round", "sparsity", "kept", "test error", "against round 0"), *rows])
+
 
 REWIND_FOLDER = "rewind"
 
@@ -39,12 +126,12 @@ class Lottery:
         self._layers = list(layers)
         self._rewind = rewind
 
-    def run(self, sparsities: Sequence[float]) -> Record:
+    def run(self, sparsities: Sequence[float]) -> LotteryRecord:
         """Goes on from where an earlier call stopped."""
         op = ConvNet.get_options_parser()
         parse_among_ranks(op, self._command.training_words)  # here, or the launcher would hold the lock
         with closing(RunFolder(self.folder)), pinning(self.folder, self._has_begun):  # the first for its lock
-            record = Record.open(self.folder, self._settings(op), [0.0, *sparsities])
+            record = LotteryRecord.open(self.folder, self._settings(op), [0.0, *sparsities])
             record.check_table(force=bool(op.get_value("force_replace")))
             if not _has_checkpoint(self._round_folder(0)):
                 self._save_rewind_point(record)
@@ -74,7 +161,7 @@ class Lottery:
         loading = [f"--load-file={source}"] if source else []
         return self._command.options(f"--save-file={folder}", *loading)
 
-    def _save_rewind_point(self, record: Record) -> None:
+    def _save_rewind_point(self, record: LotteryRecord) -> None:
         opening = _Opening(*self._options(self.folder / REWIND_FOLDER), self._rewind)
         prunable(opening.net, self._layers)  # a wrong name is refused before anything is written
         record.save()
@@ -115,7 +202,7 @@ class _Ticket(MaskedNet):
     def run(self) -> None:
         super().run()
         if not self._is_complete:
-            raise StudyError(f"{self.save_file} has stopped before its end. Give the same command again to go on.")
+            raise UserError(f"{self.save_file} has stopped before its end. Give the same command again to go on.")
 
     def notify(self, event: events.Event) -> None:
         if isinstance(event, events.TrainingEnded):
@@ -133,7 +220,7 @@ class _Opening(_Ticket):
         self.num_epochs = epochs
         reached = max(epochs, self._run.next_position.epoch - 1)
         if reached >= self._whole_run:
-            raise StudyError(
+            raise UserError(
                 f"The rounds would start after epoch {reached}, and --epochs is {self._whole_run}. "
                 "Give a larger --epochs, or rewind to an earlier point."
             )

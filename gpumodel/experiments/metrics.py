@@ -1,18 +1,45 @@
-"""A run's figures by one metric: its curves, and the figure of the checkpoint that stands for it."""
+"""Finds the runs that a person names, and reads each one's curves and best value by one metric."""
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from gpumodel.checkpoint import position_for_use
-from gpumodel.compare.errors import CompareError
-from gpumodel.runs import Measurement, RunRecord
+from gpumodel.driver.process import warn
+from gpumodel.errors import UserError
+from gpumodel.runs import Measurement, RunRecord, find_runs
+
+
+def gather_runs(words: Sequence[str], home: Path) -> list[RunRecord]:
+    """Each word is a folder, which stands for all runs in it, or the id, name or folder of runs under `home`."""
+    runs = [run for word in words for run in _matches(word, home)] if words else _runs_under(home)
+    if not runs:
+        raise UserError(f"There is no run under {home}. Name the folder that holds your runs.")
+    return list({run.folder.resolve(): run for run in runs}.values())
+
+
+def _matches(word: str, home: Path) -> list[RunRecord]:
+    in_folder = _runs_under(Path(word)) or _runs_under(home / word)
+    if runs := in_folder or [run for run in _runs_under(home) if word in (run.id, run.name)]:
+        return runs
+    raise UserError(
+        f"{word!r} is no folder with runs, nor the id or name of a run under {home}. Name a folder, or give --in."
+    )
+
+
+def _runs_under(folder: Path) -> list[RunRecord]:
+    if not os.path.isdir(os.path.expanduser(folder)):  # noqa: PTH111, PTH112 (Path's raise on some names)
+        return []
+    return find_runs([folder], on_error=lambda error: warn(str(error)))
+
 
 Curve = list[tuple[float, float]]  # epochs trained, and the value
 
 
 @dataclass(frozen=True)
-class Figures:
+class RunMetrics:
     run: RunRecord
     metric: str  # such as logprob[1]; empty before the first test
     judged_on: str  # valid or test
@@ -32,7 +59,7 @@ class Figures:
         return f"{self.judged_on}/{'max:' * self.higher_is_better}{self.metric}{flaw}" if self.metric else ""
 
 
-def figures_of(run: RunRecord, wanted: str = "") -> Figures:
+def metrics_of(run: RunRecord, wanted: str = "") -> RunMetrics:
     """By the metric that the run was judged by, unless another is wanted, as `[max:]cost[index]`."""
     measured = run.metrics()
     judged_on = run.best.measured_on if run.best else "test"
@@ -52,7 +79,7 @@ def figures_of(run: RunRecord, wanted: str = "") -> Figures:
     def curve(measurements: Sequence[Measurement]) -> Curve:
         return [(_epochs(run, m), m.values[metric]) for m in measurements if metric in m.values]
 
-    return Figures(
+    return RunMetrics(
         run,
         metric,
         judged_on,
@@ -106,18 +133,18 @@ def _epochs(run: RunRecord, measurement: Measurement) -> float:
     return measurement.epoch - 1 + (batches.index(measurement.batchnum) + 1) / len(batches)
 
 
-def ranked(figures: Sequence[Figures]) -> list[Figures]:
+def ranked(figures: Sequence[RunMetrics]) -> list[RunMetrics]:
     """Best first, among those that share a metric. Runs with a flawed figure, or none, come last."""
 
-    def rank(one: Figures) -> tuple[bool, bool, str, float]:
+    def rank(one: RunMetrics) -> tuple[bool, bool, str, float]:
         loss = (one.best or 0.0) * (-1 if one.higher_is_better else 1)
         return one.best is None, bool(one.flaw), one.title, loss
 
     return sorted(figures, key=rank)
 
 
-def check_metric(wanted: str, figures: Sequence[Figures]) -> None:
+def check_metric(wanted: str, figures: Sequence[RunMetrics]) -> None:
     if wanted and not any(one.metric for one in figures):
         known = {name: None for one in figures for test in one.run.metrics("test")[-1:] for name in test.values}
         cure = f"Give one of: {', '.join(map(repr, known))}" if known else "None of them has been tested yet."
-        raise CompareError(f"--metric {wanted}: none of these runs reports it. {cure}")
+        raise UserError(f"--metric {wanted}: none of these runs reports it. {cure}")

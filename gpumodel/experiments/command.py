@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpumodel.checkpoint import Checkpoint
+from gpumodel.errors import UserError
 from gpumodel.model import ConvNet
 from gpumodel.options import OptionsParser
 from gpumodel.options.command_line import launch_words
-from gpumodel.study.errors import StudyError
 
 MODES = ("test_only", "check_grads", "write_features", "test_out")
 
@@ -25,5 +25,5 @@ class Command:
         op.arguments = list(self.typed)
         for name in MODES:
             if op.options[name].is_on:
-                raise StudyError(f"gpumodel {self.verb} takes no {op.options[name].prefixed_letter}. Leave it out.")
+                raise UserError(f"gpumodel {self.verb} takes no {op.options[name].prefixed_letter}. Leave it out.")
         return op, checkpoint

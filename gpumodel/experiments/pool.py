@@ -33,7 +33,7 @@ class Ending:
     trouble: str = ""  # why it could not be started
 
 
-class _Running:
+class _KeptProcess:
     def __init__(self, job: Job, device: Sequence[str], limit: float, grace: float) -> None:
         self.job = job
         self.device = device
@@ -89,11 +89,11 @@ def run_jobs(
 ) -> None:
     """A device is the words that are added to a command. On an exception, jobs stop with time to save, unreported."""
     waiting, free = deque(jobs), deque(devices)
-    running: list[_Running] = []
+    running: list[_KeptProcess] = []
     try:
         while waiting or running:
             while waiting and free:
-                running.append(_Running(waiting.popleft(), free.popleft(), limit, grace))
+                running.append(_KeptProcess(waiting.popleft(), free.popleft(), limit, grace))
             on_tick([process.job for process in running])
             for process in select.select(running, [], [], TICK_SECONDS)[0]:
                 running.remove(process)
@@ -105,7 +105,7 @@ def run_jobs(
         _stop(running)
 
 
-def _stop(running: Sequence[_Running]) -> None:
+def _stop(running: Sequence[_KeptProcess]) -> None:
     try:
         for process in running:
             process.ask_to_stop()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpumodel.engine import TEST, TRAIN
+from gpumodel.experiments.pruning import Arrays, current_masks, tally
 from gpumodel.net import Layer, Net
 from gpumodel.net.layers.costs import Cost
 from gpumodel.net.layers.trainable import Trainable
@@ -12,7 +13,6 @@ from gpumodel.net.masks import masked_slots
 from gpumodel.plan import Plan, Planner, Target
 from gpumodel.plan.graph import TYPE_BYTES
 from gpumodel.plan.methods import flops_per_case
-from gpumodel.study.pruning import Arrays, current_masks, tally
 from gpumodel.text import table
 
 HEADINGS = ("layer", "type", "inputs", "output", "parameters", "pruned", "FLOPs", "state", "outputs")

@@ -1,28 +1,154 @@
-"""Plans a sweep's trials, and trains those that have not ended yet."""
+"""A search over options and cfg values: plans its trials, trains those that have not ended, and ranks them."""
 
 import filecmp
+import json
 import os
 import secrets
+import shlex
 import signal
 import sys
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import asdict, dataclass, field
+from enum import Enum
 from pathlib import Path
 
 from gpumodel.checkpoint import RunFolder, checkpoint_files
+from gpumodel.driver.process import write_through
+from gpumodel.engine.device import count_gpus
+from gpumodel.errors import UserError
+from gpumodel.experiments.command import MODES
+from gpumodel.experiments.metrics import RunMetrics, metrics_of
+from gpumodel.experiments.pool import Ending, Job, run_jobs
+from gpumodel.experiments.search_space import Axis, Point, choose_points, point_words
 from gpumodel.model import ConvNet
 from gpumodel.net.pinning import pinning
 from gpumodel.observers.provenance import SOURCES_FOLDER
 from gpumodel.options import OptionException, OptionsParser
 from gpumodel.options.command_line import read_words, spellings
-from gpumodel.study.training import MODES
-from gpumodel.sweep.devices import device_words
-from gpumodel.sweep.errors import SweepError
-from gpumodel.sweep.pool import Ending, Job, run_jobs
-from gpumodel.sweep.progress import Progress
-from gpumodel.sweep.record import RECORD_FILE, Record, State, Trial, load_record
-from gpumodel.sweep.space import Axis, choose_points, point_words
+from gpumodel.runs import RunRecordError, read_run
+from gpumodel.text import one_line
+from providers.atomic import writing
+from providers.cores import usable_cores
 from providers.outputs import OutputPath
+
+RECORD_FILE = "sweep.json"
+VERSION = 1
+
+
+class TrialState(str, Enum):
+    WAITING = "waiting"  # or stopped on the way
+    DONE = "done"
+    FAILED = "failed"
+    OUT_OF_TIME = "out of time"
+
+
+@dataclass
+class Trial:
+    number: int
+    point: Point
+    state: TrialState = TrialState.WAITING
+    reason: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"trial-{self.number:03}"
+
+
+@dataclass
+class SweepRecord:
+    options: dict[str, str]
+    seed: int
+    trials: list[Trial] = field(default_factory=list)
+
+    def trial_at(self, point: Point) -> Trial:
+        """A point keeps its trial when the search grows round it."""
+        for trial in self.trials:
+            if trial.point == point:
+                return trial
+        self.trials.append(Trial(len(self.trials) + 1, point))
+        return self.trials[-1]
+
+    def save(self, folder: Path) -> None:
+        with writing(folder / RECORD_FILE) as file:
+            file.write(json.dumps({"version": VERSION, **asdict(self)}, indent=1).encode())
+
+
+def load_record(folder: Path) -> SweepRecord | None:
+    path = folder / RECORD_FILE
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["version"] != VERSION:
+            raise UserError(f"{path} has format {stored['version']!r}, and this gpumodel reads {VERSION}. Upgrade it.")
+        trials = [
+            Trial(int(trial["number"]), dict(trial["point"]), TrialState(trial["state"]), str(trial["reason"]))
+            for trial in stored["trials"]
+        ]
+        return SweepRecord(dict(stored["options"]), int(stored["seed"]), trials)
+    except FileNotFoundError:
+        return None
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{path} cannot be read ({error!r}). Restore it, or use another --out.") from error
+
+
+CPU = "cpu"
+MAX_DEVICES = 128
+
+
+def device_words(names: Sequence[str], op: OptionsParser) -> list[list[str]]:
+    """`names` are GPU numbers and `cpu`, which may repeat. Without any, the training options `op` decide."""
+    threads = op.get_value("threads")
+    if not names:
+        is_one_place = op.get_value("device") == CPU or (op.get_value("ranks") or 1) > 1
+        gpus = [] if is_one_place else op.get_value("gpu") or range(count_gpus())
+        return [[f"--gpu={gpu}"] for gpu in gpus] or [[]]
+    if len(names) > MAX_DEVICES:
+        raise UserError(f"--devices names {len(names)} devices, and the limit is {MAX_DEVICES}.")
+    for name in names:
+        if name != CPU and not name.isdecimal():
+            raise UserError(f"--devices: {name!r} is neither cpu nor a GPU's number. Write 0,1 or cpu,cpu, say.")
+    processes = max(names.count(CPU), 1) * (op.get_value("ranks") or 1)
+    share = threads or max(usable_cores() // processes, 1)
+    on_cpu = ["--device=cpu", f"--threads={share}"]
+    return [on_cpu if name == CPU else ["--device=cuda", f"--gpu={name}"] for name in names]
+
+
+def trial_metrics(folder: Path, trial: Trial) -> RunMetrics | None:
+    """None for a trial that failed before it had a run folder."""
+    try:
+        return metrics_of(read_run(folder / trial.name))
+    except RunRecordError:
+        return None
+
+
+def describe(trial: Trial) -> str:
+    values = " ".join(f"{name}={shlex.quote(value)}" for name, value in trial.point.items())
+    return one_line(f"{trial.name} ({values})", sys.maxsize)
+
+
+class ProgressBar:
+    def __init__(self, folder: Path, trials: Sequence[Trial], devices: int) -> None:
+        from tqdm import tqdm
+
+        self._folder = folder
+        ended = sum(trial.state is not TrialState.WAITING for trial in trials)
+        plan = f"{len(trials)} trials in {folder}, {len(trials) - ended} still to run, {devices} at a time\n"
+        write_through(sys.stdout, plan)
+        self._bar = tqdm(total=len(trials), initial=ended, unit="trial", disable=None, leave=False)
+
+    def tick(self, running: Sequence[Job]) -> None:
+        self._bar.set_postfix_str(f"running {', '.join(str(job.number) for job in running)}")
+
+    def ended(self, trial: Trial) -> None:
+        figures = trial_metrics(self._folder, trial) if trial.state is TrialState.DONE else None
+        result = f"{figures.title} = {figures.best:.5g}" if figures and figures.best is not None else trial.state.value
+        self._bar.clear()
+        write_through(sys.stdout, f"{describe(trial)}: {one_line(result, sys.maxsize)}\n")
+        self._bar.update()
+
+    def close(self) -> None:
+        self._bar.close()
+
 
 LOG_FOLDER = "logs"
 REFUSED = (*MODES, "save_file_override", "save_path")
@@ -53,14 +179,14 @@ class Search:
             jobs = {trial.number: self._job(trial, shared, record.seed) for trial in trials}
             places = device_words(devices, shared)
             for trial in trials:
-                if retry and trial.state is not State.DONE:
-                    trial.state, trial.reason = State.WAITING, ""
+                if retry and trial.state is not TrialState.DONE:
+                    trial.state, trial.reason = TrialState.WAITING, ""
             record.save(self.folder)
             (self.folder / LOG_FOLDER).mkdir(exist_ok=True)
 
             by_number = {trial.number: trial for trial in trials}
-            waiting = [jobs[trial.number] for trial in trials if trial.state is State.WAITING]
-            with closing(Progress(self.folder, trials, len(places))) as progress:
+            waiting = [jobs[trial.number] for trial in trials if trial.state is TrialState.WAITING]
+            with closing(ProgressBar(self.folder, trials, len(places))) as progress:
 
                 def note(ending: Ending) -> None:
                     trial = by_number[ending.job.number]
@@ -85,11 +211,11 @@ class Search:
         for trial in new_trials:
             run, log = self.folder / trial.name, self.log_of(trial)
             if run.is_dir() and checkpoint_files(run):
-                raise SweepError(f"{run} holds a run that is not of this sweep. Move it, or use another --out.")
+                raise UserError(f"{run} holds a run that is not of this sweep. Move it, or use another --out.")
             if not is_ours:
                 OutputPath(log, "gpumodel sweep", force=bool(shared.get_value("force_replace")))
 
-    def _open_record(self, shared: OptionsParser) -> Record:
+    def _open_record(self, shared: OptionsParser) -> SweepRecord:
         kept = [option for option in shared.options.values() if option.save or option.name == "load_file"]
         options = {option.prefixed_letter: option.get_str_value() for option in kept if option.value_given}
         record = load_record(self.folder)
@@ -98,19 +224,19 @@ class Search:
         folders = [self.folder / trial.name for trial in record.trials] if record else []
         if record and any(map(checkpoint_files, filter(Path.is_dir, folders))):
             name = next(name for name in options | record.options if options.get(name) != record.options.get(name))
-            raise SweepError(
+            raise UserError(
                 f"The sweep in {self.folder} began with {name} {record.options.get(name, 'left out')}, and now it is "
                 f"{options.get(name, 'left out')}. Give the same options to go on with it, or use another --out."
             )
         seed = shared.get_value("seed")
-        return Record(options, secrets.randbelow(2**31) if seed is None else seed)
+        return SweepRecord(options, secrets.randbelow(2**31) if seed is None else seed)
 
     def _job(self, trial: Trial, shared: OptionsParser, seed: int) -> Job:
         """A wrong option is refused here, before anything is trained."""
         varied = _given_options(point_words(trial.point))
         for option in (varied.options[name] for name in NEVER_VARIED):
             if option.value_given:
-                raise SweepError(f"--vary cannot take {option.letter}, which the sweep itself gives to each trial.")
+                raise UserError(f"--vary cannot take {option.letter}, which the sweep itself gives to each trial.")
         name = f"{shared.get_value('run_name') or self.folder.resolve().name}-{trial.number}"
         words = [*self._words, *point_words(trial.point), f"--name={name}", f"--save-file={self.folder / trial.name}"]
         op = ConvNet.get_options_parser()
@@ -136,15 +262,15 @@ def _given_options(words: Sequence[str]) -> OptionsParser:
     return op
 
 
-def _outcome(ending: Ending, time_limit: float) -> tuple[State, str]:
+def _outcome(ending: Ending, time_limit: float) -> tuple[TrialState, str]:
     if ending.status == 0:
-        return State.DONE, ""
+        return TrialState.DONE, ""
     if ending.out_of_time:
-        return State.OUT_OF_TIME, f"It passed the limit of {time_limit:g} s."
+        return TrialState.OUT_OF_TIME, f"It passed the limit of {time_limit:g} s."
     if ending.status < 0:
-        return State.FAILED, f"It died of signal {-ending.status} ({signal.strsignal(-ending.status)})."
+        return TrialState.FAILED, f"It died of signal {-ending.status} ({signal.strsignal(-ending.status)})."
     if ending.trouble:
-        return State.FAILED, ending.trouble
+        return TrialState.FAILED, ending.trouble
     lines = ending.job.log.read_text(errors="replace").strip().splitlines()
     errors = [line.removeprefix("Error: ") for line in lines if line.startswith("Error: ")]
-    return State.FAILED, (errors or lines or [f"It ended with status {ending.status}."])[-1]
+    return TrialState.FAILED, (errors or lines or [f"It ended with status {ending.status}."])[-1]

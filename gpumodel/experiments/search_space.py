@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from gpumodel.errors import install_advice
-from gpumodel.sweep.errors import SweepError
+from gpumodel.errors import UserError, install_advice
 
 if TYPE_CHECKING:
     import optuna
@@ -49,22 +48,22 @@ def read_axes(lists: Sequence[Sequence[str]]) -> list[Axis]:
     axes = [Axis(name, list(dict.fromkeys(values))) for name, *values in lists]
     for axis in axes:
         if not axis.values:
-            raise SweepError(f"--vary {axis.name} has no values. Put spaces between the words: --vary mini 64 128")
+            raise UserError(f"--vary {axis.name} has no values. Put spaces between the words: --vary mini 64 128")
         for value in axis.values:
             for interval in INTERVAL.finditer(value):
                 _check_interval(axis.name, interval)
     names = [name for axis in axes for name in axis.name.split(",")]
     if repeated := [name for name in names if names.count(name) > 1]:
-        raise SweepError(f"--vary names {repeated[0]} twice. Give all its values after one --vary.")
+        raise UserError(f"--vary names {repeated[0]} twice. Give all its values after one --vary.")
     return axes
 
 
 def _check_interval(name: str, interval: re.Match[str]) -> None:
     low, high = float(interval[1]), float(interval[2])
     if not (low < high and math.isfinite(high - low)):
-        raise SweepError(f"--vary {name}: {interval[0]} must rise from one finite number to another, as 0.1..0.9 does.")
+        raise UserError(f"--vary {name}: {interval[0]} must rise from one finite number to another, as 0.1..0.9 does.")
     if interval[3] and low <= 0:
-        raise SweepError(f"--vary {name}: {interval[0]} is logarithmic, so it must start above 0.")
+        raise UserError(f"--vary {name}: {interval[0]} is logarithmic, so it must start above 0.")
 
 
 def point_words(point: Mapping[str, str]) -> list[str]:
@@ -83,7 +82,7 @@ def choose_points(axes: Sequence[Axis], random_trials: int | None, seed: int) ->
     try:
         import optuna
     except ImportError as error:
-        raise SweepError(f"gpumodel sweep needs Optuna. {install_advice('optuna>=4')}") from error
+        raise UserError(f"gpumodel sweep needs Optuna. {install_advice('optuna>=4')}") from error
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     sampler: optuna.samplers.BaseSampler
@@ -107,10 +106,10 @@ def choose_points(axes: Sequence[Axis], random_trials: int | None, seed: int) ->
 def _grid_size(axes: Sequence[Axis]) -> int:
     for axis in axes:
         if axis.has_intervals:
-            raise SweepError(
+            raise UserError(
                 f"--vary {axis.name} has an interval, which no grid covers. Add --random N, or list values."
             )
     size = math.prod(len(axis.values) for axis in axes)
     if size > MAX_TRIALS:
-        raise SweepError(f"The grid has {size:,} points, and the limit is {MAX_TRIALS:,}. Sample it with --random N.")
+        raise UserError(f"The grid has {size:,} points, and the limit is {MAX_TRIALS:,}. Sample it with --random N.")
     return size

@@ -1,15 +1,76 @@
-"""Runs as rows of cells, and those as a terminal's table or as CSV."""
+"""Runs as rows of cells, with the settings in which they differ, for a terminal or a CSV file."""
 
+import json
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from gpumodel import spreadsheet
-from gpumodel.compare.figures import Figures
-from gpumodel.compare.settings import SETTING, differing_settings
+from gpumodel.experiments.metrics import RunMetrics
+from gpumodel.runs import RunRecord
 from gpumodel.text import one_line, table
 from providers.outputs import OutputPath
+
+# These say where files are or how a launch was made. What `--set` and the cfg files held is compared key by key.
+PASSED_OVER = {
+    *("name", "save-file", "save-path", "load-file", "force", "force-save", "max-filesize", "zip-save"),
+    *("set", "layer-def", "layer-params", "layer-path"),
+    *("device", "gpu", "num-gpus", "ranks", "threads", "profile", "conserve-mem", "tensorboard"),
+}
+SETTING = "="  # ends a setting's title, which parts the option `epochs` from the epochs that were trained
+
+Columns = dict[str, list[str]]  # by title, a text for each run
+
+
+def differing_settings(runs: Sequence[RunRecord]) -> Columns:
+    options = _columns([_options(run) for run in runs])
+    keys = _columns([run.hyperparameters for run in runs])
+    chosen = {name + SETTING: texts for name, texts in (_differing(options) | _merge_layers(keys)).items()}
+    return chosen | _differing(_columns([_origin(run) for run in runs]))
+
+
+def _options(run: RunRecord) -> dict[str, Any]:
+    return {name: value for name, value in run.options.items() if name not in PASSED_OVER}
+
+
+def _origin(run: RunRecord) -> dict[str, Any]:
+    origin: dict[str, Any] = {"model": run.model, "parent": run.parent and run.parent.checkpoint}
+    for launch in run.launches[-1:]:
+        commit = launch.git_commit and launch.git_commit[:12] + "+changes" * launch.git_dirty
+        origin |= {"data": launch.data_fingerprint, "git": commit, "version": launch.versions.get("gpumodel")}
+    return origin
+
+
+def _columns(settings: Sequence[dict[str, Any]]) -> Columns:
+    names = dict.fromkeys(name for one in settings for name in one)
+    return {name: [_text(one.get(name)) for one in settings] for name in names}
+
+
+def _text(value: Any) -> str:
+    if value in (None, [], {}):
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=True)
+
+
+def _differing(columns: Columns) -> Columns:
+    return {name: texts for name, texts in columns.items() if len(set(texts)) > 1}
+
+
+def _merge_layers(columns: Columns) -> Columns:
+    """A key that differs alike in several layers is shown once: as `a,b.key`, or `*.key` if those are all with it."""
+    groups: dict[tuple[str, tuple[str, ...]], list[str]] = defaultdict(list)
+    for name, texts in _differing(columns).items():
+        groups[name.rpartition(".")[2], tuple(texts)].append(name)
+    merged = {}
+    for (key, shared), names in groups.items():
+        everywhere = len(names) == sum(name.endswith(f".{key}") for name in columns)
+        layers = "*" if everywhere else ",".join(name.rpartition(".")[0] for name in names)
+        merged[f"{layers}.{key}" if len(names) > 1 else names[0]] = list(shared)
+    return merged
+
 
 Cell = str | float | None
 NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?(e[-+][0-9]{2})?")
@@ -56,21 +117,21 @@ def _spreadsheet_cell(cell: Cell, is_setting: bool) -> spreadsheet.Cell:
     return one_line(cell, sys.maxsize)
 
 
-def labels(figures: Sequence[Figures]) -> list[str]:
+def labels(figures: Sequence[RunMetrics]) -> list[str]:
     """A run goes by its name, or by its folder if that name is missing or taken."""
     names = [one.run.name for one in figures]
     return [one.run.name if one.run.name and names.count(one.run.name) == 1 else str(one.run.folder) for one in figures]
 
 
-def result_cells(one: Figures) -> dict[str, Cell]:
+def result_cells(one: RunMetrics) -> dict[str, Cell]:
     return {"metric": one.title, "best": one.best, "at epoch": one.best_epoch, "test there": one.test_at_best}
 
 
-def _progress_cells(one: Figures) -> dict[str, Cell]:
+def _progress_cells(one: RunMetrics) -> dict[str, Cell]:
     return {"status": one.run.status, "epochs": round(one.epochs, 2), "seconds": round(one.seconds, 1)}
 
 
-def _notes(one: Figures) -> str:
+def _notes(one: RunMetrics) -> str:
     return " / ".join(filter(None, one.run.notes.splitlines()))
 
 
@@ -78,7 +139,7 @@ def sheet_of(rows: Sequence[dict[str, Cell]], is_wide: bool = False) -> Sheet:
     return Sheet(list(rows[0]), [list(row.values()) for row in rows], is_wide)
 
 
-def listing(figures: Sequence[Figures]) -> Sheet:
+def listing(figures: Sequence[RunMetrics]) -> Sheet:
     rows = []
     for one in figures:
         run = one.run
@@ -88,7 +149,7 @@ def listing(figures: Sequence[Figures]) -> Sheet:
     return sheet_of(rows)
 
 
-def comparison(figures: Sequence[Figures]) -> Sheet:
+def comparison(figures: Sequence[RunMetrics]) -> Sheet:
     settings = differing_settings([one.run for one in figures])
     rows = []
     for index, (label, one) in enumerate(zip(labels(figures), figures, strict=True)):

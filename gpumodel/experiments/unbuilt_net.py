@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, cast
 
+from gpumodel.errors import UserError
+from gpumodel.experiments.quiet import QuietNet
 from gpumodel.net import Shape
 from gpumodel.options import OptionsParser
-from gpumodel.study.errors import StudyError
-from gpumodel.study.quiet import QuietNet
 from providers import DataProvider
 
 RANGES = ("train_batch_range", "test_batch_range")
@@ -41,7 +41,7 @@ class UnbuiltNet(QuietNet):
         self._shapes = shapes
         folder = "" if shapes else op.get_value("data_path") or ""
         if not (shapes or folder or op.get_value("dp_type")):
-            raise StudyError("The sizes depend on the input. Give --data-path DIR, or --input-shape such as 3x32x32.")
+            raise UserError("The sizes depend on the input. Give --data-path DIR, or --input-shape such as 3x32x32.")
         for name in RANGES:
             op.options[name].value = op.get_value(name) or (folder and DataProvider.get_batch_nums(folder)[:1]) or [1]
         op.options["data_path"].value = folder

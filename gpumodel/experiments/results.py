@@ -4,24 +4,21 @@ import shlex
 import sys
 from collections.abc import Iterator, Sequence
 
-from gpumodel.compare import ranked
-from gpumodel.compare.settings import SETTING
-from gpumodel.compare.sheet import Cell, result_cells, sheet_of
-from gpumodel.sweep.progress import describe, trial_figures
-from gpumodel.sweep.record import State, Trial
-from gpumodel.sweep.search import Search
-from gpumodel.sweep.space import point_words
+from gpumodel.experiments.metrics import ranked
+from gpumodel.experiments.search_space import point_words
+from gpumodel.experiments.sheet import SETTING, Cell, result_cells, sheet_of
+from gpumodel.experiments.sweep import Search, Trial, TrialState, describe, trial_metrics
 from gpumodel.text import one_line
 
 
 def result_lines(search: Search, trials: Sequence[Trial]) -> Iterator[str]:
     by_folder = {search.folder / trial.name: trial for trial in trials}
-    found = [trial_figures(search.folder, trial) for trial in trials if trial.state is not State.FAILED]
+    found = [trial_metrics(search.folder, trial) for trial in trials if trial.state is not TrialState.FAILED]
     scored = ranked([one for one in found if one and one.best is not None])
     rows: list[dict[str, Cell]] = []
     for one in scored:
         trial = by_folder[one.run.folder]
-        status = one.run.status if trial.state is State.DONE else trial.state.value
+        status = one.run.status if trial.state is TrialState.DONE else trial.state.value
         values = {name + SETTING: value for name, value in trial.point.items()}
         rows.append({"trial": trial.name, **values, "status": status, **result_cells(one)})
     if rows:
@@ -30,7 +27,7 @@ def result_lines(search: Search, trials: Sequence[Trial]) -> Iterator[str]:
         yield one_line(f"The best is {scored[0].run.folder}, with {best}", sys.maxsize)
         yield f"To see the curves: gpumodel runs compare {shlex.quote(str(search.folder))} --out report.html"
 
-    if failed := [trial for trial in trials if trial.state is not State.DONE]:
+    if failed := [trial for trial in trials if trial.state is not TrialState.DONE]:
         yield f"\n{len(failed)} of {len(trials)} trials failed. To go on with them, add --retry to the same command."
         for trial in failed:
             yield f"  {describe(trial)}: {one_line(trial.reason, sys.maxsize)}\n    Log: {search.log_of(trial)}"

@@ -4,15 +4,16 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel.engine import TRAIN
+from gpumodel.errors import UserError
+from gpumodel.experiments.quiet import QuietNet
 from gpumodel.inference.batches import Checked
 from gpumodel.net.schedules import Schedule
-from gpumodel.study.errors import StudyError
-from gpumodel.study.quiet import QuietNet
 
 Rates = dict[str, dict[str, tuple[Schedule, ...]]]  # by key and layer
 
@@ -28,7 +29,7 @@ SIGNIFICANT_FALL = 7
 
 
 @dataclass(frozen=True)
-class Sweep:
+class RateSweep:
     factors: list[float]
     costs: list[float]  # the objective for each case, on the minibatch that was then trained at that factor
     diverged: bool
@@ -85,10 +86,10 @@ class RateSweeper(QuietNet):
                 self.rates["epsB"][name] = (layer.bias_rate,)
                 layer.bias_rate = _Scaled(layer.bias_rate.warmed_up(progress))
         if not any(layer.learns for layer in self.net.trainable.values()):
-            raise StudyError("Every rate of the net is 0, so a factor changes nothing. Give epsW a value above 0.")
+            raise UserError("Every rate of the net is 0, so a factor changes nothing. Give epsW a value above 0.")
         super().init_model_lib()
 
-    def sweep(self, factors: Sequence[float]) -> Sweep:
+    def sweep(self, factors: Sequence[float]) -> RateSweep:
         engine, costs = self.session.engine, list[float]()
         for factor, minibatch in zip(factors, self._minibatches(), strict=False):
             engine.start_batch(minibatch, TRAIN, progress=factor)
@@ -101,8 +102,8 @@ class RateSweeper(QuietNet):
             if np.median(costs[-SMOOTHING_STEPS:]) > costs[0] + DIVERGED_RISE * abs(costs[0]):
                 break
         if not costs:
-            raise StudyError("The cost is NaN or infinite before any training. Check the data, and lower initW.")
-        return Sweep(list(factors[: len(costs)]), costs, diverged=len(costs) < len(factors))
+            raise UserError("The cost is NaN or infinite before any training. Check the data, and lower initW.")
+        return RateSweep(list(factors[: len(costs)]), costs, diverged=len(costs) < len(factors))
 
     def _minibatches(self) -> Iterator[Checked]:
         """A batch's last few cases are left out, since their cost would be noisier than the others."""
@@ -112,3 +113,25 @@ class RateSweeper(QuietNet):
             order = self.get_case_order(batch.cases)
             for first in range(0, max(1, batch.cases - size + 1), size):
                 yield batch.select(order[first : first + size])
+
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def draw_sweep(figure: "Figure", sweep: RateSweep) -> None:
+    figure.set_layout_engine("constrained")
+    axes = figure.subplots()
+    axes.plot(sweep.factors, sweep.costs, color="tab:blue", alpha=0.3, linewidth=1, label="each minibatch")
+    axes.plot(sweep.factors, sweep.smooth, color="tab:blue", linewidth=2, label="running mean")
+    if sweep.factors[0] <= 1 <= sweep.factors[-1]:
+        axes.axvline(1, color="grey", linestyle=":", label="the rates as given")
+    if sweep.suggestion:
+        axes.axvline(sweep.suggestion, color="tab:red", linestyle="--", label=f"suggested: {sweep.suggestion:g}")
+    axes.set(xscale="log", xlabel="factor on all rates", ylabel="training cost", title="Cost against learning rate")
+    # Divergence may leave the picture, or it would flatten the part that matters.
+    low, start = min(sweep.costs), max(sweep.costs[0], float(np.median(sweep.costs)))
+    if (fall := start - low) > 0:
+        axes.set_ylim(low - 0.05 * fall, start + 0.5 * fall)
+    axes.grid(alpha=0.3)
+    axes.legend(loc="lower left")

@@ -1,7 +1,0 @@
-"""The sweep's error."""
-
-from gpumodel.errors import UserError
-
-
-class SweepError(UserError):
-    pass
