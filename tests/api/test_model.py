@@ -9,9 +9,9 @@ from PIL import Image
 import gpumodel
 from gpumodel.engine import Engine
 from providers import load_pickle
-from tests.api.small import DEVICE, TAILS, images, rates, train_on_images
-from tests.interop.test_export_command import OLD_RUNS, write_old_checkpoint
-from tests.model.running import INPUTS, NEW_RUN, run, saved, write_data, write_net
+from tests.helpers.old_pickles import OLD_RUNS, write_old_checkpoint
+from tests.helpers.running import INPUTS, NEW_RUN, run, saved, write_data, write_net
+from tests.helpers.small_nets import DEVICE, TAILS, images, rates, train_on_images
 
 
 @pytest.fixture(scope="module")

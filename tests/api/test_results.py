@@ -8,7 +8,7 @@ import pytest
 
 import gpumodel
 from gpumodel.api.training import ArrayConvNet
-from tests.api.small import DEVICE, images, linear_net, rates, train_on_images
+from tests.helpers.small_nets import DEVICE, images, linear_net, rates, train_on_images
 
 RNG = np.random.default_rng(0)
 

@@ -9,7 +9,7 @@ import pytest
 import gpumodel
 from gpumodel.api.training import ArrayConvNet
 from gpumodel.driver import NonFiniteError
-from tests.api.small import DEVICE, images, linear_net, rates, train_on_images
+from tests.helpers.small_nets import DEVICE, images, linear_net, rates, train_on_images
 
 POINTS = np.random.default_rng(0).normal(size=(300, 4)).astype(np.float32)
 

@@ -11,6 +11,7 @@ from safetensors.numpy import load_file
 
 from gpumodel.checkpoint import CheckpointError, DamagedCheckpoint, check_storable, load_checkpoint
 from tests.checkpoint.saving import save, snapshot
+from tests.helpers.fuzzing import JUNK, containers
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 
@@ -132,16 +133,6 @@ def test_a_later_format_is_refused_and_not_skipped(tmp_path):
     save(tmp_path, snapshot("1.1"), later)
     with pytest.raises(CheckpointError, match=r"version 2.*Upgrade"):
         load_checkpoint(tmp_path)
-
-
-def containers(node):
-    """Every (container, key) of a JSON document."""
-    for key in range(len(node)) if isinstance(node, list) else node if isinstance(node, dict) else ():
-        yield node, key
-        yield from containers(node[key])
-
-
-JUNK = [None, -1, 1.5, 10**30, "", "O", "array", "scalar", "dict", "set", "model_state/weights", [], [[]], {}, [-1, 2]]
 
 
 @settings(seeded, max_examples=400)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpumodel.checkpoint import DamagedCheckpoint, load_checkpoint
-from tests.checkpoint.old_pickles import old_checkpoint
+from tests.helpers.old_pickles import old_checkpoint
 
 
 def fc(name, value, inputs, **sources):

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from gpumodel.commands import main
-from tests.providers.folders import dump, encode
-from tests.providers.own_files import class_folders, contents, meta_of, served, stored
+from tests.helpers.batch_folders import dump, encode
+from tests.helpers.image_files import class_folders, contents, meta_of, served, stored
 
 KINDS = ["cifar", "rows", "image", "matrices"]
 

@@ -14,8 +14,8 @@ import pytest
 from gpumodel import ConvNet
 from gpumodel.commands import VERBS, main
 from gpumodel.version import VERSION
-from tests.driver.running import ENVIRONMENT, ROOT, complete
-from tests.model.running import DEVICE, NEW_RUN, assert_same_run, edit_batch, run, write_data, write_net
+from tests.helpers.running import DEVICE, NEW_RUN, assert_same_run, edit_batch, run, write_data, write_net
+from tests.helpers.tiny_runs import ENVIRONMENT, ROOT, complete
 
 SCRIPT = ROOT / "convnet.py"
 

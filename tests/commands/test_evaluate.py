@@ -8,9 +8,9 @@ from PIL import Image
 from gpumodel.show.confusion import MOST_CLASSES, draw_confusion
 from gpumodel.show.output import file_figure
 from providers import load_pickle, save_pickle
-from tests.api.small import linear_net, rates
-from tests.commands.photos import CLASSES, command, held_batch, read_rows, refusal, train, write_photos, write_rows
-from tests.model.running import DEVICE, FILES, run
+from tests.helpers.photos import CLASSES, command, held_batch, read_rows, refusal, train, write_photos, write_rows
+from tests.helpers.running import DEVICE, FILES, run
+from tests.helpers.small_nets import linear_net, rates
 
 EVALUATE = f"evaluate {DEVICE} --csv-style plain run"
 

@@ -10,9 +10,9 @@ import gpumodel
 from gpumodel.api.scoring import scores
 from providers import load_pickle, save_pickle
 from providers.digests import DIGESTS_KEY
-from tests.api.small import linear_net, rates
-from tests.commands.photos import CLASSES, command, held_batch, read_rows, refusal, train, write_photos, write_rows
-from tests.model.running import DEVICE, FILES
+from tests.helpers.photos import CLASSES, command, held_batch, read_rows, refusal, train, write_photos, write_rows
+from tests.helpers.running import DEVICE, FILES
+from tests.helpers.small_nets import linear_net, rates
 
 EVALUATE = f"evaluate {DEVICE} --csv-style plain run"
 

@@ -11,8 +11,8 @@ from PIL import Image
 import gpumodel
 from gpumodel.spreadsheet import as_text
 from providers import load_pickle
-from tests.commands.photos import CLASSES, command, held_batch, read_rows, refusal, train, write_photos
-from tests.model.running import DEVICE, run
+from tests.helpers.photos import CLASSES, command, held_batch, read_rows, refusal, train, write_photos
+from tests.helpers.running import DEVICE, run
 
 
 @pytest.fixture(autouse=True)

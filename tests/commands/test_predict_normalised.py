@@ -8,8 +8,8 @@ import gpumodel
 from providers import DataProviderException, load_image, load_pickle
 from providers.normalisation import Normalisation, preprocessing_record
 from providers.recipe import Recipe
-from tests.commands.photos import command, train, write_photos
-from tests.model.running import DEVICE, run
+from tests.helpers.photos import command, train, write_photos
+from tests.helpers.running import DEVICE, run
 
 
 @pytest.fixture(autouse=True)

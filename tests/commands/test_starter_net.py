@@ -13,8 +13,8 @@ from gpumodel.commands import main
 from gpumodel.example.starter import starter_for
 from providers import Recipe
 from providers.datasets.assembling import shape_entries
-from tests.driver.running import ENVIRONMENT
-from tests.providers.own_files import save
+from tests.helpers.image_files import save
+from tests.helpers.tiny_runs import ENVIRONMENT
 
 
 @pytest.fixture(autouse=True)

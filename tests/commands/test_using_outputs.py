@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from gpumodel.checkpoint import mark_best
-from tests.commands.photos import command, refusal, train, write_photos
-from tests.interop.runtimes import require
-from tests.model.running import DEVICE
+from tests.helpers.photos import command, refusal, train, write_photos
+from tests.helpers.running import DEVICE
+from tests.helpers.runtimes import require
 
 WRITERS = {
     "mine.csv": f"predict {{}} photos --out mine.csv {DEVICE}",

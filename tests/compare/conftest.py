@@ -1,6 +1,3 @@
-import pytest
+from tests.helpers.fixtures import in_empty_folder
 
-
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+__all__ = ["in_empty_folder"]

@@ -7,7 +7,7 @@ import pytest
 from gpumodel.experiments.metrics import metrics_of
 from gpumodel.runs import read_run
 from tests.compare.records import make_run, runs
-from tests.model import running
+from tests.helpers import running
 
 
 def sheet(capsys, *words):

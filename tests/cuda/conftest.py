@@ -1,6 +1,6 @@
 import pytest
 
-from tests.engine.backends import HAS_GPU
+from tests.helpers.backends import HAS_GPU
 
 
 @pytest.fixture(params=["emulator", *[pytest.param("gpu", marks=pytest.mark.gpu)] * HAS_GPU])

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpumodel.net import DataSpec, Shape
 from providers.pixels import PixelBatch
-from tests.net.files import net_from
+from tests.helpers.net_files import net_from
 
 CROP, CLASSES = Shape(3, 7, 6), 10
 NET = net_from(

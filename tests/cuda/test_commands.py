@@ -14,7 +14,7 @@ from gpumodel import example
 from gpumodel.runs import read_run
 from providers import load_pickle, save_pickle
 from tests.cuda.building import ROOT
-from tests.model.running import NEW_RUN, assert_same_run, refusal, run, saved, write_data, write_net
+from tests.helpers.running import NEW_RUN, assert_same_run, refusal, run, saved, write_data, write_net
 
 T4, A100 = "T4 75 40", "A100 80 108"
 

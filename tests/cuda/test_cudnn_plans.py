@@ -20,7 +20,7 @@ from gpumodel.plan import Planner
 from gpumodel.plan.methods import is_product
 from tests.cuda.building import ROOT, make
 from tests.cuda.described import CARDS, description
-from tests.engine.backends import Backend
+from tests.helpers.backends import Backend
 
 BUILD = ROOT / "build" / "planning"
 GREY, COLOUR, LARGE = Shape(1, 28, 28), Shape(3, 32, 32), Shape(3, 224, 224)

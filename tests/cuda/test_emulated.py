@@ -7,9 +7,9 @@ import pytest
 
 from gpumodel.engine import TEST, TRAIN, Device, DeviceSettings, EngineError, limits, target_for
 from tests.cuda.nets import NET, pixel_batch
-from tests.engine.backends import Backend, arrays_of, run, state_of
-from tests.engine.compare import assert_same_bits
-from tests.net.cases import busy_state
+from tests.helpers.backends import Backend, arrays_of, run, state_of
+from tests.helpers.cases import busy_state
+from tests.helpers.compare import assert_same_bits
 
 GPU = Backend("cuda")
 MIB = 1 << 20

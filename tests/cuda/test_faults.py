@@ -5,9 +5,9 @@ import pytest
 
 from gpumodel.engine import EngineError
 from tests.cuda.nets import NET, pixel_batch
-from tests.engine.backends import Backend, arrays_of, features, run, state_of
-from tests.engine.compare import assert_same_bits
-from tests.net.cases import busy_state
+from tests.helpers.backends import Backend, arrays_of, features, run, state_of
+from tests.helpers.cases import busy_state
+from tests.helpers.compare import assert_same_bits
 
 MINI = 8
 GPU = Backend("cuda")

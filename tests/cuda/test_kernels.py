@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from gpumodel.net import DataSpec, Shape
-from tests.engine.backends import PLAIN, Backend, arrays_of, features, run, state_of
-from tests.engine.compare import assert_close
-from tests.engine.test_tuned import check, kernels
-from tests.net.cases import Case, busy_state, conv, one
-from tests.net.files import RATES, net_from
+from tests.helpers.backends import PLAIN, Backend, arrays_of, features, run, state_of
+from tests.helpers.cases import Case, busy_state, conv, one
+from tests.helpers.compare import assert_close
+from tests.helpers.net_files import RATES, net_from
+from tests.helpers.tuned_kernels import check, kernels
 
 pytestmark = pytest.mark.usefixtures("card")
 GPU = Backend("cuda")

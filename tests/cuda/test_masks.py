@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.engine.backends import Backend
-from tests.engine.trainings import training_net
-from tests.study.masking import assert_masks_hold
+from tests.helpers.backends import Backend
+from tests.helpers.masking import assert_masks_hold
+from tests.helpers.trainings import training_net
 
 pytestmark = pytest.mark.usefixtures("card")
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from gpumodel.net import DataSpec, Shape
-from tests.engine.backends import GRADIENTS, PLAIN, Backend, features, run
-from tests.engine.test_tuned import PRODUCTS, check, kernels, random_window_case
-from tests.net.cases import CASES, busy_state, conv
-from tests.net.files import net_from
+from tests.helpers.backends import GRADIENTS, PLAIN, Backend, features, run
+from tests.helpers.cases import CASES, busy_state, conv
+from tests.helpers.net_files import net_from
+from tests.helpers.tuned_kernels import PRODUCTS, check, kernels, random_window_case
 
 GPU = Backend("cuda")
 PRECISIONS = "fp32", "tf32", "bf16", "fp16"

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.cuda.emulation import build_library
-from tests.engine.test_among_ranks import run_checks
+from tests.helpers.rank_checks import run_checks
 
 
 @pytest.mark.parametrize("ranks", [2, 3])

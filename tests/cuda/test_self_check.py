@@ -9,11 +9,11 @@ from gpumodel.engine import TEST, TRAIN, Device, DeviceSettings, Engine, GpuFaul
 from gpumodel.engine.reference import Bound
 from gpumodel.plan import Purpose
 from tests.cuda.nets import NET, pixel_batch
-from tests.engine.backends import PLAIN, arrays_of, run, state_of
-from tests.engine.compare import assert_close, assert_same_bits
-from tests.engine.random_nets import random_net
-from tests.engine.trainings import TRAININGS, batch, training_net
-from tests.net.cases import CASES, busy_state
+from tests.helpers.backends import PLAIN, arrays_of, run, state_of
+from tests.helpers.cases import CASES, busy_state
+from tests.helpers.compare import assert_close, assert_same_bits
+from tests.helpers.random_nets import random_net
+from tests.helpers.trainings import TRAININGS, batch, training_net
 
 MINI = 8
 PRECISIONS = "fp32", "tf32", "bf16", "fp16"

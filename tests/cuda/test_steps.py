@@ -8,10 +8,10 @@ import pytest
 from gpumodel.engine import TEST, TRAIN, Device, DeviceSettings, Engine, target_for
 from gpumodel.plan import Purpose
 from tests.cuda.nets import NET, pixel_batch
-from tests.engine.backends import PLAIN, Backend, arrays_of, features, run, state_of
-from tests.engine.compare import assert_close, assert_same_bits
-from tests.engine.random_nets import random_net
-from tests.net.cases import busy_state
+from tests.helpers.backends import PLAIN, Backend, arrays_of, features, run, state_of
+from tests.helpers.cases import busy_state
+from tests.helpers.compare import assert_close, assert_same_bits
+from tests.helpers.random_nets import random_net
 
 pytestmark = pytest.mark.usefixtures("card")
 MINI = 8

@@ -9,8 +9,8 @@ from gpumodel import IGPUModel, Observer
 from gpumodel.checkpoint import CheckpointError
 from gpumodel.driver import NonFiniteError
 from providers import DataProviderException
-from tests.driver.running import NEW_RUN, RANGES, files, make, outcome, train, unbroken
-from tests.driver.tiny import Tiny
+from tests.helpers.tiny import Tiny
+from tests.helpers.tiny_runs import NEW_RUN, RANGES, files, make, outcome, train, unbroken
 
 
 def test_trains_exactly_the_epochs_then_tests_and_saves():

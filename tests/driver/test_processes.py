@@ -17,8 +17,8 @@ import pytest
 
 from gpumodel import IGPUModel
 from gpumodel.checkpoint import CheckpointError
-from tests.driver import running
-from tests.driver.running import NEW_RUN, complete, files, launch, outcome, read_until, train, unbroken
+from tests.helpers import tiny_runs
+from tests.helpers.tiny_runs import NEW_RUN, complete, files, launch, outcome, read_until, train, unbroken
 
 MID_BATCH = f"{NEW_RUN} --fault wait --at 'step 2.2.1'"
 
@@ -161,10 +161,10 @@ def test_the_example_learns_and_its_printed_commands_work():
         Path(f"data/data_batch_{number}").write_bytes(pickle.dumps(batch))
 
     line = """--data-path data --train-range 1 --test-range 2 --epochs 2 --save-file "Ann's run; $HOME" """
-    status, log, _ = complete(line, running.ROOT / "examples/custom_model.py")
+    status, log, _ = complete(line, tiny_runs.ROOT / "examples/custom_model.py")
     assert status == 0
     resumed, evaluated = (
-        subprocess.check_output(command, shell=True, text=True, env=running.ENVIRONMENT)
+        subprocess.check_output(command, shell=True, text=True, env=tiny_runs.ENVIRONMENT)
         for command in re.findall(r"^To \w+: +(.*)", log, re.MULTILINE)
     )
     assert re.findall(r"^(\d\.\d) \(", resumed, re.MULTILINE) == ["3.1", "4.1"]

@@ -9,9 +9,9 @@ from gpumodel import IGPUModel
 from gpumodel.checkpoint import CheckpointError
 from gpumodel.options import OptionException
 from providers import DataProviderException
-from tests.checkpoint.old_pickles import old_checkpoint
-from tests.driver.running import NEW_RUN, RANGES, files, make, outcome, train, unbroken
-from tests.driver.tiny import SCRIPT
+from tests.helpers.old_pickles import old_checkpoint
+from tests.helpers.tiny import SCRIPT
+from tests.helpers.tiny_runs import NEW_RUN, RANGES, files, make, outcome, train, unbroken
 
 
 @pytest.mark.parametrize("resume", ["--load-file run --epochs 3", "-f run --epochs 3", NEW_RUN])

@@ -15,11 +15,11 @@ from mpi4py import MPI
 from gpumodel.engine import TEST, TRAIN, Device, DeviceSettings, Engine, device, target_for
 from gpumodel.engine.library import ffi
 from gpumodel.plan import Purpose, reductions
-from tests.engine.backends import GRADIENTS, PLAIN, Backend, arrays_of, run, state_of
-from tests.engine.compare import assert_close, assert_costs_close, assert_same_bits
 from tests.engine.placed_nets import NETS
-from tests.engine.trainings import MINI, batch
-from tests.net.cases import busy_state
+from tests.helpers.backends import GRADIENTS, PLAIN, Backend, arrays_of, run, state_of
+from tests.helpers.cases import busy_state
+from tests.helpers.compare import assert_close, assert_costs_close, assert_same_bits
+from tests.helpers.trainings import MINI, batch
 
 WORLD = MPI.COMM_WORLD
 # The last minibatches are short, and the very last is shorter than there are ranks.

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpumodel.plan import Purpose
-from tests.engine.backends import features, run
+from tests.helpers.backends import features, run
 
 
 def ramps(image, cases=1):

@@ -20,9 +20,9 @@ from gpumodel.engine import TRAIN, EngineError
 from gpumodel.engine.library import ffi
 from gpumodel.engine.marshal import ARGUMENTS_OF, batch_struct, program_struct
 from providers.pixels import PixelBatch
-from tests.engine.backends import GRADIENTS, VECTORS, Backend, run
-from tests.engine.random_nets import IMAGE, random_net
-from tests.net.cases import busy_state
+from tests.helpers.backends import GRADIENTS, VECTORS, Backend, run
+from tests.helpers.cases import busy_state
+from tests.helpers.random_nets import IMAGE, random_net
 
 MINI, CASES = 3, 5
 LENGTHS = {"op_count", "stage_count", "constant_bytes", "feed_count", "output_count", "step_count", "rate_rows"}

@@ -1,6 +1,6 @@
 """Nets for several ranks: those of every update rule, and some whose layers lie on different ones."""
 
-from tests.engine.trainings import CONV, FC, RULES, TRAININGS, classifier, stack
+from tests.helpers.trainings import CONV, FC, RULES, TRAININGS, classifier, stack
 
 HALF = "type=fc outputs=9 initW=0.2 neuron=tanh[1,1]"
 # Convolutions on all four, then two fc layers that are each split in two.

@@ -10,9 +10,9 @@ from pathlib import Path
 from gpumodel.engine import TRAIN, EngineError
 from gpumodel.net import DataSpec, Shape
 from gpumodel.plan import Planner
-from tests.engine.backends import Backend
-from tests.net.cases import busy_state
-from tests.net.files import RATES, net_from
+from tests.helpers.backends import Backend
+from tests.helpers.cases import busy_state
+from tests.helpers.net_files import RATES, net_from
 
 IMAGE, MINI = Shape(8, 64, 64), 256
 LAYERS = (

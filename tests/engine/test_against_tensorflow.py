@@ -7,13 +7,13 @@ import pytest
 
 pytest.importorskip("tensorflow")
 
-from gpumodel.interop.tensorflow import Draws, Patch, evaluate
 from gpumodel.plan import Purpose
-from tests.engine.backends import GRADIENTS, PLAIN, Backend, each, run
-from tests.engine.compare import assert_close
 from tests.engine.draws import choices
-from tests.engine.random_nets import random_net
-from tests.net.cases import CASES, busy_state
+from tests.helpers.backends import GRADIENTS, PLAIN, Backend, each, run
+from tests.helpers.cases import CASES, busy_state
+from tests.helpers.compare import assert_close
+from tests.helpers.random_nets import random_net
+from tests.oracle import Draws, Patch, evaluate
 
 MINI = 5
 CPU, GPU = Backend(), Backend("cuda")

@@ -9,8 +9,8 @@ import pytest
 from gpumodel.engine import EngineError
 from gpumodel.net import Shape
 from providers import DataProviderException, conform
-from tests.engine.backends import each_device, each_kernel_set, features
-from tests.engine.test_feeds import CASES, pixel_batch, reader
+from tests.engine.pixel_feeds import CASES, pixel_batch, reader
+from tests.helpers.backends import each_device, each_kernel_set, features
 
 STEPS = ["zeros", "reflect", "sizes", "colours", "tint", "scale", "cutouts", "blends"]
 SHAPES = [Shape(1, 5, 19), Shape(3, 13, 10), Shape(5, 3, 2)]

@@ -10,11 +10,11 @@ import pytest
 from gpumodel.engine import TEST, TRAIN, Device, DeviceSettings, EngineError
 from gpumodel.plan import Planner, Target
 from providers.pixels import PixelBatch
-from tests.engine.backends import GRADIENTS, Backend, arrays_of, each_device, run, state_of
-from tests.engine.compare import assert_same_bits
 from tests.engine.fuzz import trial
-from tests.engine.trainings import MINI, batch, training_net
-from tests.net.cases import busy_state
+from tests.helpers.backends import GRADIENTS, Backend, arrays_of, each_device, run, state_of
+from tests.helpers.cases import busy_state
+from tests.helpers.compare import assert_same_bits
+from tests.helpers.trainings import MINI, batch, training_net
 
 NET = training_net("version-1")
 

@@ -9,10 +9,10 @@ from gpumodel.engine import TEST
 from gpumodel.net import DataSpec, Shape, initial_state
 from gpumodel.net.builder import Slot
 from gpumodel.plan import Purpose
-from tests.engine.backends import GRADIENTS, Backend, each, each_kernel_set, features, plain_and_tuned, run, state_of
-from tests.engine.trainings import CONV, FC, MINI, batch, classifier, stack, training_net
-from tests.net.cases import CASES, busy_state
-from tests.net.files import RATES, around, net_from
+from tests.helpers.backends import GRADIENTS, Backend, each, each_kernel_set, features, plain_and_tuned, run, state_of
+from tests.helpers.cases import CASES, busy_state
+from tests.helpers.net_files import RATES, around, net_from
+from tests.helpers.trainings import CONV, FC, MINI, batch, classifier, stack, training_net
 
 in_bf16 = each(*(Backend(device, plain, precision="bf16") for device in ("cpu", "cuda") for plain in (True, False)))
 

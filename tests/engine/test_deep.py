@@ -1,8 +1,8 @@
 import numpy as np
 
 from gpumodel.net import DataSpec, initial_state
-from tests.engine.backends import each_device, run, state_of
-from tests.net.files import around, net_from
+from tests.helpers.backends import each_device, run, state_of
+from tests.helpers.net_files import around, net_from
 
 
 def residual_chain(blocks):

@@ -5,10 +5,10 @@ import pytest
 
 from gpumodel.engine import Engine, target_for
 from gpumodel.plan.loss_scale import LossScale
-from tests.engine.backends import PLAIN, Backend, arrays_of, each, run, state_of
-from tests.engine.compare import assert_close, assert_same_bits
-from tests.engine.trainings import ADAMW, CONV, FC, MINI, MUON, TRAININGS, batch, classifier, stack, training_net
-from tests.net.cases import busy_state
+from tests.helpers.backends import PLAIN, Backend, arrays_of, each, run, state_of
+from tests.helpers.cases import busy_state
+from tests.helpers.compare import assert_close, assert_same_bits
+from tests.helpers.trainings import ADAMW, CONV, FC, MINI, MUON, TRAININGS, batch, classifier, stack, training_net
 
 pytestmark = each(PLAIN, Backend("cuda"))
 LAYERS = stack(CONV, FC)

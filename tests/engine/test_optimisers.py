@@ -9,11 +9,11 @@ from gpumodel.engine import TEST
 from gpumodel.experiments.pruning import impose
 from gpumodel.net.builder import Slot
 from gpumodel.plan.steps import Progress
-from tests.engine.backends import Backend, arrays_of, each, plain_and_tuned, run, state_of
-from tests.engine.compare import assert_close
-from tests.engine.trainings import MINI, RULES, batch, classifier
-from tests.interop.reference_trainer import ReferenceTrainer
-from tests.net.cases import busy_state
+from tests.helpers.backends import Backend, arrays_of, each, plain_and_tuned, run, state_of
+from tests.helpers.cases import busy_state
+from tests.helpers.compare import assert_close
+from tests.helpers.trainings import MINI, RULES, batch, classifier
+from tests.oracle.reference_trainer import ReferenceTrainer
 
 SPAN = 1 / 3
 BATCHES = [(batch(MINI + 9, seed=1), 0.0), (batch(MINI + 5, seed=2), SPAN), (batch(2 * MINI, seed=3), 2 * SPAN)]

@@ -8,9 +8,9 @@ import pytest
 from gpumodel.net import DataSpec, Shape
 from gpumodel.plan import Position, Purpose
 from gpumodel.plan.tape import Tape
-from tests.engine.backends import PLAIN, VECTORS, Backend, each, each_device, each_kernel_set, features, run
 from tests.engine.draws import patch_of, ramps
-from tests.net.files import RATES, around, net_from
+from tests.helpers.backends import PLAIN, VECTORS, Backend, each, each_device, each_kernel_set, features, run
+from tests.helpers.net_files import RATES, around, net_from
 
 WORD = 0xFFFFFFFF
 

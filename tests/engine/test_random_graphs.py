@@ -3,10 +3,10 @@
 import pytest
 
 from gpumodel.net.layer import LAYER_TYPES
-from tests.engine.backends import PLAIN, VECTORS, arrays_of, each_device, run, state_of
-from tests.engine.compare import assert_close, assert_same_bits
-from tests.engine.random_nets import random_net
-from tests.net.cases import busy_state
+from tests.helpers.backends import PLAIN, VECTORS, arrays_of, each_device, run, state_of
+from tests.helpers.cases import busy_state
+from tests.helpers.compare import assert_close, assert_same_bits
+from tests.helpers.random_nets import random_net
 
 SEEDS = range(40)
 MINI, CASES = 5, 18

@@ -6,10 +6,10 @@ import pytest
 from gpumodel.engine import TEST, TRAIN
 from gpumodel.net import arrange_state
 from gpumodel.plan import Position, Purpose
-from tests.engine.backends import GRADIENTS, Backend, arrays_of, each, each_device, run, state_of
-from tests.engine.compare import assert_same_bits
-from tests.engine.trainings import CONV, FC, MINI, batch, classifier, training_net
-from tests.net.cases import busy_state
+from tests.helpers.backends import GRADIENTS, Backend, arrays_of, each, each_device, run, state_of
+from tests.helpers.cases import busy_state
+from tests.helpers.compare import assert_same_bits
+from tests.helpers.trainings import CONV, FC, MINI, batch, classifier, training_net
 
 in_both_precisions = each(*(Backend(device, precision=p) for device in ("cpu", "cuda") for p in ("fp32", "bf16")))
 

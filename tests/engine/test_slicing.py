@@ -4,10 +4,10 @@ import pytest
 
 from gpumodel.engine import TRAIN
 from gpumodel.plan import slicing
-from tests.engine.backends import PLAIN, Backend, arrays_of, each, run, state_of
-from tests.engine.compare import assert_close
-from tests.engine.trainings import CONV, MINI, SMOOTH, batch, classifier, stack
-from tests.net.cases import busy_state
+from tests.helpers.backends import PLAIN, Backend, arrays_of, each, run, state_of
+from tests.helpers.cases import busy_state
+from tests.helpers.compare import assert_close
+from tests.helpers.trainings import CONV, MINI, SMOOTH, batch, classifier, stack
 
 
 @each(PLAIN, Backend(), Backend(threads=3, tiles=False), Backend(precision="bf16"), Backend(method="library"))

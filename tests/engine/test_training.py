@@ -9,11 +9,11 @@ import pytest
 pytest.importorskip("tensorflow")
 
 from gpumodel.engine import TEST
-from tests.engine.backends import Backend, arrays_of, each, plain_and_tuned, run, state_of
-from tests.engine.compare import assert_close, assert_costs_close
-from tests.engine.trainings import MINI, TRAININGS, batch, training_net
-from tests.interop.reference_trainer import ReferenceTrainer
-from tests.net.cases import busy_state
+from tests.helpers.backends import Backend, arrays_of, each, plain_and_tuned, run, state_of
+from tests.helpers.cases import busy_state
+from tests.helpers.compare import assert_close, assert_costs_close
+from tests.helpers.trainings import MINI, TRAININGS, batch, training_net
+from tests.oracle.reference_trainer import ReferenceTrainer
 
 # In an imported run each ends in a short minibatch, and in a net of four pieces, 9 and 1 cases leave passes empty.
 BATCHES = [(batch(MINI + 9, seed=1), 0.0), (batch(MINI + 1, seed=2), 0.4), (batch(7, seed=3), 0.9)]

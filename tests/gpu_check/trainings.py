@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from gpumodel.checkpoint import load_checkpoint
-from tests.engine.backends import arrays_of
+from tests.helpers.backends import arrays_of
 
 TEST_CASES = 1000
 

@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 from gpumodel.commands import doctor, main
-from tests.driver.running import ROOT
+from tests.helpers.tiny_runs import ROOT
 
 
 def test_it_names_the_cpu_and_says_why_there_is_no_gpu(monkeypatch, capsys):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.model.running import write_data, write_net
+from tests.helpers.running import write_data, write_net
 
 
 @pytest.fixture

@@ -8,11 +8,11 @@ from gpumodel.interop.export import Destination, Exportable, Input
 from gpumodel.interop.export.model import needed_for, state_inputs
 from gpumodel.net import DataSpec, Shape
 from gpumodel.net.builder import Slot
-from tests.engine.backends import GRADIENTS, PLAIN, Backend, each, features, run
-from tests.interop.runtimes import FILES, each_format, load, require
-from tests.net.cases import busy_state
-from tests.net.files import RATES, around, net_from
-from tests.net.numpy_builder import forward
+from tests.helpers.backends import GRADIENTS, PLAIN, Backend, each, features, run
+from tests.helpers.cases import busy_state
+from tests.helpers.net_files import RATES, around, net_from
+from tests.helpers.numpy_builder import forward
+from tests.helpers.runtimes import FILES, each_format, load, require
 
 STEPS, WIDTH, UNITS = 3, 2, 5
 PIECE = STEPS * WIDTH
@@ -50,7 +50,7 @@ def test_in_the_engine(backend, training):
 
 @each(PLAIN, Backend(), Backend("cuda"))
 def test_the_gradient_stops_at_the_start_of_a_piece(backend):
-    lowering = pytest.importorskip("gpumodel.interop.tensorflow")
+    lowering = pytest.importorskip("tests.oracle")
     expected = lowering.evaluate(NET, STATE, PIECES[1], recalled=lowering.evaluate(NET, STATE, PIECES[0]).remembered)
     np.testing.assert_allclose(expected.outputs["x"], SECOND, atol=1e-9)
     engine = backend.engine(NET, STATE, 4)

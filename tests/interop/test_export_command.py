@@ -10,10 +10,19 @@ import pytest
 
 from gpumodel.commands import main
 from providers import load_pickle, save_pickle
-from tests.checkpoint.old_pickles import old_checkpoint
-from tests.interop.runtimes import FILES, each_format, engine_features, export, load, require
-from tests.model.running import CONV, COST, HEAD, INPUTS, NEW_RUN, RATES, edit_batch, run, write_net
-from tests.providers.folders import decoded, encode
+from tests.helpers.batch_folders import decoded, encode
+from tests.helpers.old_pickles import OLD_RUNS, write_old_checkpoint
+from tests.helpers.running import CONV, COST, HEAD, INPUTS, NEW_RUN, RATES, edit_batch, run, write_net
+from tests.helpers.runtimes import (
+    FILES,
+    assert_matches,
+    each_format,
+    engine_features,
+    export,
+    load,
+    require,
+    stored_images,
+)
 
 pytestmark = pytest.mark.usefixtures("project")
 ROOT = Path(__file__).parents[2]
@@ -30,17 +39,6 @@ def edit_meta(**entries):
 
 def uneven_mean():
     edit_meta(data_mean=np.random.default_rng(0).uniform(60, 160, (192, 1)).astype(np.float32))
-
-
-def stored_images():
-    """Those of the test range."""
-    columns = np.hstack([load_pickle(f"data/data_batch_{number}")["data"] for number in (3, 4)])
-    return np.ascontiguousarray(columns.reshape(3, 8, 8, -1).transpose(3, 1, 2, 0))
-
-
-def assert_matches(got, expected):
-    assert expected.std(axis=0).min() > 1e-3  # or else the preprocessing would not show
-    np.testing.assert_allclose(got, expected, rtol=0, atol=1e-4, strict=True)
 
 
 @each_format
@@ -133,38 +131,6 @@ def test_a_provider_of_the_users_is_never_run_and_its_work_is_not_guessed(capsys
 
 
 # cuda-convnet's checkpoints
-
-
-def write_old_checkpoint(version, side, **options):
-    """A pool and an fc layer on crops of that side."""
-    random, pooled = np.random.default_rng(1), 3 * ((side + 1) // 2) ** 2
-    arrays = {"weights": [random.normal(0, 0.003, (pooled, 3)).astype(np.float32)], "biases": np.ones((1, 3), "f")}
-    arrays |= {"weightsInc": [0 * arrays["weights"][0]], "biasesInc": 0 * arrays["biases"]}
-    rates = {"epsW": [0.1], "epsB": 0.1, "momW": [0.9], "momB": 0.9}
-    layers = [
-        {"name": "data", "type": "data", "dataIdx": 0, "outputs": 3 * side * side},
-        {"name": "labels", "type": "data", "dataIdx": 1, "outputs": 1},
-        {"name": "pool", "type": "pool", "inputs": [0], "outputs": pooled, "channels": 3, "pool": "avg"},
-        {"name": "out", "type": "fc", "inputs": [2], "outputs": 3, **arrays, **rates},
-        {"name": "probs", "type": "softmax", "inputs": [3], "outputs": 3},
-        {"name": "cost", "type": "cost.logreg", "inputs": [1, 4], "outputs": 0, "coeff": 1.0},
-    ]
-    layers[2] |= {"sizeX": 2, "stride": 2}
-    if version == 2:
-        names = [layer["name"] for layer in layers]
-        for number, layer in enumerate(layers):
-            layer |= {"id": number, "gpu": [0], "inputs": [names[index] for index in layer.get("inputs", [])]}
-        layers = dict(zip(names, layers, strict=True))
-    state = {"layers": layers, "epoch": 1, "batchnum": 1, "train_outputs": [], "test_outputs": []}
-    given = {"data_path": "data", "train_batch_range": [1, 2], "test_batch_range": [3, 4], **options}
-    Path("old").write_bytes(old_checkpoint(version, state, given | {"layer_def": "gone", "layer_params": "gone"}))
-
-
-OLD_RUNS = [
-    (1, 8, {"dp_type": "cifar"}),
-    (1, 6, {"dp_type": "cifar-cropped", "crop_border": 1}),
-    (2, 5, {"dp_type": "cifar", "inner_size": 5, "scalar_mean": -1.0}),
-]
 
 
 @pytest.mark.parametrize(("version", "side", "options"), OLD_RUNS)

@@ -10,10 +10,10 @@ from gpumodel.interop.export import Destination, Exportable, Input
 from gpumodel.interop.export.model import needed_for
 from gpumodel.net import DataSpec, Shape
 from gpumodel.plan import Purpose
-from tests.engine.backends import Backend, run
-from tests.interop.runtimes import FILES, load, require
-from tests.net.cases import CASES, Case, busy_state, one
-from tests.net.files import around, net_from
+from tests.helpers.backends import Backend, run
+from tests.helpers.cases import CASES, Case, busy_state, one
+from tests.helpers.net_files import around, net_from
+from tests.helpers.runtimes import FILES, load, require
 
 MORE_CASES = {
     "data-rows": Case("[rows] type=data dataIdx=0 start=35 end=100 [x] type=concat inputs=in,rows"),

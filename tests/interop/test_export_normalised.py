@@ -4,9 +4,17 @@ from pathlib import Path
 
 import pytest
 
-from tests.interop.runtimes import FILES, each_format, engine_features, export, load, require
-from tests.interop.test_export_command import assert_matches, stored_images
-from tests.model.running import CONV, NEW_RUN, PLAIN_NET, run, write_net
+from tests.helpers.running import CONV, NEW_RUN, PLAIN_NET, run, write_net
+from tests.helpers.runtimes import (
+    FILES,
+    assert_matches,
+    each_format,
+    engine_features,
+    export,
+    load,
+    require,
+    stored_images,
+)
 
 pytestmark = pytest.mark.usefixtures("project")
 

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image, ImageOps
 
 import gpumodel
-from tests.commands.photos import train, write_photos
-from tests.interop.runtimes import FILES, each_format, export, load, require
+from tests.helpers.photos import train, write_photos
+from tests.helpers.runtimes import FILES, each_format, export, load, require
 
 ROUNDINGS = {"down": math.floor, "up": math.ceil, "to even": round}
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import gpumodel
-from tests.api.small import DEVICE, TAILS, cfg, linear_net, rates
-from tests.interop.runtimes import export, load, require
-from tests.model.running import INPUTS
+from tests.helpers.running import INPUTS
+from tests.helpers.runtimes import export, load, require
+from tests.helpers.small_nets import DEVICE, TAILS, cfg, linear_net, rates
 
 CONV = "[conv] type=conv inputs=data filters=8 filterSize=3 padding=1 initW=0.05"
 POOL = "type=pool pool=max sizeX=3 stride=2"  # its last windows overhang

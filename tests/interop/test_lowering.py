@@ -9,16 +9,16 @@ import pytest
 
 pytest.importorskip("tensorflow")
 
-from gpumodel.interop.tensorflow import Draws, Patch, evaluate
-from gpumodel.interop.tensorflow.trace import LOWERINGS
 from gpumodel.net import DataSpec, Shape, initial_state
 from gpumodel.net.builder import Slot
 from gpumodel.net.float64 import Float64Builder
 from gpumodel.net.layer import LAYER_TYPES
 from gpumodel.net.neurons import NEURONS
-from tests.net.cases import CASES, busy_state
-from tests.net.files import RATES, around, net_from
-from tests.net.numpy_builder import NumpyBuilder
+from tests.helpers.cases import CASES, busy_state
+from tests.helpers.net_files import RATES, around, net_from
+from tests.helpers.numpy_builder import NumpyBuilder
+from tests.oracle import Draws, Patch, evaluate
+from tests.oracle.trace import LOWERINGS
 
 
 def test_every_type_and_neuron_has_a_lowering_and_a_case():

@@ -5,10 +5,10 @@ import pytest
 
 pytest.importorskip("tensorflow")
 
-from gpumodel.interop.tensorflow import evaluate
 from gpumodel.net import DataSpec, initial_state
-from tests.interop.reference_trainer import ReferenceTrainer
-from tests.net.files import around, net_from
+from tests.helpers.net_files import around, net_from
+from tests.oracle import evaluate
+from tests.oracle.reference_trainer import ReferenceTrainer
 
 FC = "type=fc outputs=1 useBias=0"
 

@@ -17,15 +17,13 @@ import tensorflow as tf
 
 from providers import DataProvider, DataProviderException, Recipe, load_image, tensorflow_import, tensorflow_records
 from providers.tensorflow_dataset import TFDatasetProvider
-from tests.interop.runtimes import engine_features, export, load, require
-from tests.model.running import NEW_RUN, assert_same_run, refusal, run, saved
-from tests.providers.folders import encode, provider
+from tests.helpers.batch_folders import encode, provider
+from tests.helpers.running import NEW_RUN, assert_same_run, refusal, run, saved
+from tests.helpers.runtimes import engine_features, export, load, require
+from tests.helpers.tensorflow_data import IMAGES, LABELS, Dataset, pairs, planar, serving
 
 pytestmark = pytest.mark.usefixtures("project")
 
-Dataset = tf.data.Dataset
-LABELS = np.arange(23) % 3
-IMAGES = np.random.default_rng(0).integers(256, size=(23, 8, 8, 3), dtype=np.uint8)
 
 OWN_FILE = """
 import numpy as np
@@ -42,24 +40,10 @@ class Noisy(TFDatasetProvider):
 """
 
 
-def serving(make, batches=(1, 2, 3), test=True, **params):
-    """A provider of the data set that `make()` returns."""
-    made = type("Own", (TFDatasetProvider,), {"make_dataset": lambda self, seed: make()})
-    return made(".", batches, 1, None, params, test)
-
-
-def pairs():
-    return Dataset.from_tensor_slices((IMAGES, LABELS))
-
-
 def one_pass(made):
     """Each matrix with a row for each case."""
     batches = [made.get_next_batch()[2] for _ in made.batch_range]
     return [np.hstack(matrices).T for matrices in zip(*batches, strict=True)]
-
-
-def planar(images):
-    return images.transpose(0, 3, 1, 2).reshape(len(images), -1).astype(np.float32)
 
 
 @pytest.mark.parametrize("change", [lambda x: x, lambda x: x.batch(5), lambda x: x.filter(lambda image, label: True)])

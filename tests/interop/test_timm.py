@@ -11,8 +11,8 @@ import gpumodel
 from gpumodel.commands import main
 from providers import save_pickle
 from providers.recipe import load_image
+from tests.helpers.running import run, write_data
 from tests.interop.timm_models import NAMES, logits, pattern, random_tensors, save_model
-from tests.model.running import run, write_data
 
 RESNET18 = "timm/resnet18.a1_in1k"
 # From timm 1.0.32, with its own transform, for pattern(301, 427): the logits of the classes 0, 125, 250 and so on.

@@ -1,11 +1,3 @@
-import pytest
+from tests.helpers.fixtures import small_project
 
-from tests.model.running import write_data, write_net
-
-
-@pytest.fixture(autouse=True)
-def small_project(tmp_path, monkeypatch):
-    """The working directory has data/, layers.cfg and params.cfg."""
-    monkeypatch.chdir(tmp_path)
-    write_data()
-    write_net()
+__all__ = ["small_project"]

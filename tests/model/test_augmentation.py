@@ -7,7 +7,7 @@ import gpumodel
 from gpumodel import ConvNet
 from gpumodel.errors import UserError
 from providers import load_pickle
-from tests.model.running import (
+from tests.helpers.running import (
     CASES,
     HEAD,
     INPUTS,
@@ -21,7 +21,7 @@ from tests.model.running import (
     saved,
     write_net,
 )
-from tests.model.test_resume import stopped_after
+from tests.helpers.scripted_runs import stopped_after
 
 UNMIXED = "--normalize data --flip alternate --shift 2 --shift-padding reflect --resized-crop 0.4 --cutout 3"
 UNMIXED += " --color-jitter 0.3,0.3,0.3,0.1 --tta six"

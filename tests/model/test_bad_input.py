@@ -10,7 +10,7 @@ import pytest
 from gpumodel.engine import device
 from gpumodel.model import preview
 from providers import load_pickle, save_pickle
-from tests.model.running import NEW_RUN, PLAIN_NET, RATES, edit_batch, refusal, run, saved, write_net
+from tests.helpers.running import NEW_RUN, PLAIN_NET, RATES, edit_batch, refusal, run, saved, with_nan, write_net
 
 
 def assert_refused(line, pattern, capsys):
@@ -61,12 +61,6 @@ def test_definition_file(right, wrong, pattern, capsys):
 def test_parameter_file(capsys):
     write_net(params=f"{RATES} [conv] epsW=fast")
     assert_refused("", r"params\.cfg:8: Layer 'conv'", capsys)
-
-
-def with_nan(data):
-    data = data.astype(np.float32)
-    data[5, 7] = np.nan
-    return data
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.checkpoint.old_pickles import old_checkpoint
-from tests.model.running import CONV, COST, FILES, HEAD, INPUTS, NEW_RUN, PLAIN_NET, refusal, run, saved, write_net
-from tests.model.test_resume import old_layers
+from tests.helpers.old_pickles import old_checkpoint, old_layers
+from tests.helpers.running import CONV, COST, FILES, HEAD, INPUTS, NEW_RUN, PLAIN_NET, refusal, run, saved, write_net
 
 NORMED = f"{INPUTS} [conv] {CONV} inputs=data [norm] type=batchnorm inputs=conv keep=0.8 {HEAD.format('norm')} {COST}"
 

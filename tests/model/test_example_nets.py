@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from providers import save_pickle
-from tests.model.running import run
+from tests.helpers.running import run
 
 FOLDER = Path(__file__).parents[2] / "examples" / "nets"
 # The side, the channels and the classes.

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from gpumodel.checkpoint import loading
-from tests.checkpoint.old_pickles import old_checkpoint
-from tests.model.running import (
+from tests.helpers.old_pickles import old_checkpoint, old_layers
+from tests.helpers.running import (
     CONV,
     COST,
     HEAD,
@@ -20,7 +20,6 @@ from tests.model.running import (
     saved,
     write_net,
 )
-from tests.model.test_resume import old_layers
 
 BODY = f"{INPUTS} [conv] {CONV} inputs=data [norm] type=batchnorm inputs=conv neuron=relu"
 TUNING = f"{NEW_RUN} --save-file tuned --init-from run"

@@ -8,8 +8,8 @@ from gpumodel.commands import main
 from gpumodel.net import DataSpec, LayerParsingError, Shape, initial_state, restore_net
 from gpumodel.net.float64 import Float64Builder
 from providers import load_pickle
-from tests.model.running import COST, FILES, HEAD, INPUTS, NEW_RUN, edit_batch, make, refusal, run, saved, write_net
-from tests.net.files import IMAGE, around, net_from
+from tests.helpers.net_files import IMAGE, around, net_from
+from tests.helpers.running import COST, FILES, HEAD, INPUTS, NEW_RUN, edit_batch, make, refusal, run, saved, write_net
 
 WIDE = DataSpec({0: 12 * 36}, {0: Shape(12, 6, 6)})
 CONV = "type=conv inputs=data filterSize=3 padding=1"

@@ -7,7 +7,7 @@ import pytest
 from gpumodel.model.multiview import logreg_sums
 from gpumodel.plan import backward
 from providers import load_pickle
-from tests.model.running import (
+from tests.helpers.running import (
     CASES,
     CONV,
     COST,

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.model.running import CASES, COST, HEAD, INPUTS, NEW_RUN, edit_batch, edit_meta, refusal, run, write_net
+from tests.helpers.running import CASES, COST, HEAD, INPUTS, NEW_RUN, edit_batch, edit_meta, refusal, run, write_net
 
 RATES = "[DEFAULT] epsW=1e-7 epsB=1e-7 momW=0 momB=0 coeff=1"
 FC = "[out] type=fc inputs=data outputs={} initW=0.0001"

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.model.running import CONV, COST, DEVICE, HEAD, INPUTS, NEW_RUN, assert_same_run, run, saved, write_net
-from tests.model.test_resume import stopped_after
+from tests.helpers.running import CONV, COST, DEVICE, HEAD, INPUTS, NEW_RUN, assert_same_run, run, saved, write_net
+from tests.helpers.scripted_runs import stopped_after
 
 SCRIPT = Path(__file__).parents[2] / "convnet.py"
 NET = f"{INPUTS} [conv] {CONV} inputs=data [norm] type=batchnorm neuron=relu {HEAD.format('norm')} {COST}"

@@ -8,10 +8,9 @@ import pytest
 
 from providers import load_pickle, save_pickle
 from providers.classes import ClassMismatch, class_places
-from tests.checkpoint.old_pickles import old_checkpoint
-from tests.model.running import COST, HEAD, INPUTS, NEW_RUN, edit_batch, edit_meta, refusal, run, saved, write_net
-from tests.model.test_resume import old_layers
-from tests.providers.folders import encode
+from tests.helpers.batch_folders import encode
+from tests.helpers.old_pickles import old_checkpoint, old_layers
+from tests.helpers.running import COST, HEAD, INPUTS, NEW_RUN, edit_batch, edit_meta, refusal, run, saved, write_net
 
 NAMES = ["red", "green", "blue"]
 OWN_PROVIDER = """from providers import LabeledDataProvider

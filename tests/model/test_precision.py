@@ -3,7 +3,7 @@
 import pytest
 
 from gpumodel.inference.hardware import choose_precision
-from tests.model.running import NEW_RUN, make
+from tests.helpers.running import NEW_RUN, make
 
 CPU, BF16_CPU, T4, A100 = ["fp32"], ["fp32", "bf16"], ["fp32", "fp16"], ["fp32", "tf32", "bf16", "fp16"]
 

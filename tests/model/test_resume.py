@@ -1,35 +1,24 @@
-import os
 import shutil
-import signal
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from gpumodel import ConvNet
-from gpumodel.driver import RunStopped
-from gpumodel.engine import engine
-from tests.checkpoint.old_pickles import old_checkpoint
-from tests.model.running import (
+from tests.helpers.old_pickles import old_checkpoint, old_layers
+from tests.helpers.running import (
     CASES,
-    CONV,
-    COST,
-    HEAD,
-    INPUTS,
     NEW_RUN,
+    RANDOM_NET,
     RATES,
     assert_same_run,
     edit_batch,
-    make,
     refusal,
     run,
     saved,
     write_net,
 )
+from tests.helpers.scripted_runs import stopped_after
 
-RANDOM_NET = f"""{INPUTS} [conv] {CONV} inputs=data useBias=0 [norm] type=batchnorm inputs=conv neuron=relu
-    [drop] type=dropout2 inputs=norm {HEAD.format("drop")} {COST}"""
 RANDOM_RUN = f"{NEW_RUN} --inner-size 6 --test-freq 3 --epochs 3"
 
 
@@ -38,27 +27,6 @@ def unbroken():
     write_net(RANDOM_NET, f"{RATES} [drop] keep=0.7 [out] updatePeriod=3")
     run(f"{RANDOM_RUN} --save-file unbroken")
     return "unbroken"
-
-
-def stopped_after(steps, line, monkeypatch):
-    """Sends SIGTERM in batch 2.1, and has the engine end it after exactly that many steps. Gives their cases."""
-    model, done = make(line), []
-    marshal = engine.batch_struct
-
-    def cut_short(feeds, outputs, order, timetable, seed):
-        if (model.epoch, model.batchnum) == (2, 1):
-            timetable = replace(timetable, steps=timetable.steps[:steps])
-            done.extend(cases for _, cases, *_ in timetable.steps)
-            monkeypatch.setattr(engine, "batch_struct", marshal)
-            os.kill(os.getpid(), signal.SIGTERM)
-        return marshal(feeds, outputs, order, timetable, seed)
-
-    monkeypatch.setattr(engine, "batch_struct", cut_short)
-    monkeypatch.setattr(model, "interrupt_batch", lambda: None)
-    with pytest.raises(RunStopped):
-        model.run()
-    assert ConvNet.load_checkpoint("run")["progress"]["steps_done"] == sum(done)
-    return sum(done)
 
 
 def test_six_batches_equal_two_and_four_without_either_file(unbroken, capsys):
@@ -139,26 +107,6 @@ def test_testing_takes_the_whole_range_and_no_training_batch():
     for number in 1, 2:
         Path(f"data/data_batch_{number}").unlink()
     assert run("--load-file run --test-only").test_outputs[-1][1] == 2 * CASES
-
-
-def old_layers(version, weights):
-    """Softmax regression, as that version of cuda-convnet stored it."""
-    rate = 1e-5 if version == 1 else {"type": "const", "params": {"base": 1e-5}}
-    arrays = {"weights": [weights], "weightsInc": [np.zeros_like(weights)]}
-    arrays |= {key: np.zeros((1, 3), np.float32) for key in ("biases", "biasesInc")}
-    rates = {"epsW": [rate], "epsB": rate, "momW": [0.0], "momB": 0.0, "wc": [0.0]}
-    layers = [
-        {"name": "data", "type": "data", "dataIdx": 0, "outputs": 192},
-        {"name": "labels", "type": "data", "dataIdx": 1, "outputs": 1},
-        {"name": "out", "type": "fc", "inputs": [0], "outputs": 3, **arrays, **rates},
-        {"name": "probs", "type": "softmax", "inputs": [2], "outputs": 3},
-        {"name": "logprob", "type": "cost.logreg", "inputs": [1, 3], "outputs": 0, "coeff": 1.0},
-    ]
-    if version == 1:
-        return layers
-    for number, layer in enumerate(layers):
-        layer |= {"id": number, "inputs": [layers[source]["name"] for source in layer.get("inputs", [])]}
-    return {layer["name"]: layer for layer in layers}
 
 
 @pytest.mark.parametrize("version", [1, 2])

@@ -10,8 +10,8 @@ import providers
 from convnet import ConvNet, Driver
 from gpumodel import ModelStateException, options
 from providers import DataProvider, DataProviderException, LabeledMemoryDataProvider, PixelBatch, load_pickle
-from tests.model.running import CASES, NEW_RUN, assert_same_run, make, run, saved
-from tests.providers.folders import decoded, encode
+from tests.helpers.batch_folders import decoded, encode
+from tests.helpers.running import CASES, NEW_RUN, assert_same_run, make, run, saved
 
 CROPPED = f"{NEW_RUN} --inner-size 6 --precision fp32"
 

@@ -14,7 +14,7 @@ from gpumodel.driver import RunStopped
 from gpumodel.driver.outputs import error_rate
 from gpumodel.engine import engine
 from providers import load_pickle, save_sequences
-from tests.model.running import COST, HEAD, INPUTS, NEW_RUN, assert_same_run, make, refusal, run, saved, write_net
+from tests.helpers.running import COST, HEAD, INPUTS, NEW_RUN, assert_same_run, make, refusal, run, saved, write_net
 
 EXAMPLE = Path(__file__).parents[2] / "examples/sequences"
 STEPS, LONGEST = 3, 12

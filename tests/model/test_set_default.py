@@ -1,4 +1,4 @@
-from tests.model.running import NEW_RUN, refusal, run
+from tests.helpers.running import NEW_RUN, refusal, run
 
 
 def test_a_resume_refuses_only_a_new_default_that_it_cannot_apply(capsys):

@@ -8,9 +8,8 @@ import pytest
 from gpumodel import ConvNet
 from gpumodel.model.stored import is_imported
 from providers import save_sequences
-from tests.checkpoint.old_pickles import old_checkpoint
-from tests.model.running import COST, HEAD, INPUTS, NEW_RUN, edit_batch, make, run, saved, write_net
-from tests.model.test_resume import old_layers
+from tests.helpers.old_pickles import old_checkpoint, old_layers
+from tests.helpers.running import COST, HEAD, INPUTS, NEW_RUN, edit_batch, make, run, saved, write_net
 
 RUN = f"{NEW_RUN} --precision fp32 --mini 24"
 NORMED = f"{INPUTS} [wide] type=fc inputs=data outputs=9 [norm] type=batchnorm inputs=wide {HEAD.format('norm')} {COST}"

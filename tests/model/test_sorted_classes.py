@@ -5,7 +5,7 @@ import pytest
 
 from gpumodel.model.class_mix import are_sorted
 from providers import load_pickle, save_sequences
-from tests.model.running import CASES, INPUTS, NEW_RUN, edit_batch, edit_meta, refusal, run, write_net
+from tests.helpers.running import CASES, INPUTS, NEW_RUN, edit_batch, edit_meta, refusal, run, write_net
 
 
 def test_sorted_batches_are_refused_with_the_command_that_mixes_them(capsys):

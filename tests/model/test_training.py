@@ -10,7 +10,7 @@ from gpumodel.checkpoint import checkpoint_files
 from gpumodel.driver import NonFiniteError
 from gpumodel.model.report import mean_magnitude
 from providers import load_pickle
-from tests.model.running import COST, HEAD, INPUTS, NEW_RUN, PLAIN_NET, RATES, make, run, saved, write_net
+from tests.helpers.running import COST, HEAD, INPUTS, NEW_RUN, PLAIN_NET, RATES, make, run, saved, write_net
 
 
 def test_it_learns_and_logs_as_cuda_convnet_did(capsys):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from gpumodel.net import initial_state
-from tests.net.files import RATES, net_from
-from tests.net.numpy_builder import NumpyBuilder
+from tests.helpers.net_files import RATES, net_from
+from tests.helpers.numpy_builder import NumpyBuilder
 
 SCORES = "[data] type=data dataIdx=0 [p] type=fc inputs=data outputs=5 neuron=logistic"
 LOGREG = f"{SCORES} [t] type=data dataIdx=1 [c] type=cost.logreg inputs=t,p"

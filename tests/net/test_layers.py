@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from gpumodel.net import DataSpec, LayerParsingError, Shape, initial_state, overrides_from, restore_net
-from tests.net.files import RATES, around, net_from
-from tests.net.numpy_builder import NumpyBuilder, forward
+from tests.helpers.net_files import RATES, around, net_from
+from tests.helpers.numpy_builder import NumpyBuilder, forward
 
 POOL = "[x] type=pool inputs=data pool=max"
 CONV = "[x] type=conv inputs=data"

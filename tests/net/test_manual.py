@@ -2,7 +2,7 @@ import re
 
 from gpumodel.net import DataSpec, Shape
 from gpumodel.net.layer import LAYER_TYPES
-from tests.net.files import net_from
+from tests.helpers.net_files import net_from
 from tests.net.manual import PAGE, regenerated
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from gpumodel.net import DataSpec, LayerParsingError, Shape
-from tests.net.files import RATES, around, net_from
+from tests.helpers.net_files import RATES, around, net_from
 
 FC = "type=fc inputs=data outputs=4"
 CONV = "type=conv inputs=data filters=2 filterSize=3"

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from gpumodel.net import LayerParsingError, import_layers, restore_net
 from gpumodel.net.layer import LAYER_TYPES
-from tests.net.cases import CASES
-from tests.net.files import RATES, ini, net_from
-from tests.net.test_imported import version_1, version_2
+from tests.helpers.cases import CASES
+from tests.helpers.net_files import RATES, ini, net_from
+from tests.net.stored_layers import version_1, version_2
 
 SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=200)
 NETS = [case.net() for case in CASES.values()]

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from gpumodel.net import DataSpec, LayerParsingError, parameter_changes, restore_net
-from tests.net.cases import CASES, busy_state
-from tests.net.files import RATES, around, net_from, write_files
-from tests.net.numpy_builder import forward
+from tests.helpers.cases import CASES, busy_state
+from tests.helpers.net_files import RATES, around, net_from, write_files
+from tests.helpers.numpy_builder import forward
 
 FC = around("[x] type=fc inputs=data outputs=4 neuron=relu")
 

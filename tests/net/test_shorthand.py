@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from gpumodel.net import DataSpec, LayerParsingError, Shape, dialect_of, overrides_from, read_net, restore_net
-from tests.net.files import DATA, RATES, around, net_from, write_files
+from tests.helpers.net_files import DATA, RATES, around, net_from, write_files
 
 ROOT = Path(__file__).parents[2]
 UNIT = "[unit] type=block width=4 [unit.fc] type=fc outputs=%(width)s [unit.norm] type=batchnorm neuron=relu"

@@ -3,7 +3,7 @@ import pytest
 from gpumodel.net import LayerParsingError, overrides_from, read_net
 from gpumodel.net.layer import LAYER_TYPES
 from gpumodel.net.spelling import OTHER_WORDS
-from tests.net.files import DATA, RATES, around, write_files
+from tests.helpers.net_files import DATA, RATES, around, write_files
 
 CONV = "[x] type=conv inputs=data filters=4 filterSize=3"
 

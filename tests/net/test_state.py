@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpumodel.net import DataSpec, LayerParsingError, Shape, check_state, initial_state, read_net, restore_net
-from tests.net.files import DATA, around, net_from, write_files
+from tests.helpers.net_files import DATA, around, net_from, write_files
 
 FC = "type=fc inputs=data outputs=4"
 SPARSE = "type=conv inputs=data filters=2 filterSize=3 groups=4 randSparse=true filterChannels=3"

@@ -4,8 +4,8 @@ import pytest
 from gpumodel.net import DataSpec, Labels, LayerParsingError, Shape, initial_state, restore_net
 from gpumodel.net.builder import NormLimits, Slot
 from gpumodel.net.schedules import parse_schedule
-from tests.net.files import RATES, around, ini, net_from
-from tests.net.numpy_builder import NumpyBuilder, forward
+from tests.helpers.net_files import RATES, around, ini, net_from
+from tests.helpers.numpy_builder import NumpyBuilder, forward
 
 FC = "type=fc inputs=data outputs=4"
 CONV = "type=conv inputs=data filters=2 filterSize=3"

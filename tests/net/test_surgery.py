@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from gpumodel.net import LayerParsingError, check_state, conv_to_local, restore_net, unshare_weights
-from tests.net.cases import busy_state
-from tests.net.files import RATES, around, net_from
-from tests.net.numpy_builder import forward
+from tests.helpers.cases import busy_state
+from tests.helpers.net_files import RATES, around, net_from
+from tests.helpers.numpy_builder import forward
 
 CONV = "type=conv filters=3 filterSize=3 padding=1 initW=0.2"
 LAYERS = (

@@ -4,7 +4,7 @@ import pytest
 
 from gpumodel.net import LayerParsingError, dialect_of, limits, read_net
 from gpumodel.net.ini import read_ini
-from tests.net.files import DATA, RATES, around, ini, net_from, write_files
+from tests.helpers.net_files import DATA, RATES, around, ini, net_from, write_files
 
 CLEAN = ini(around("[x] type=fc inputs=data outputs=4 neuron=tanh[1,2]"))
 

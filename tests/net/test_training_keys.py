@@ -19,7 +19,7 @@ from gpumodel.net import (
 from gpumodel.net.builder import Optimizer
 from gpumodel.net.extra_arrays import COUNTS, extra_keys
 from gpumodel.net.schedules import parse_schedule
-from tests.net.files import RATES, around, net_from
+from tests.helpers.net_files import RATES, around, net_from
 
 CONV = "type=conv filters=3 filterSize=3 padding=1"
 NET = around(f"[a] {CONV} inputs=data [b] {CONV} weightSource=a [x] type=batchnorm")

@@ -1,3 +1,3 @@
-from tests.model.conftest import small_project
+from tests.helpers.fixtures import small_project
 
 __all__ = ["small_project"]

@@ -9,8 +9,8 @@ from gpumodel.checkpoint import load_for_use
 from gpumodel.driver import events
 from gpumodel.experiments.metrics import metrics_of, ranked
 from gpumodel.runs import read_run
-from tests.model.running import NEW_RUN, refusal, run
-from tests.observers.running import RUN, checkpoints, interrupt, scripted
+from tests.helpers.running import NEW_RUN, refusal, run
+from tests.helpers.scripted_runs import RUN, checkpoints, interrupt, scripted
 
 ERRORS = 0.5, 0.25, 0.75, 0.375, 0.125
 

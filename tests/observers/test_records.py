@@ -12,10 +12,10 @@ from gpumodel import ConvNet
 from gpumodel.driver import NonFiniteError, events
 from gpumodel.observers import measures
 from gpumodel.runs import RunRecordError, find_runs, read_run
-from tests.driver.running import NEW_RUN as TINY_RUN
-from tests.driver.running import launch, read_until
-from tests.model.running import DEVICE, edit_batch, refusal, run, saved
-from tests.observers.running import RUN, figures, interrupt, kill, watched_by
+from tests.helpers.running import DEVICE, edit_batch, refusal, run, saved
+from tests.helpers.scripted_runs import RUN, figures, interrupt, kill, watched_by
+from tests.helpers.tiny_runs import NEW_RUN as TINY_RUN
+from tests.helpers.tiny_runs import launch, read_until
 
 
 def test_a_folder_explains_itself(capsys):

@@ -9,8 +9,8 @@ from gpumodel.driver import events
 from gpumodel.net.masks import set_mask
 from gpumodel.observers import best, timers
 from gpumodel.runs import read_run
-from tests.model.running import assert_same_run, make, refusal, run, saved, write_net
-from tests.observers.running import RUN, checkpoints, figures, interrupt, kill, scripted
+from tests.helpers.running import assert_same_run, make, refusal, run, saved, write_net
+from tests.helpers.scripted_runs import RUN, checkpoints, figures, interrupt, kill, scripted
 
 NO_LENGTH = RUN.replace("--epochs 1", "")
 SCHEME = "[fast]\nepochs=2\n[slow]\nepochs=1\nrate=0.5\nout.wc=0.01\n[last]\nepochs=1\nconv.dropout=0.25\n"

@@ -7,8 +7,8 @@ import pytest
 
 from gpumodel.runs import read_run
 from providers import load_pickle
-from tests.model.running import NEW_RUN, refusal, run, saved
-from tests.study import running as verbs
+from tests.helpers import verbs
+from tests.helpers.running import NEW_RUN, refusal, run, saved
 
 
 def contents(folder):

@@ -16,8 +16,8 @@ from gpumodel.driver import events
 from gpumodel.observers.board_server import BoardServer
 from gpumodel.runs import read_run
 from providers import load_pickle
-from tests.model.running import COST, HEAD, INPUTS, PLAIN_NET, assert_same_run, run, saved, write_net
-from tests.observers.running import RUN, kill, watched_by
+from tests.helpers.running import COST, HEAD, INPUTS, PLAIN_NET, assert_same_run, run, saved, write_net
+from tests.helpers.scripted_runs import RUN, kill, watched_by
 
 VISUALIZER = """
 class Sizes:

@@ -8,6 +8,7 @@ from gpumodel import ConvNet
 from gpumodel import options as o
 from gpumodel.options.command_line import launch_words
 from gpumodel.version import VERSION
+from tests.helpers.fuzzing import TEXTS
 
 
 def make_parser():
@@ -164,7 +165,6 @@ def test_launch_words(monkeypatch, tmp_path):
 
 
 FLAGS = st.sampled_from([option.prefixed_letter for option in make_parser().options.values()] + ["-f", "--", "--m"])
-TEXTS = st.text('019-,:=.ae["{ é\0', max_size=6) | st.text(max_size=4).filter(lambda text: text != "-h")
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=300)

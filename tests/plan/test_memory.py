@@ -6,8 +6,8 @@ import pytest
 
 from gpumodel.plan import Planner, Purpose, Target
 from gpumodel.plan.memory import ELEMENTWISE
-from tests.engine.random_nets import random_net
-from tests.net.files import around, net_from
+from tests.helpers.net_files import around, net_from
+from tests.helpers.random_nets import random_net
 
 MINI = 6
 TRAIN = Purpose(training=True, backward="update")

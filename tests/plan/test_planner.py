@@ -3,8 +3,8 @@
 import pytest
 
 from gpumodel.plan import Planner, Purpose, Target, list_ops
-from tests.engine.trainings import CONV, FC, classifier
-from tests.net.files import RATES, around, net_from
+from tests.helpers.net_files import RATES, around, net_from
+from tests.helpers.trainings import CONV, FC, classifier
 
 TRAIN, TEST = Purpose(training=True, backward="update"), Purpose(training=False)
 RELU = "type=conv filters=4 filterSize=3 padding=1 neuron=relu"

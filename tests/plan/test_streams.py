@@ -8,7 +8,7 @@ from gpumodel.engine import TRAIN
 from gpumodel.plan import Planner, Target
 from gpumodel.plan.graph import Tensor, copy_op
 from gpumodel.plan.streams import NO_OP, Stream, schedule
-from tests.engine.random_nets import random_net
+from tests.helpers.random_nets import random_net
 
 
 def overlap(these, those, cases):

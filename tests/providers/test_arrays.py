@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from providers.errors import UserError
+from tests.helpers.image_files import meta_of, served, stored
 from tests.providers.making import make
-from tests.providers.own_files import meta_of, served, stored
 
 IMAGES = np.random.default_rng(0).integers(256, size=(10, 3, 5, 6)).astype(np.uint8)
 CLASSES = np.arange(10) % 2

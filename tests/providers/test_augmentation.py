@@ -10,7 +10,7 @@ from providers import DataProviderException, PixelBatch, jpeg
 from providers.augmentation import Augmentation, Averaging
 from providers.augmentation.colour import colour_maps
 from providers.normalisation import Normalisation
-from tests.providers.folders import decoded, dump, encode, image_folder, labels_of, provider
+from tests.helpers.batch_folders import decoded, dump, encode, image_folder, labels_of, provider
 
 CASES, SHAPE = 300, (3, 8, 8)
 UNCHANGED = Normalisation((0.0,), (1.0,))

@@ -8,7 +8,7 @@ from providers.augmentation import Augmentation
 
 def test_normalisation_flips_and_mixed_labels():
     pytest.importorskip("tensorflow")
-    from tests.interop.test_tensorflow_providers import IMAGES, LABELS, pairs, planar, serving
+    from tests.helpers.tensorflow_data import IMAGES, LABELS, pairs, planar, serving
 
     made = serving(pairs, [1], test=False, normalisation="data", augmentation=Augmentation("alternate"))
     values = (IMAGES - IMAGES.mean(axis=(0, 1, 2))) / IMAGES.std(axis=(0, 1, 2))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from providers import DataProvider, DataProviderException, LabeledMemoryDataProvider, conform, cores
-from tests.providers.folders import dump, image_folder, provider
+from tests.helpers.batch_folders import dump, image_folder, provider
 
 
 def test_batches_come_in_turn_and_epochs_grow(tmp_path):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from providers import CIFARDataProvider, CroppedCIFARDataProvider, DataProviderException, PixelBatch, Recipe
-from tests.providers.folders import columns, crop, dump, image_folder, labels_of, provider
+from tests.helpers.batch_folders import columns, crop, dump, image_folder, labels_of, provider
 
 CORNERS = [(0, 0), (0, 2), (1, 1), (2, 0), (2, 2)]
 

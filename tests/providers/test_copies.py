@@ -8,8 +8,8 @@ import pytest
 from gpumodel.api.dataset import ArrayData
 from providers.digests import case_digest, recorded_digests
 from providers.errors import UserError
+from tests.helpers.image_files import meta_of, save, served, stored
 from tests.providers.making import make
-from tests.providers.own_files import meta_of, save, served, stored
 
 IMAGES = np.random.default_rng(0).integers(256, size=(30, 4, 4, 3), dtype=np.uint8)
 CLASSES = np.arange(30) % 2

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from providers.errors import UserError
+from tests.helpers.image_files import meta_of, save, served, stored
 from tests.providers.making import make
-from tests.providers.own_files import meta_of, save, served, stored
 
 CLEAN = "file,label\nim/0.png,cat\nim/1.png,big dog\nim/2.png,cat\nim/3.png,big dog\n"
 ANIMALS = ("classes", {0: "cat", 1: "big dog", 2: "cat", 3: "big dog"})

@@ -6,7 +6,7 @@ from scipy.io import savemat
 
 from providers.datasets import ilsvrc, jpeg_batches
 from providers.errors import UserError
-from tests.providers.folders import decoded, encode, provider
+from tests.helpers.batch_folders import decoded, encode, provider
 from tests.providers.making import make, tar_of
 
 SYNSETS = [(1, "n00000009", "fox, vixen"), (2, "n00000003", "hen"), (1001, "n00000001", "animal")]

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from providers import DataProviderException, jpeg
-from tests.providers.folders import columns, crop, decoded, dump, encode, provider
+from tests.helpers.batch_folders import columns, crop, decoded, dump, encode, provider
 
 RNG = np.random.default_rng(0)
 JPEGS = [encode(RNG.integers(256, size=shape, dtype=np.uint8)) for shape in [(8, 8, 3), (8, 13, 3), (11, 8)]]

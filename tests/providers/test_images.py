@@ -13,8 +13,8 @@ from providers import Recipe, load_image
 from providers.datasets import assembling
 from providers.datasets.splitting import Division, divide
 from providers.errors import UserError
+from tests.helpers.image_files import class_folders, contents, meta_of, save, served, stored
 from tests.providers.making import make
-from tests.providers.own_files import class_folders, contents, meta_of, save, served, stored
 
 SRC = Path("src")
 

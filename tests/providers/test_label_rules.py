@@ -7,8 +7,8 @@ import pytest
 
 from gpumodel.api.dataset import ArrayData
 from providers.errors import UserError
+from tests.helpers.image_files import meta_of, save
 from tests.providers.making import make
-from tests.providers.own_files import meta_of, save
 
 CASES = 120
 RNG = np.random.default_rng(0)

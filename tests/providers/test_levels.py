@@ -11,8 +11,8 @@ from PIL import Image
 
 from providers import Recipe, UnreadableImage, load_image
 from providers.errors import UserError
+from tests.helpers.image_files import meta_of
 from tests.providers.making import make
-from tests.providers.own_files import meta_of
 
 RAMP = np.arange(256).reshape(16, 16)
 COLOURS = np.stack([RAMP, RAMP.T, 255 - RAMP], axis=2)

@@ -18,7 +18,7 @@ from providers.datasets.download import Download
 from providers.datasets.published import PUBLISHED
 from providers.datasets.writer import STAGING, new_batch_folder
 from providers.errors import UserError
-from tests.providers.folders import columns, provider
+from tests.helpers.batch_folders import columns, provider
 from tests.providers.making import make, tar_of
 
 DIGITS = np.random.default_rng(0).integers(256, size=(13, 4, 6), dtype=np.uint8)

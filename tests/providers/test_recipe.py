@@ -10,7 +10,7 @@ from PIL import Image
 
 from providers import DataProviderException, Recipe, UnreadableImage, decoding, find_files, load_image
 from providers.errors import UserError
-from tests.providers.folders import dump, image_folder, provider
+from tests.helpers.batch_folders import dump, image_folder, provider
 
 ORANGE = (255, 128, 0)
 UPRIGHT = np.arange(6, dtype=np.uint8).reshape(2, 3) * 40

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from providers import DataProvider, DataProviderException, LabeledDataProvider, conform, dp_classes, dp_types
-from tests.providers.folders import dump, image_folder, provider
+from tests.helpers.batch_folders import dump, image_folder, provider
 
 ROOT = Path(__file__).parents[2]
 

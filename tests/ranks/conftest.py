@@ -1,6 +1,6 @@
 import pytest
 
-from tests.model.conftest import small_project
+from tests.helpers.fixtures import small_project
 from tests.ranks.running import write_dropout_net
 
 __all__ = ["small_project"]

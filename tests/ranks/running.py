@@ -10,10 +10,10 @@ import numpy as np
 
 from gpumodel.ranks.launcher import MPI_DEFAULTS, find_mpirun
 from providers import save_pickle
-from tests.driver.running import ENVIRONMENT, ROOT
-from tests.model.running import CASES, CONV, COST, DEVICE, HEAD, INPUTS, NEW_RUN, RATES, run, saved, write_net
-from tests.providers.folders import encode
-from tests.sweep.processes import processes_naming, wait_until
+from tests.helpers.batch_folders import encode
+from tests.helpers.processes import processes_naming, wait_until
+from tests.helpers.running import CASES, CONV, COST, DEVICE, HEAD, INPUTS, NEW_RUN, RATES, run, saved, write_net
+from tests.helpers.tiny_runs import ENVIRONMENT, ROOT
 
 CONVNET = ROOT / "convnet.py"
 SCRIPT = Path(__file__).with_name("script.py")

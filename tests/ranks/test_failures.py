@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from providers import load_pickle, save_pickle
-from tests.driver.running import read_until
-from tests.model.running import assert_same_run, make, saved
+from tests.helpers.running import assert_same_run, make, saved
+from tests.helpers.tiny_runs import read_until
 from tests.ranks.running import ENDLESS, RUN, SCRIPT, complete, launch, mpirun, succeed, write_jpegs
 
 NO_SCHEDULED_SAVE = f"{ENDLESS} --test-freq 1000000"

@@ -8,18 +8,8 @@ import pytest
 
 from gpumodel.runs import read_run
 from providers import load_pickle
-from tests.model.running import CONV, COST, INPUTS, RATES, assert_same_run, run, saved, write_net
-from tests.model.test_resume import RANDOM_NET
-from tests.ranks.running import (
-    CONVNET,
-    RUN,
-    SCRIPT,
-    assert_as_one_process,
-    assert_close,
-    mpirun,
-    succeed,
-    write_jpegs,
-)
+from tests.helpers.running import CONV, COST, INPUTS, RANDOM_NET, RATES, assert_same_run, run, saved, write_net
+from tests.ranks.running import CONVNET, RUN, SCRIPT, assert_as_one_process, assert_close, mpirun, succeed, write_jpegs
 from tests.ranks.script import Noisy
 
 HYBRID_NET = f"""{INPUTS} [conv] {CONV} inputs=data neuron=relu gpu=0,1

@@ -8,8 +8,8 @@ from gpumodel import ConvNet
 from gpumodel.ranks import RankError, gpus, launcher
 from gpumodel.ranks.gpus import own_gpu
 from providers.cores import usable_cores
-from tests.driver.running import ENVIRONMENT
-from tests.model.running import refusal
+from tests.helpers.running import refusal
+from tests.helpers.tiny_runs import ENVIRONMENT
 from tests.ranks.running import RUN, complete, succeed
 
 

@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 
 from gpumodel.commands import main
-from tests.model.running import DEVICE, saved
+from tests.helpers.running import DEVICE, saved
 from tests.ranks.running import RUN, assert_close, succeed
 
 

@@ -13,8 +13,8 @@ import gpumodel
 from gpumodel.commands import main
 from gpumodel.runs import find_runs, read_run
 from providers import load_pickle
-from tests.model.running import DEVICE, run, saved
-from tests.observers.running import scripted
+from tests.helpers.running import DEVICE, run, saved
+from tests.helpers.scripted_runs import scripted
 from tests.releases.make_project import TRAINING
 
 

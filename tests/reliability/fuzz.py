@@ -13,7 +13,7 @@ from pathlib import Path
 import hypothesis
 
 from tests.checkpoint import test_format
-from tests.model.running import write_data, write_net
+from tests.helpers.running import write_data, write_net
 from tests.net import test_properties as nets
 from tests.options import test_parser
 from tests.reliability import test_properties as convnet

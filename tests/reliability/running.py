@@ -3,9 +3,8 @@
 import resource
 
 from gpumodel.runs import read_run
-from tests.driver import running
-from tests.model.running import DEVICE, NEW_RUN, RATES, write_net
-from tests.model.test_resume import RANDOM_NET
+from tests.helpers import tiny_runs
+from tests.helpers.running import DEVICE, NEW_RUN, RANDOM_NET, RATES, write_net
 
 RANDOM_RUN = f"{NEW_RUN} --inner-size 6 --shuffle 1 --test-freq 1"
 
@@ -15,7 +14,7 @@ def write_random_net():
 
 
 def launch(line, **settings):
-    return running.launch(f"{DEVICE} {line}", running.ROOT / "convnet.py", **settings)
+    return tiny_runs.launch(f"{DEVICE} {line}", tiny_runs.ROOT / "convnet.py", **settings)
 
 
 def complete(line, **limits):

@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 from gpumodel.checkpoint import checkpoint_files
-from tests.driver.running import files, read_until
-from tests.model.running import assert_same_run, saved, write_data
+from tests.helpers.running import assert_same_run, saved, write_data
+from tests.helpers.tiny_runs import files, read_until
 from tests.reliability.running import RANDOM_RUN, complete, launch, measured, write_random_net
 
 SECONDS_OF_TRAINING = 0.08  # at most, before a kill

@@ -12,8 +12,7 @@ import pytest
 from gpumodel import ConvNet
 from gpumodel.runs import read_run
 from providers import CIFARDataProvider
-from tests.driver.running import files
-from tests.model.running import (
+from tests.helpers.running import (
     COST,
     HEAD,
     INPUTS,
@@ -26,6 +25,7 @@ from tests.model.running import (
     saved,
     write_net,
 )
+from tests.helpers.tiny_runs import files
 from tests.reliability.running import RANDOM_RUN, complete, launch, measured, write_random_net
 from tests.reliability.soak import soak
 

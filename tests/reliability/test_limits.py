@@ -12,8 +12,8 @@ from gpumodel.net import limits
 from gpumodel.observers.files import MetricsFile
 from gpumodel.runs import read_run
 from providers import load_pickle, save_pickle
-from tests.model.running import COST, HEAD, INPUTS, NEW_RUN, refusal, run, write_net
-from tests.providers.folders import encode
+from tests.helpers.batch_folders import encode
+from tests.helpers.running import COST, HEAD, INPUTS, NEW_RUN, refusal, run, write_net
 from tests.reliability.running import complete
 
 

@@ -8,9 +8,8 @@ import pytest
 
 from gpumodel.model import preview
 from providers import CIFARDataProvider, load_pickle, registry, save_pickle
-from tests.model.running import NEW_RUN, edit_batch, refusal, run, saved
-from tests.model.test_bad_input import with_nan
-from tests.providers.folders import encode
+from tests.helpers.batch_folders import encode
+from tests.helpers.running import NEW_RUN, edit_batch, refusal, run, saved, with_nan
 
 FROM_ONE = {"labels": lambda labels: labels + 1}
 

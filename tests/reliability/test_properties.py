@@ -12,9 +12,8 @@ from gpumodel import ConvNet
 from gpumodel.checkpoint.container import CHECKSUM, read_container, write_container
 from gpumodel.errors import UserError
 from gpumodel.options import OptionException, options_from_json, options_to_json
-from tests.checkpoint.test_format import JUNK, containers
-from tests.model.running import NEW_RUN, run
-from tests.options.test_parser import TEXTS
+from tests.helpers.fuzzing import JUNK, TEXTS, containers
+from tests.helpers.running import NEW_RUN, run
 
 SEEDED = settings(
     derandomize=True,

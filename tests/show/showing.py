@@ -6,8 +6,8 @@ import numpy as np
 
 from gpumodel.commands import main
 from shownet import ShowConvNet
-from tests.net.files import write_files
-from tests.providers.folders import dump
+from tests.helpers.batch_folders import dump
+from tests.helpers.net_files import write_files
 
 CASES = 20
 SHAPE = (3, 6, 6)

@@ -15,7 +15,7 @@ from gpumodel.inference import hardware
 from gpumodel.show import filter_sheet
 from providers import load_pickle
 from shownet import ShowConvNet, ShowNetError
-from tests.checkpoint.old_pickles import old_checkpoint
+from tests.helpers.old_pickles import old_checkpoint
 from tests.show.showing import CASES, batch, model, refusal, show, train_run, write_data
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from gpumodel import ConvNet
 from gpumodel.show import ShowNetError, cost_curves, draw_cost
-from tests.net.files import net_from
+from tests.helpers.net_files import net_from
 from tests.show.showing import model, train_run
 
 NET = net_from(

@@ -8,7 +8,7 @@ from PIL import Image
 from gpumodel import ConvNet
 from gpumodel.net import DataSpec, Shape, initial_state
 from gpumodel.show import ShowNetError, draw_filters, filter_sheet
-from tests.net.files import around, net_from
+from tests.helpers.net_files import around, net_from
 from tests.show.showing import model
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 from gpumodel.show import BatchPredictor, Predictions, draw_predictions
 from gpumodel.show.predictions import OTHER_COLOUR, TRUE_COLOUR
 from providers import load_pickle
-from tests.providers.folders import decoded, dump, encode
+from tests.helpers.batch_folders import decoded, dump, encode
 from tests.show.showing import BODY, CASES, HEAD, NAMES, NET, batch, model, refusal, show, train_run, write_data
 
 IMAGES, LABELS = batch(3)

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from gpumodel.experiments.rate_finder import RateSweep, RateSweeper
-from tests.model.running import PLAIN_NET, RATES, make, run, write_net
-from tests.study.running import TRAINING, printed, refusal
+from tests.helpers.running import PLAIN_NET, RATES, make, run, write_net
+from tests.helpers.verbs import TRAINING, printed, refusal
 
 FACTORS = np.geomspace(1e-3, 1e3, 61)
 NOISE = np.random.default_rng(0).normal(0, 0.05, FACTORS.size)

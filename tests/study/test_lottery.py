@@ -7,8 +7,8 @@ import pytest
 
 from gpumodel.experiments.lottery import even_steps
 from gpumodel.model import ConvNet
-from tests.model.running import PLAIN_NET, RATES, run, saved, write_net
-from tests.study.running import TRAINING, assert_same_training, printed, refusal, verb, weights
+from tests.helpers.running import PLAIN_NET, RATES, run, saved, write_net
+from tests.helpers.verbs import TRAINING, assert_same_training, printed, refusal, verb, weights
 
 SEARCH = f"lottery {TRAINING} --epochs 2"
 

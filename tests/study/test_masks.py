@@ -9,10 +9,10 @@ from gpumodel.net import LayerParsingError, check_state, conv_to_local, unshare_
 from gpumodel.net.builder import Slot
 from gpumodel.net.masks import get_mask, masked_slots
 from gpumodel.plan import slicing
-from tests.engine.backends import PLAIN, Backend, arrays_of, each, run, state_of
-from tests.engine.trainings import CONV, MINI, SMOOTH, batch, classifier, stack, training_net
-from tests.net.cases import busy_state
-from tests.study.masking import assert_masks_hold, pruned_state
+from tests.helpers.backends import PLAIN, Backend, arrays_of, each, run, state_of
+from tests.helpers.cases import busy_state
+from tests.helpers.masking import assert_masks_hold, pruned_state
+from tests.helpers.trainings import CONV, MINI, SMOOTH, batch, classifier, stack, training_net
 
 RULES = (
     "version-1",

@@ -5,9 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.checkpoint.old_pickles import old_checkpoint
-from tests.model.test_resume import old_layers
-from tests.study.running import printed, verb, weights
+from tests.helpers.old_pickles import old_checkpoint, old_layers
+from tests.helpers.verbs import printed, verb, weights
 
 
 @pytest.mark.parametrize("version", [1, 2])

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tests.model.running import run, saved, write_net
-from tests.study.running import TRAINING, assert_same_training, printed, verb
+from tests.helpers.running import run, saved, write_net
+from tests.helpers.verbs import TRAINING, assert_same_training, printed, verb
 
 RULE = "[DEFAULT] optimizer=adamw average=0.9 updatePeriod=3 epsB=0.001 coeff=1"
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from gpumodel.runs.metadata import read_metadata
-from tests.model.running import saved
-from tests.study.running import TRAINING, assert_same_training, printed, refusal, verb, weights
+from tests.helpers.running import saved
+from tests.helpers.verbs import TRAINING, assert_same_training, printed, refusal, verb, weights
 
 
 @pytest.fixture(autouse=True)

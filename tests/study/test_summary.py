@@ -3,9 +3,9 @@ import pytest
 from gpumodel.engine import device
 from gpumodel.experiments.summary import LayerFigures, Summary
 from gpumodel.plan import Target
-from tests.engine.trainings import training_net
-from tests.model.running import FILES, PLAIN_NET, RATES, write_net
-from tests.study.running import TRAINING, printed, refusal, verb
+from tests.helpers.running import FILES, PLAIN_NET, RATES, write_net
+from tests.helpers.trainings import training_net
+from tests.helpers.verbs import TRAINING, printed, refusal, verb
 
 LAYER_FILES = "--layer-def layers.cfg --layer-params params.cfg"
 

@@ -10,8 +10,8 @@ import pytest
 import gpumodel
 from gpumodel.commands import main
 from gpumodel.runs import find_runs, read_run
-from tests.model.running import DEVICE, FILES, assert_same_run, run
-from tests.sweep.processes import processes_naming, wait_until
+from tests.helpers.processes import processes_naming, wait_until
+from tests.helpers.running import DEVICE, FILES, assert_same_run, run
 
 pytest.importorskip("optuna")
 

@@ -2,7 +2,7 @@ import signal
 from pathlib import Path
 
 from gpumodel.experiments.pool import Job, run_jobs
-from tests.sweep.processes import processes_naming, wait_until
+from tests.helpers.processes import processes_naming, wait_until
 
 
 def run_scripts(scripts, devices, **limits):

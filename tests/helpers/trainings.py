@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpumodel.net import DataSpec, Shape
-from tests.net.files import RATES, net_from
+from tests.helpers.net_files import RATES, net_from
 
 IMAGE, CLASSES, MINI = Shape(3, 4, 4), 5, 12
 DATA = DataSpec({0: IMAGE.size, 1: 1}, {0: IMAGE})

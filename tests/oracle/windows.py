@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from gpumodel.interop.tensorflow.trace import Tensor, like
+from tests.oracle.trace import Tensor, like
 
 
 def window_count(length: int, size: int, stride: int, rounding: str | None = None) -> int:

@@ -4,9 +4,9 @@ import numpy as np
 
 from gpumodel.engine import TEST
 from gpumodel.experiments.pruning import impose, magnitude_masks, prunable
-from tests.engine.backends import run, state_of
-from tests.engine.trainings import MINI, batch
-from tests.net.cases import busy_state
+from tests.helpers.backends import run, state_of
+from tests.helpers.cases import busy_state
+from tests.helpers.trainings import MINI, batch
 
 
 def pruned_state(net, sparsity=0.6):

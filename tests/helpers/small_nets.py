@@ -3,7 +3,7 @@
 import numpy as np
 
 import gpumodel
-from tests.model.running import INPUTS, PLAIN_NET, RATES
+from tests.helpers.running import INPUTS, PLAIN_NET, RATES
 
 DEVICE = {"device": "cpu", "threads": 1}
 LINEAR = f"{INPUTS} [out] type=fc inputs=data outputs={{}} initW=0.001"

@@ -2,9 +2,9 @@
 
 import tensorflow as tf
 
-from gpumodel.interop.tensorflow.trace import Tensor, Trace, like, lowers, with_gradient_of
 from gpumodel.net.layers.costs import BinaryCost, ClassCost, Cost, LogReg
 from gpumodel.net.layers.elementwise import NeuronLayer
+from tests.oracle.trace import Tensor, Trace, like, lowers, with_gradient_of
 
 
 def _safe_log(y: Tensor) -> Tensor:

@@ -2,9 +2,9 @@
 
 import tensorflow as tf
 
-from gpumodel.interop.tensorflow.trace import Tensor, Trace, like, lowers
 from gpumodel.net.builder import Slot
 from gpumodel.net.layers.recurrent import Lstm
+from tests.oracle.trace import Tensor, Trace, like, lowers
 
 
 @lowers("lstm")

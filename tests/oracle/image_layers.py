@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from gpumodel.interop.tensorflow.trace import Tensor, Trace, as_image, chosen, like, lowers
-from gpumodel.interop.tensorflow.windows import along, channel_runs, squares, window_count
 from gpumodel.net.layer import ImageLayer
 from gpumodel.net.layers.colour import RgbToLab
 from gpumodel.net.layers.geometry import Blur, Crop, Nailbed, RandomScale, Resize
 from gpumodel.net.layers.norms import Norm
 from gpumodel.net.layers.pooling import ChannelPool, Pool, PoolingLayer
+from tests.oracle.trace import Tensor, Trace, as_image, chosen, like, lowers
+from tests.oracle.windows import along, channel_runs, squares, window_count
 
 
 def _starts(layer: PoolingLayer, length: int) -> Tensor:

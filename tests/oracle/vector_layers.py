@@ -5,11 +5,11 @@ from functools import reduce
 
 import tensorflow as tf
 
-from gpumodel.interop.tensorflow.trace import Tensor, Trace, as_image, chosen, like, lowers, with_gradient_of
 from gpumodel.net.layer import Layer
 from gpumodel.net.layers.data import Data
 from gpumodel.net.layers.elementwise import DropoutLayer, NeuronLayer
 from gpumodel.net.layers.joins import ElementSum, Sum
+from tests.oracle.trace import Tensor, Trace, as_image, chosen, like, lowers, with_gradient_of
 
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "ident": tf.identity,

@@ -1,7 +1,9 @@
 """The small net, with faults and figures on demand."""
 
+import os
 import shutil
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,8 +11,9 @@ import pytest
 from gpumodel import ConvNet, Observer
 from gpumodel.checkpoint import checkpoint_files
 from gpumodel.driver import RunStopped, events
+from gpumodel.engine import engine
 from gpumodel.runs import read_run
-from tests.model.running import NEW_RUN, run
+from tests.helpers.running import NEW_RUN, make, run
 
 RUN = f"{NEW_RUN} --test-range 4 --test-freq 2"  # a test after each epoch
 
@@ -63,3 +66,24 @@ def figures(folder="run"):
     """The metrics, without what depends on the clock."""
     rows = read_run(folder).metrics()
     return [(row.kind, row.step, {k: v for k, v in row.values.items() if "second" not in k}) for row in rows]
+
+
+def stopped_after(steps, line, monkeypatch):
+    """Sends SIGTERM in batch 2.1, and has the engine end it after exactly that many steps. Gives their cases."""
+    model, done = make(line), []
+    marshal = engine.batch_struct
+
+    def cut_short(feeds, outputs, order, timetable, seed):
+        if (model.epoch, model.batchnum) == (2, 1):
+            timetable = replace(timetable, steps=timetable.steps[:steps])
+            done.extend(cases for _, cases, *_ in timetable.steps)
+            monkeypatch.setattr(engine, "batch_struct", marshal)
+            os.kill(os.getpid(), signal.SIGTERM)
+        return marshal(feeds, outputs, order, timetable, seed)
+
+    monkeypatch.setattr(engine, "batch_struct", cut_short)
+    monkeypatch.setattr(model, "interrupt_batch", lambda: None)
+    with pytest.raises(RunStopped):
+        model.run()
+    assert ConvNet.load_checkpoint("run")["progress"]["steps_done"] == sum(done)
+    return sum(done)

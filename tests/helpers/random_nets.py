@@ -5,7 +5,7 @@ import random
 import numpy as np
 
 from gpumodel.net import DataSpec, Shape
-from tests.net.files import net_from
+from tests.helpers.net_files import net_from
 
 IMAGE, CLASSES = Shape(3, 7, 7), 4
 DATA = DataSpec({0: IMAGE.size, 1: 1, 2: CLASSES}, {0: IMAGE})

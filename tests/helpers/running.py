@@ -15,6 +15,8 @@ HEAD = "[out] type=fc inputs={} outputs=3 initW=0.05 [probs] type=softmax inputs
 COST = "[logprob] type=cost.logreg inputs=labels,probs"
 CONV = "type=conv filters=4 filterSize=3 padding=1 initW=0.005"
 PLAIN_NET = f"{INPUTS} [conv] {CONV} inputs=data neuron=relu {HEAD.format('conv')} {COST}"
+RANDOM_NET = f"""{INPUTS} [conv] {CONV} inputs=data useBias=0 [norm] type=batchnorm inputs=conv neuron=relu
+    [drop] type=dropout2 inputs=norm {HEAD.format("drop")} {COST}"""
 RATES = "[DEFAULT] epsW=0.0001 epsB=0.001 momW=0.9 momB=0.9 coeff=1"
 
 FILES = "--data-path data --layer-def layers.cfg --layer-params params.cfg"
@@ -75,3 +77,9 @@ def saved(path="run"):
 
 def assert_same_run(first, second):
     np.testing.assert_equal(saved(first), saved(second))
+
+
+def with_nan(data):
+    data = data.astype(np.float32)
+    data[5, 7] = np.nan
+    return data

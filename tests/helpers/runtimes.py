@@ -12,7 +12,7 @@ import pytest
 
 from gpumodel.commands import main
 from providers import load_pickle
-from tests.model.running import run
+from tests.helpers.running import run
 
 FILES = {"savedmodel": "model", "litert": "model.tflite", "onnx": "model.onnx"}
 each_format = pytest.mark.parametrize("kind", FILES)
@@ -80,3 +80,14 @@ def engine_features(line, layer="probs"):
     with tempfile.TemporaryDirectory() as folder:
         run(f"{line} --precision fp32 --write-features {layer} --feature-path {folder}")
         return np.concatenate([load_pickle(path)["data"] for path in sorted(Path(folder).glob("data_batch_*"))])
+
+
+def stored_images():
+    """Those of the test range."""
+    columns = np.hstack([load_pickle(f"data/data_batch_{number}")["data"] for number in (3, 4)])
+    return np.ascontiguousarray(columns.reshape(3, 8, 8, -1).transpose(3, 1, 2, 0))
+
+
+def assert_matches(got, expected):
+    assert expected.std(axis=0).min() > 1e-3  # or else the preprocessing would not show
+    np.testing.assert_allclose(got, expected, rtol=0, atol=1e-4, strict=True)

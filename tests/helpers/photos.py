@@ -9,8 +9,8 @@ from PIL import Image
 
 from gpumodel.commands import main
 from providers import load_pickle
-from tests.api.small import linear_net, rates
-from tests.model.running import DEVICE, FILES
+from tests.helpers.running import DEVICE, FILES
+from tests.helpers.small_nets import linear_net, rates
 
 CLASSES = ["=1+1", "007", 'grün, "hell"']
 

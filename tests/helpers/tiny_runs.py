@@ -11,7 +11,7 @@ from io import StringIO
 from pathlib import Path
 
 from gpumodel import IGPUModel
-from tests.driver.tiny import SCRIPT, Tiny
+from tests.helpers.tiny import SCRIPT, Tiny
 
 ROOT = SCRIPT.parents[2]
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}

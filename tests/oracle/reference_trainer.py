@@ -9,12 +9,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from gpumodel.interop.tensorflow import evaluate
 from gpumodel.net import for_testing
 from gpumodel.net.builder import Slot
 from gpumodel.net.layers.trainable import WeightLayer
 from gpumodel.net.masks import get_mask, masked_slots
-from tests.interop import update_rules
+from tests.oracle import evaluate, update_rules
 
 SUFFIXES = ("Inc", "Mean", "Squares", "Updates", "Average", "AverageUpdates")
 

@@ -8,18 +8,12 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from gpumodel.interop.tensorflow import (  # noqa: F401 (they register)
-    costs,
-    image_layers,
-    recurrent,
-    vector_layers,
-    weight_layers,
-)
-from gpumodel.interop.tensorflow.trace import LOWERINGS, Draws, Trace
 from gpumodel.net import Net
 from gpumodel.net.builder import Slot
 from gpumodel.net.layers.costs import Cost
 from gpumodel.net.state import Arrays
+from tests.oracle import costs, image_layers, recurrent, vector_layers, weight_layers  # noqa: F401 (they register)
+from tests.oracle.trace import LOWERINGS, Draws, Trace
 
 
 @dataclass(frozen=True)

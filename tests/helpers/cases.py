@@ -6,7 +6,7 @@ import numpy as np
 
 from gpumodel.net import DataSpec, Shape, initial_state
 from gpumodel.net.layers.batchnorm import Standardising
-from tests.net.files import RATES, net_from
+from tests.helpers.net_files import RATES, net_from
 
 CLASSES = 5
 WIDE = Shape(3, 5, 7)

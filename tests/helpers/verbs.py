@@ -5,7 +5,7 @@ import shlex
 import numpy as np
 
 from gpumodel.commands import main
-from tests.model.running import DEVICE, FILES, saved
+from tests.helpers.running import DEVICE, FILES, saved
 
 TRAINING = f"{FILES} --train-range 1-2 --test-range 3-4 --mini 8 --seed 5"
 

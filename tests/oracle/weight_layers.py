@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from gpumodel.interop.tensorflow.trace import Tensor, Trace, as_image, like, lowers
-from gpumodel.interop.tensorflow.windows import squares, window_count
 from gpumodel.net.builder import Slot
 from gpumodel.net.layers.batchnorm import BatchNorm, GroupNorm, LayerNorm, Standardising
 from gpumodel.net.layers.convolution import FilterLayer
 from gpumodel.net.layers.dense import FullyConnected
+from tests.oracle.trace import Tensor, Trace, as_image, like, lowers
+from tests.oracle.windows import squares, window_count
 
 
 @lowers("fc", "sfc")
