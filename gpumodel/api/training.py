@@ -17,13 +17,13 @@ from gpumodel.api.model import DeviceName, Model, PrecisionName, StrPath, open_m
 from gpumodel.checkpoint import Checkpoint, Output
 from gpumodel.driver import Event, Observer, events
 from gpumodel.driver.feeds import Feed
-from gpumodel.driver.outputs import add_outputs
 from gpumodel.driver.startup import parse_and_load
 from gpumodel.example.starter import LAYERS_FILE, PARAMS_FILE, starter_for
 from gpumodel.model import ConvNet
 from gpumodel.observers.console import Console
 from gpumodel.observers.files import LogFile
 from gpumodel.options import OptionsParser
+from gpumodel.runs.progress import add_outputs
 from providers import CIFARDataProvider, CroppedCIFARDataProvider, DataProvider
 from providers.datasets.splitting import TEST, TRAIN
 from providers.folder import as_ranges

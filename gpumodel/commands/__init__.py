@@ -41,8 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     verb = _verb_parser().parse_args(words[:1] or ["--help"]).verb
 
-    from gpumodel.driver import RunStopped, report_error
-    from gpumodel.errors import UserError
+    from gpumodel.errors import RunStopped, UserError, report_error
 
     try:
         status = _run_verb(verb, words[1:])

@@ -9,7 +9,7 @@ from pathlib import Path
 from gpumodel.commands.arguments import path, whole_number
 from gpumodel.errors import UserError
 from gpumodel.example.starter import LAYERS_FILE, PARAMS_FILE, starter_for
-from gpumodel.options.command_line import launch_words
+from gpumodel.options.parser import launch_words
 from providers.datasets.assembling import COUNTS_KEY, shape_of
 from providers.datasets.splitting import TEST, TRAIN, Division
 from providers.datasets.writer import new_batch_folder, save_meta

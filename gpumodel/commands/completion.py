@@ -8,7 +8,7 @@ import shtab
 from gpumodel.commands import VERBS, verb_module
 from gpumodel.model import ConvNet
 from gpumodel.options import BooleanOptionParser, OptionsParser, PathOptionParser, StringOptionParser
-from gpumodel.options.command_line import spellings
+from gpumodel.options.parser import spellings
 from gpumodel.show import ShowConvNet
 
 SHELLS = ("bash", "zsh", "fish")

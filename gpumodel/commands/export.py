@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from gpumodel.api.model import title_of
-from gpumodel.driver.process import warn
 from gpumodel.driver.startup import load_and_warn
+from gpumodel.errors import warn
 from gpumodel.interop.export import FORMATS, Destination, Exportable, Input, exportable_from
 from gpumodel.interop.export.preprocessing import NormalisedInput
 from providers.paths import expand_home

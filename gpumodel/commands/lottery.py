@@ -6,7 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from gpumodel.commands.arguments import add_pruning_arguments, share, split_words, whole_number
-from gpumodel.driver import RunStopped
+from gpumodel.errors import RunStopped
 from gpumodel.experiments.lottery import TABLE_FILE, Lottery, even_steps
 from providers.paths import expand_home
 

@@ -4,8 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpumodel.driver.process import warn
-from gpumodel.errors import UserError
+from gpumodel.errors import UserError, warn
 from gpumodel.experiments.metrics import RunMetrics, check_metric, gather_runs, metrics_of, ranked
 from gpumodel.experiments.report import report, write_plot
 from gpumodel.experiments.sheet import Sheet, comparison, listing

@@ -10,8 +10,7 @@ from pathlib import Path
 from types import FrameType
 
 from gpumodel.commands.arguments import split_words, whole_number
-from gpumodel.driver import RunStopped
-from gpumodel.driver.process import write_through
+from gpumodel.errors import RunStopped, write_through
 from gpumodel.experiments.results import result_lines
 from gpumodel.experiments.search_space import MAX_TRIALS, read_axes
 from gpumodel.experiments.sweep import Search, TrialState

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpumodel.driver import report_error
-from gpumodel.errors import UserError
+from gpumodel.errors import UserError, report_error
 from gpumodel.model import ConvNet
 
 

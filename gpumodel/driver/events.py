@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from gpumodel.checkpoint import Output
-from gpumodel.driver.errors import ModelStateException
+from gpumodel.errors import ModelStateException
 from gpumodel.runs import Measurement, Status
 
 if TYPE_CHECKING:

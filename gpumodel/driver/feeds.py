@@ -23,28 +23,30 @@ def names_a_file(dp_type: str | None) -> bool:
 class Feed:
     def __init__(self, model: "IGPUModel", batch_range: list[int], test: bool) -> None:
         self._model = model
-        self._batch_range = batch_range
-        self._test = test
+        self.batch_range = batch_range
+        self.test = test
         self.order = BatchOrder(batch_range)
         self.next = self.order.first
 
     def make_provider(self) -> DataProvider:
         model = self._model
+        self._seed(Purpose.PROVIDERS, self.test)
+        if model._providers:
+            return model._providers(self, model.dp_params)
         _refuse_stored_code(model)
-        self._seed(Purpose.PROVIDERS, self._test)
         return DataProvider.get_instance(
             model.data_path and os.path.expanduser(model.data_path),  # noqa: PTH111 (a final slash must stay)
-            self._batch_range,
+            self.batch_range,
             self.next.epoch,
             self.next.batchnum,
             type=model.dp_type,
             dp_params=model.dp_params,
-            test=self._test,
+            test=self.test,
         )
 
     def take_turn(self) -> None:
         """Seeds the global generators for the next batch, so that what a provider draws survives a resume."""
-        self._seed(Purpose.TEST_BATCH if self._test else Purpose.TRAIN_BATCH, *self.next)
+        self._seed(Purpose.TEST_BATCH if self.test else Purpose.TRAIN_BATCH, *self.next)
         self.next = self.order.after(self.next)
 
     def _seed(self, purpose: Purpose, *place: int) -> None:

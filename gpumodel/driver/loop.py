@@ -6,12 +6,11 @@ from typing import Any
 
 from gpumodel.checkpoint import CheckpointError, check_storable
 from gpumodel.driver import events
-from gpumodel.driver.errors import ModelStateException
-from gpumodel.driver.outputs import add_outputs
 from gpumodel.driver.position import Position
 from gpumodel.driver.run import Computed, Run
 from gpumodel.driver.signals import StopRequested
-from gpumodel.errors import UserError
+from gpumodel.errors import ModelStateException, UserError
+from gpumodel.runs.progress import add_outputs
 
 
 class TrainingLoop:

@@ -2,27 +2,27 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NoReturn, TypeVar
 
 from gpumodel.checkpoint import Checkpoint, CheckpointWriter, Output, check_storable
 from gpumodel.driver.base_options import base_options
 from gpumodel.driver.events import Event, Measured, Notice, Observer
+from gpumodel.driver.feeds import Feed
 from gpumodel.driver.log_hooks import LogHooks
 from gpumodel.driver.loop import TrainingLoop
-from gpumodel.driver.outputs import add_outputs, error_rate
-from gpumodel.driver.process import hide_tracebacks_of_user_errors, report_error
 from gpumodel.driver.record_hooks import RecordHooks
 from gpumodel.driver.run import Run
 from gpumodel.driver.seeding import Purpose, choose_seed, seed_globals
 from gpumodel.driver.startup import load_and_warn, load_for
 from gpumodel.driver.watch_options import WatchSettings
-from gpumodel.errors import UserError
+from gpumodel.errors import UserError, hide_tracebacks_of_user_errors, report_error
 from gpumodel.launch import survive_sigusr1
 from gpumodel.options import OptionMissingException, OptionsParser
 from gpumodel.ranks import parse_among_ranks
 from gpumodel.runs import Histogram, Measurement, Status
+from gpumodel.runs.progress import add_outputs, error_rate
 from providers import DataProvider
 
 Value = TypeVar("Value")
@@ -69,7 +69,18 @@ class IGPUModel(LogHooks, RecordHooks):
         load_dic: Checkpoint | None,
         filename_options: Sequence[tuple[str, str]] | None = None,
         dp_params: Mapping[str, Any] | None = None,
+        *,
+        observers: Callable[[Any], list[Observer]] | None = None,
+        providers: Callable[[Feed, dict[str, Any]], DataProvider] | None = None,
+        owns_process: bool | None = None,
+        has_test_data: bool | None = None,
     ) -> None:
+        """`observers(model)` stands in for `make_observers`, and `providers(feed, dp_params)` for --data-provider."""
+        if owns_process is not None:
+            self.owns_process = owns_process
+        if has_test_data is not None:
+            self.has_test_data = has_test_data
+        self._providers = providers
         if self.owns_process:
             hide_tracebacks_of_user_errors()
         self.model_name = model_name
@@ -88,7 +99,7 @@ class IGPUModel(LogHooks, RecordHooks):
         self.model_state: dict[str, Any] = load_dic["model_state"] if load_dic else fresh
         self.epoch, self.batchnum = self.model_state["epoch"], self.model_state["batchnum"]
         self._run = Run(self)
-        self.observers = self.make_observers()
+        self.observers = observers(self) if observers else self.make_observers()
         self.save_file = str(self._run.store.intended_path())
         self._run.rewind_feeds()
         self.init_data_providers()

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from gpumodel.checkpoint import CheckpointWriter, Output, take_snapshot
 from gpumodel.checkpoint.errors import MALFORMED
 from gpumodel.driver import events
-from gpumodel.driver.errors import ModelStateException, NonFiniteError, OutOfMemory, RunStopped
+from gpumodel.driver.errors import NonFiniteError, OutOfMemory
 from gpumodel.driver.feeds import Feed
-from gpumodel.driver.outputs import is_finite
-from gpumodel.driver.position import Position, Progress
+from gpumodel.driver.position import Position
 from gpumodel.driver.signals import SignalRequests, StopRequested
 from gpumodel.driver.store import CheckpointStore
+from gpumodel.errors import ModelStateException, RunStopped
 from gpumodel.runs import Status
+from gpumodel.runs.progress import RunProgress, is_finite
 from providers import DataProvider, DataProviderException
 
 if TYPE_CHECKING:
@@ -37,7 +38,9 @@ class Run:
         self.train_feed = Feed(model, model.train_batch_range, test=False)
         self.test_feed = Feed(model, model.test_batch_range, test=True)
         try:
-            self.progress = Progress(**model.load_dic.get("progress", {})) if model.load_dic else Progress(steps_done=0)
+            self.progress = (
+                RunProgress(**model.load_dic.get("progress", {})) if model.load_dic else RunProgress(steps_done=0)
+            )
         except MALFORMED as error:
             raise ModelStateException(f"The checkpoint's record of its progress is not valid: {error}") from error
         self.store.loaded_is_result = self._had_finished()

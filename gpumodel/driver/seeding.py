@@ -7,7 +7,7 @@ from enum import IntEnum
 import numpy as np
 
 from gpumodel.options import OptionsParser
-from gpumodel.options.command_line import spellings
+from gpumodel.options.parser import spellings
 
 
 class Purpose(IntEnum):

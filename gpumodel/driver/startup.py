@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpumodel.checkpoint import BEST_LINK, Checkpoint, CheckpointError, checkpoint_files, load_checkpoint, load_for_use
-from gpumodel.driver.process import warn
+from gpumodel.errors import warn
 from gpumodel.options import OptionsParser
 from gpumodel.runs import Metadata, RunRecordError
 from gpumodel.runs.metadata import read_metadata

@@ -7,7 +7,7 @@ from gpumodel.checkpoint import Checkpoint
 from gpumodel.errors import UserError
 from gpumodel.model import ConvNet
 from gpumodel.options import OptionsParser
-from gpumodel.options.command_line import launch_words
+from gpumodel.options.parser import launch_words
 
 MODES = ("test_only", "check_grads", "write_features", "test_out")
 

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from gpumodel.checkpoint import Checkpoint, RunFolder, checkpoint_files, load_checkpoint, load_for_use
 from gpumodel.driver import events
-from gpumodel.driver.outputs import error_rate
 from gpumodel.errors import UserError
 from gpumodel.experiments.command import Command
 from gpumodel.experiments.pruning import Cut, MaskedNet, Masks, Scope, current_masks, prunable, tally
@@ -20,6 +19,7 @@ from gpumodel.model.stored import stored_net
 from gpumodel.net.pinning import pinning
 from gpumodel.options import OptionsParser
 from gpumodel.ranks import parse_among_ranks
+from gpumodel.runs.progress import error_rate
 from gpumodel.text import table
 from providers.atomic import writing
 from providers.outputs import OutputPath

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpumodel.checkpoint import position_for_use
-from gpumodel.driver.process import warn
-from gpumodel.errors import UserError
+from gpumodel.errors import UserError, warn
 from gpumodel.runs import Measurement, RunRecord, find_runs
 
 

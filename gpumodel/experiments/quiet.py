@@ -1,7 +1,7 @@
 """A `ConvNet` that keeps no log and no record of a run."""
 
 from gpumodel.driver import Observer, events
-from gpumodel.driver.process import warn
+from gpumodel.errors import warn
 from gpumodel.model import ConvNet
 
 

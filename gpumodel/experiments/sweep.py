@@ -14,9 +14,8 @@ from enum import Enum
 from pathlib import Path
 
 from gpumodel.checkpoint import RunFolder, checkpoint_files
-from gpumodel.driver.process import write_through
 from gpumodel.engine.device import count_gpus
-from gpumodel.errors import UserError
+from gpumodel.errors import UserError, write_through
 from gpumodel.experiments.command import MODES
 from gpumodel.experiments.metrics import RunMetrics, metrics_of
 from gpumodel.experiments.pool import Ending, Job, run_jobs
@@ -25,7 +24,7 @@ from gpumodel.model import ConvNet
 from gpumodel.net.pinning import pinning
 from gpumodel.observers.provenance import SOURCES_FOLDER
 from gpumodel.options import OptionException, OptionsParser
-from gpumodel.options.command_line import read_words, spellings
+from gpumodel.options.parser import read_words, spellings
 from gpumodel.runs import RunRecordError, read_run
 from gpumodel.text import one_line
 from providers.atomic import writing

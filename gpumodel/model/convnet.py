@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel.checkpoint import Checkpoint, Output
-from gpumodel.driver import ModelStateException, Observer
+from gpumodel.driver import Observer
 from gpumodel.driver.events import Notice
 from gpumodel.driver.feeds import Feed
 from gpumodel.engine import TRAIN, Device
+from gpumodel.errors import ModelStateException
 from gpumodel.inference.batches import BatchChecker
 from gpumodel.inference.hardware import ChosenPrecision, choose_precision
 from gpumodel.model import augmentation, hardware, options, origin, own_data, stored
@@ -72,7 +73,7 @@ class ConvNet(Reporting):
         options.fall_back_on_example(op)
 
     def __init__(
-        self, op: OptionsParser, load_dic: Checkpoint | None, dp_params: Mapping[str, Any] | None = None
+        self, op: OptionsParser, load_dic: Checkpoint | None, dp_params: Mapping[str, Any] | None = None, **keywords: Any
     ) -> None:
         self.settings = settings = options.Settings(op)
         self.batch_name = "The batch"  # the one being started, for messages
@@ -82,7 +83,8 @@ class ConvNet(Reporting):
             standard |= {TRAINED_ON: own_data.record_of(load_dic), RENUMBER: not settings.write_features}
         self.load_once = cache(self.load_checkpoint)  # --init-from: for the providers first, and then for the net
         self._image_settings = augmentation.provider_settings(settings, load_dic, self.load_once)
-        super().__init__("ConvNet", op, load_dic, dp_params=standard | self._image_settings | dict(dp_params or {}))
+        standard |= self._image_settings
+        super().__init__("ConvNet", op, load_dic, dp_params=standard | dict(dp_params or {}), **keywords)
 
     # Construction
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gpumodel.driver.outputs import is_finite
 from gpumodel.model.session import Session
 from gpumodel.plan import Purpose
+from gpumodel.runs.progress import is_finite
 
 PROBE_VALUES = 1 << 24  # of all layers' outputs, at one time
 

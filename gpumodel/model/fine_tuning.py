@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpumodel.driver import ModelStateException
+from gpumodel.errors import ModelStateException
 from gpumodel.net.transfer import Transfer
 
 LIST_WIDTH = 120

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, Any
 
-from gpumodel.driver import ModelStateException
 from gpumodel.driver.events import Notice
 from gpumodel.engine import (
     Device,
@@ -13,6 +12,7 @@ from gpumodel.engine import (
     target_for,
 )
 from gpumodel.engine.arrays import Layers
+from gpumodel.errors import ModelStateException
 from gpumodel.inference.hardware import DeviceOptions, choose_device, fallback_note, open_cpu
 from gpumodel.model.memory import require_memory
 from gpumodel.net import Net

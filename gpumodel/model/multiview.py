@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from gpumodel.driver import ModelStateException
 from gpumodel.engine import BatchResult
+from gpumodel.errors import ModelStateException
 from gpumodel.inference.batches import Checked
 from gpumodel.model.session import Session
 from gpumodel.net import Net

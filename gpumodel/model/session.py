@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel.checkpoint import Output
-from gpumodel.driver import ModelStateException
 from gpumodel.engine import TEST, TRAIN, BatchResult, Engine
+from gpumodel.errors import ModelStateException
 from gpumodel.inference.batches import Checked
 from gpumodel.model.layers import HostCopy
 from gpumodel.model.waiter import Waiter

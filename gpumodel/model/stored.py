@@ -5,7 +5,7 @@ from typing import Any
 
 from gpumodel import net
 from gpumodel.checkpoint import Checkpoint
-from gpumodel.driver import ModelStateException
+from gpumodel.errors import ModelStateException
 from gpumodel.net import Net, State
 from gpumodel.plan import Position
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpumodel.driver import IGPUModel, events
 from gpumodel.driver.log_hooks import RULE_WIDTH
-from gpumodel.driver.process import warn, write_through
+from gpumodel.errors import warn, write_through
 from gpumodel.observers.log_stream import LogStream
 from gpumodel.observers.next_commands import next_commands
 from gpumodel.ranks import current_team

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
-from gpumodel.driver.process import write_through
+from gpumodel.errors import write_through
 
 if TYPE_CHECKING:
     from tqdm import tqdm

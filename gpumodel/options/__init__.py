@@ -1,9 +1,7 @@
 """Typed options: defaults, set-once, excuses, requires, and the merge on resume."""
 
-from gpumodel.options.errors import OptionException, OptionMissingException
 from gpumodel.options.option import Option, OptionExpression
-from gpumodel.options.parser import OptionsParser
-from gpumodel.options.settings import BuiltinValues
+from gpumodel.options.parser import BuiltinValues, OptionsParser
 from gpumodel.options.stored import options_from_json, options_to_json
 from gpumodel.options.values import (
     BooleanOptionParser,
@@ -12,6 +10,8 @@ from gpumodel.options.values import (
     IntegerOptionParser,
     KeyValueOptionParser,
     ListOptionParser,
+    OptionException,
+    OptionMissingException,
     OptionParser,
     PathOptionParser,
     RangeOptionParser,

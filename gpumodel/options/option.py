@@ -1,13 +1,19 @@
-"""One option: how it is spelt, what it accepts, and the value that it has."""
+"""One option: how it is spelt, what it accepts, its value, and how a resume inherits that."""
 
 import copy
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from gpumodel.options.errors import OptionException
-from gpumodel.options.values import BooleanOptionParser, ValueParser
+from gpumodel.options.values import (
+    BooleanOptionParser,
+    KeyValueOptionParser,
+    OptionException,
+    PathOptionParser,
+    ValueParser,
+)
 
 
 class OptionExpression:
@@ -82,6 +88,28 @@ class Option:
         self.value_given = True
         self.inherited = False
 
+    def give(self, value: object) -> None:
+        """Checks and sets a text or a typed value. A number or a path goes through its text, to be checked alike."""
+        if isinstance(value, list | tuple | range | dict):
+            items = dict(value) if isinstance(value, dict) else list(value)
+            if not self.accepts(items):
+                raise OptionException(f"{self.title}: {value!r} is not <{self.parser.get_type_str()}>")
+            self.set_value(items, parse=False)
+        elif isinstance(value, os.PathLike):
+            self.set_value(os.fsdecode(value))
+        else:
+            self.set_value(str(int(value) if isinstance(value, bool) else value))
+
+    def accepts(self, value: object) -> bool:
+        """Whether the value has the option's type, and is within its limits."""
+        if not self.parser.is_type(value):
+            return value is None and self.optional
+        try:
+            self.check_limits(value)
+        except OptionException:
+            return False
+        return True
+
     def check_limits(self, value: Any) -> None:
         if self.choices and value not in self.choices:
             raise OptionException(f"{value!r} is not one of {', '.join(map(str, self.choices))}")
@@ -107,3 +135,50 @@ class Option:
         if isinstance(value, OptionExpression):
             return value.expr
         return "" if value is None else self.parser.to_string(value)
+
+
+class StoredText(str):
+    """A value that JSON cannot hold, kept as the text that its own parser reads."""
+
+
+def merged_option(stored: Option, fresh: Option) -> Option:
+    """The definition is always the running program's; only the value can come from the checkpoint."""
+    if not fresh.save or stored.value is None:
+        return fresh
+    if fresh.value_given and not fresh.set_once and fresh.parser is not KeyValueOptionParser:
+        return fresh
+
+    old = _inherit(stored, fresh)
+    if not fresh.value_given:
+        return old
+    if fresh.set_once and fresh.value != old.value:
+        raise OptionException(f"{fresh.title} cannot be changed: this run has {old.get_str_value()}. Leave it out.")
+    if fresh.parser is KeyValueOptionParser:
+        return replace(fresh, value=KeyValueOptionParser.joined(old.value, fresh.value))
+    return fresh
+
+
+def _inherit(stored: Option, fresh: Option) -> Option:
+    try:
+        value = fresh.parser.parse(str(stored.value)) if isinstance(stored.value, StoredText) else stored.value
+        if not fresh.parser.is_type(value):
+            raise OptionException(f"{value!r} is not <{fresh.parser.get_type_str()}>")
+        if stored.value_given:  # a default may lie outside the limits, to mean "unset"
+            fresh.check_limits(value)
+    except (OptionException, ValueError) as error:
+        raise OptionException(f"{fresh.title}, as stored in the checkpoint: {error}. Give it again.") from None
+    return replace(fresh, value=value, value_given=stored.value_given, inherited=True, directory=stored.directory)
+
+
+def anchor_paths(options: Mapping[str, Option]) -> None:
+    """Makes inherited relative paths start where they were typed, unless the files have since moved away."""
+    here = str(Path.cwd())
+    for option in options.values():
+        if option.parser is not PathOptionParser or not option.value or option.directory == here:
+            continue
+        if option.relative_to in options and options[option.relative_to].value:
+            continue
+        anchored = str(Path(option.directory, option.value))
+        if os.path.exists(anchored):  # noqa: PTH110 (Path.exists raises where a folder may not be read)
+            option.value = anchored
+        option.directory = here

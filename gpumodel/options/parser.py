@@ -1,16 +1,23 @@
-"""The set of options that a program takes."""
+"""The set of options that a program takes, read from a command line or from typed values."""
 
+import difflib
 import shlex
+import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from gpumodel.options import usage
-from gpumodel.options.command_line import launch_words, read_words, spellings
-from gpumodel.options.errors import OptionException, OptionMissingException
-from gpumodel.options.merge import anchor_paths, merged_option
-from gpumodel.options.option import Option, OptionExpression
-from gpumodel.options.values import KeyValueOptionParser, ValueParser
+from gpumodel.options.option import Option, OptionExpression, anchor_paths, merged_option, prefixed
+from gpumodel.options.values import (
+    BooleanOptionParser,
+    KeyValueOptionParser,
+    OptionException,
+    OptionMissingException,
+    ValueParser,
+)
 from gpumodel.version import VERSION
 
 
@@ -87,20 +94,28 @@ class OptionsParser:
         known = spellings(self.options.values())
         self._answer_questions([word for word in argv if word not in known])
 
-        for option, text in read_words(argv, known):
+        self.give(read_words(argv, known))
+        self._complete()
+        if eval_expr_defaults:
+            self.eval_expr_defaults()
+        return self.options
+
+    def parse_values(self, values: Mapping[str, object]) -> None:
+        """Like `parse`, from typed values in place of a command line. A key is an option's name or its spelling."""
+        self.program = self.program or [sys.executable, sys.argv[0]]
+        known = spellings(self.options.values())
+        self.give((self.options.get(key) or _find(prefixed(key), known), value) for key, value in values.items())
+        self._complete()
+
+    def give(self, values: Iterable[tuple[Option, object]]) -> None:
+        """Sets these options, and the others to their defaults. It does not mind if required ones are missing."""
+        for option, value in values:
             earlier = option.value
-            option.set_value(text)
+            option.give(value)
             if option.parser is KeyValueOptionParser and earlier:
                 option.value = KeyValueOptionParser.joined(earlier, option.value)
         for option in self.options.values():
             option.set_default()
-
-        if self.fill_missing and self.missing_options():
-            self.fill_missing(self)
-        self._check_complete()
-        if eval_expr_defaults:
-            self.eval_expr_defaults()
-        return self.options
 
     def _answer_questions(self, words: Sequence[str]) -> None:
         if "--help" in words or "-h" in words:
@@ -119,7 +134,10 @@ class OptionsParser:
         absent = [option for option in self.options.values() if option.required and not option.value_given]
         return [option for option in absent if not any(other.is_on for other in self._excusers(option.name))]
 
-    def _check_complete(self) -> None:
+    def _complete(self) -> None:
+        """Lets the program supply the required options that are missing, and refuses what is then still lacking."""
+        if self.fill_missing and self.missing_options():
+            self.fill_missing(self)
         if missing := self.missing_options():
             lines = [f"{option.title} not supplied" for option in missing]
             lines += [f"For example: {shlex.join(self.program)} {self.example}"] if self.example else []
@@ -161,3 +179,79 @@ class OptionsParser:
 
     def print_values(self) -> None:
         print(usage.values_table(self.get_options_list(self.SORT_DESC)))
+
+
+class BuiltinValues:
+    """The present values of the options that `add_options` adds. A subclass annotates each one's name."""
+
+    def __init__(self, op: OptionsParser, add_options: Callable[[OptionsParser], None]) -> None:
+        self._op = op
+        self._stock = OptionsParser()
+        add_options(self._stock)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name not in self._stock.options:
+            raise AttributeError(name)
+        option = self._op.builtin(name)
+        return self._stock.options[name].default if option is None or option.value is None else option.value
+
+    def was_chosen(self, name: str) -> bool:
+        """On a command line, or by a script's or the example's default."""
+        option = self._op.builtin(name)
+        return bool(option and option.value_given) or getattr(self, name) != self._stock.options[name].default
+
+
+def spellings(options: Iterable[Option]) -> dict[str, Option]:
+    return {prefixed(spelling): option for option in options for spelling in (option.letter, *option.aliases)}
+
+
+def read_words(argv: Sequence[str], known: Mapping[str, Option]) -> Iterator[tuple[Option, str]]:
+    words = deque(argv)
+    while words:
+        flag, text = _split(words.popleft(), known)
+        option = _find(flag, known)
+        if text is not None:
+            yield option, text
+        elif option.parser is BooleanOptionParser and (not words or words[0].startswith("-")):
+            yield option, "1"
+        elif not words or words[0].startswith("--"):
+            raise OptionException(f"{option.title} needs a value: {flag} <{option.parser.get_type_str()}>")
+        else:
+            yield option, words.popleft()
+
+
+def _split(word: str, known: Mapping[str, Option]) -> tuple[str, str | None]:
+    """The flag, and the value if the same word holds it."""
+    if not word.startswith("-") or word in ("-", "--"):
+        raise OptionException(f"Unexpected word {word!r}. Write options as --name value, and quote values with spaces.")
+    flag, equals, text = word.partition("=")
+    if len(flag) > 2 and flag[:2] in known and f"-{flag}" not in known:
+        return word[:2], word[2:]  # as in -fruns/first
+    return flag, text if equals else None
+
+
+def _find(flag: str, known: Mapping[str, Option]) -> Option:
+    if flag in known:
+        return known[flag]
+    longer = sorted(spelling for spelling in known if spelling.startswith(flag)) if len(flag) > 2 else []
+    matches = {known[spelling] for spelling in longer}
+    # A newer option must not spoil an abbreviation that scripts already use.
+    matches = {option for option in matches if not option.yields} or matches
+    if len(matches) == 1:
+        return matches.pop()
+    if longer:
+        raise OptionException(f"Option {flag} is ambiguous: it could be {' or '.join(longer)}.")
+    names = {spelling.lstrip("-"): spelling for spelling in known}
+    nearest = difflib.get_close_matches(flag.lstrip("-").lower(), names, n=1)
+    hint = f"Did you mean {names[nearest[0]]}?" if nearest else "--help lists them all."
+    raise OptionException(f"Unknown option {flag}. {hint}")
+
+
+def launch_words(argv: Sequence[str]) -> list[str]:
+    """What was typed before the options `argv`, such as `python convnet.py` or `gpumodel train`."""
+    start = len(sys.orig_argv) - len(argv)
+    if start < 2 or sys.orig_argv[start:] != list(argv):
+        return [sys.executable, sys.argv[0]]
+    words = sys.orig_argv[:start]
+    script = Path(words[1])
+    return [script.name, *words[2:]] if shutil.which(script.name) == str(script) else words

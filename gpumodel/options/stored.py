@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gpumodel.options import values
-from gpumodel.options.merge import StoredText
-from gpumodel.options.option import Option, OptionExpression
+from gpumodel.options.option import Option, OptionExpression, StoredText
 from gpumodel.options.parser import OptionsParser
 
 _PARSERS = {

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 
 from gpumodel.options.option import Option, prefixed
+from gpumodel.text import table
 
 HELP_WIDTH = 100
 SYNTAX_WIDTH = 32
@@ -51,8 +52,7 @@ def usage_table(options: Sequence[Option], excusers: dict[str, list[Option]] | N
         if excusers:
             rows[-1].append(", ".join(other.prefixed_letter for other in excusers[option.name] if option.required))
             rows[-1].append(", ".join(flags[name] for name in option.requires if name in flags))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return table(rows, text_columns=len(rows[0]))
 
 
 def values_table(options: Sequence[Option]) -> str:

@@ -7,10 +7,18 @@ from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
-from gpumodel.options.errors import OptionException
+from gpumodel.errors import UserError
 
 MAX_RANGE_LENGTH = 1_000_000
 UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class OptionException(UserError):
+    """An option is unknown, has a bad value or conflicts with the run being resumed."""
+
+
+class OptionMissingException(OptionException):
+    """A required option was left out."""
 
 
 class OptionParser:

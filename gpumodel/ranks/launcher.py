@@ -21,7 +21,7 @@ from tempfile import TemporaryDirectory, TemporaryFile
 from types import FrameType
 from typing import IO
 
-from gpumodel.driver.errors import RunStopped
+from gpumodel.errors import RunStopped
 from gpumodel.ranks.errors import MPI_CURE, RankError
 
 ADDRESS_VARIABLE = "GPUMODEL_LAUNCHER"

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from gpumodel.driver.process import report_error
+from gpumodel.errors import report_error
 from gpumodel.ranks.errors import RankError
 from gpumodel.ranks.follower import Call, Handle
 from gpumodel.ranks.launcher import Launcher

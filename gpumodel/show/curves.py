@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel.checkpoint import Output
-from gpumodel.driver.outputs import add_outputs
 from gpumodel.net import Net
 from gpumodel.net.layers.costs import Cost
+from gpumodel.runs.progress import add_outputs
 from gpumodel.show.errors import ShowNetError, check_index, pick_layer
 from gpumodel.show.text import LITERAL
 from gpumodel.text import one_line

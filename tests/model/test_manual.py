@@ -2,7 +2,7 @@ import re
 from importlib import import_module
 
 from gpumodel import ConvNet
-from gpumodel.options.command_line import spellings
+from gpumodel.options.parser import spellings
 from tests.model.manual import PAGE, regenerated
 
 

@@ -11,8 +11,8 @@ import pytest
 
 from gpumodel import ConvNet, load
 from gpumodel.driver import RunStopped
-from gpumodel.driver.outputs import error_rate
 from gpumodel.engine import engine
+from gpumodel.runs.progress import error_rate
 from providers import load_pickle, save_sequences
 from tests.helpers.running import COST, HEAD, INPUTS, NEW_RUN, assert_same_run, make, refusal, run, saved, write_net
 

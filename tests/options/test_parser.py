@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from gpumodel import ConvNet
 from gpumodel import options as o
-from gpumodel.options.command_line import launch_words
+from gpumodel.options.parser import launch_words
 from gpumodel.version import VERSION
 from tests.helpers.fuzzing import TEXTS
 

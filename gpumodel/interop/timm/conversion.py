@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from gpumodel.checkpoint import take_snapshot
-from gpumodel.driver.position import Progress
 from gpumodel.interop.timm import layer_files
 from gpumodel.interop.timm.errors import ModelImportError
 from gpumodel.interop.timm.source import Pretrained, Tensors
@@ -20,6 +19,7 @@ from gpumodel.net.layers.convolution import Convolution
 from gpumodel.net.layers.trainable import Trainable
 from gpumodel.net.state import Array
 from gpumodel.options import OptionsParser
+from gpumodel.runs.progress import RunProgress
 from providers.atomic import replacing
 from providers.normalisation import preprocessing_record
 
@@ -58,7 +58,7 @@ def write_model(model: Pretrained, folder: Path) -> list[str]:
         "class_names": class_names,
         "preprocessing": preprocessing_record(config.recipe, config.normalisation),
     }
-    snapshot = take_snapshot(state, _options(), asdict(Progress()))
+    snapshot = take_snapshot(state, _options(), asdict(RunProgress()))
     if place := snapshot.first_non_finite():
         raise _not_as_described(model, f"{place} is NaN or infinite")
     with replacing(folder / snapshot.name) as file:
