@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-from gpumodel.checkpoint.errors import CheckpointError, DamagedCheckpoint
+from gpumodel.checkpoint.contents import CheckpointError, DamagedCheckpoint
 
 Tensors = dict[str, NDArray[Any]]
 

@@ -3,14 +3,14 @@
 import errno
 import filecmp
 import os
+import threading
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from gpumodel.checkpoint.errors import CheckpointError
-from gpumodel.checkpoint.loading import Checkpoint, is_renamed
+from gpumodel.checkpoint.contents import Checkpoint, CheckpointError
+from gpumodel.checkpoint.loading import BEST_LINK, checkpoint_files, name_order
 from gpumodel.checkpoint.lock import FolderLock
-from gpumodel.checkpoint.names import BEST_LINK, checkpoint_files, name_order
 from gpumodel.checkpoint.snapshot import Snapshot
 from providers.atomic import replacing, sync
 
@@ -53,11 +53,11 @@ class RunFolder:
 
     def adopt(self, checkpoint: Checkpoint, keep: bool = False) -> None:
         """Takes over the run's earlier checkpoints, if they are still where it wrote them. `keep` spares this one."""
-        if checkpoint["folder"] != str(self._location) or is_renamed(checkpoint):
+        if checkpoint.folder != str(self._location) or checkpoint.is_renamed:
             return
-        self._own = {name: time for name, time in checkpoint["earlier"].items() if name_order(name)}
-        if checkpoint["from_folder"] and not keep:  # a file that the user picked out by name stays for good
-            self._own[checkpoint["name"]] = self._modified(checkpoint["name"])
+        self._own = {name: time for name, time in checkpoint.earlier.items() if name_order(name)}
+        if checkpoint.from_folder and not keep:  # a file that the user picked out by name stays for good
+            self._own[checkpoint.name] = self._modified(checkpoint.name)
 
     def write(self, snapshot: Snapshot, max_bytes: int, keep_last: int | None = None) -> Path:
         """Returns once the checkpoint would survive a power cut."""
@@ -110,6 +110,28 @@ class RunFolder:
             (self._location / name).unlink(missing_ok=True)
             del self._own[name]
             total -= sizes[name]
+
+
+class CheckpointWriter(threading.Thread):
+    """Writes a checkpoint while training goes on. It is no daemon, so that a failing process still finishes it."""
+
+    def __init__(self, folder: RunFolder, snapshot: Snapshot, max_bytes: int, keep_last: int | None = None) -> None:
+        arguments = folder, snapshot, max_bytes, keep_last
+        super().__init__(target=self._write, args=arguments, name="checkpoint writer", daemon=False)
+        self._outcome: Path | Exception
+
+    def _write(self, folder: RunFolder, snapshot: Snapshot, max_bytes: int, keep_last: int | None) -> None:
+        try:
+            self._outcome = folder.write(snapshot, max_bytes, keep_last)
+        except Exception as error:
+            self._outcome = error
+
+    def result(self) -> Path:
+        """Waits, then returns the file or raises what went wrong."""
+        self.join()
+        if isinstance(self._outcome, Exception):
+            raise self._outcome
+        return self._outcome
 
 
 def mark_best(checkpoint: Path) -> None:

@@ -4,9 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from gpumodel import options
-from gpumodel.checkpoint.errors import DamagedCheckpoint
-from gpumodel.checkpoint.history import HISTORIES, Output
-from gpumodel.checkpoint.names import name_for
+from gpumodel.checkpoint.contents import HISTORIES, Checkpoint, DamagedCheckpoint, Output, name_for
 from providers.pickles import UnpickleError, load_pickle
 
 Layers = dict[str, dict[str, Any]]
@@ -19,7 +17,7 @@ _GLOBALS = {(module, name): stand_in for module in _OPTION_MODULES for name, sta
 _TYPE_STRINGS = {_STAND_INS[name]: getattr(options, name).get_type_str() for name in _VALUE_PARSERS}
 
 
-def read_legacy_checkpoint(path: Path) -> dict[str, Any]:
+def read_legacy_checkpoint(path: Path) -> Checkpoint:
     try:
         content = load_pickle(path, _GLOBALS)
     except UnpickleError as error:
@@ -33,15 +31,8 @@ def read_legacy_checkpoint(path: Path) -> dict[str, Any]:
     for layer in state.get("layers", {}).values():
         layer.pop("inputLayers", None)
         _use_owners_matrices(layer, state["layers"])
-    return {
-        "model_state": state,
-        "op": options.options_from_json({name: _record(option) for name, option in content["op"].options.items()}),
-        "written_by": "cuda-convnet1" if is_v1 else "cuda-convnet2",
-        "progress": {},
-        "name": name_for(state),
-        "folder": "",
-        "earlier": {},
-    }
+    op = options.options_from_json({name: _record(option) for name, option in content["op"].options.items()})
+    return Checkpoint(state, op, "cuda-convnet1" if is_v1 else "cuda-convnet2", name=name_for(state))
 
 
 def _record(option: Any) -> dict[str, Any]:

@@ -1,38 +1,43 @@
-"""Finds and reads a checkpoint, whichever program wrote it."""
+"""Finds and reads a checkpoint, whichever program wrote it.
+
+In a run folder it is named `<epoch>.<batch>`, with `-2`, `-3`, ... added if another file had that name first.
+"""
 
 import os
+import re
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from gpumodel.checkpoint.container import is_container
-from gpumodel.checkpoint.errors import MALFORMED, CheckpointError, DamagedCheckpoint
-from gpumodel.checkpoint.history import HISTORIES
+from gpumodel.checkpoint.contents import HISTORIES, MALFORMED, Checkpoint, CheckpointError, DamagedCheckpoint, name_for
 from gpumodel.checkpoint.legacy import read_legacy_checkpoint
-from gpumodel.checkpoint.names import BEST_LINK, checkpoint_files, name_for, name_order
 from gpumodel.checkpoint.snapshot import name_at_birth, read_own_checkpoint
 from providers.paths import expand_home
 
-Checkpoint = dict[str, Any]
+BEST_LINK = "best"
+
+_NAME = re.compile(r"([0-9]+)\.([0-9]+)(?:-([0-9]+))?")
+
+
+def name_order(name: str) -> tuple[int, ...]:
+    """Sorts oldest first. It is empty for a name that no checkpoint has."""
+    match = _NAME.fullmatch(name)
+    return tuple(map(int, match.groups("1"))) if match else ()
+
+
+def checkpoint_files(folder: Path) -> list[Path]:
+    """The files that are named like checkpoints, newest first."""
+    files = [path for path in folder.iterdir() if name_order(path.name) and path.is_file()]
+    return sorted(files, key=lambda path: name_order(path.name), reverse=True)
 
 
 def load_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
-    """Reads a file, or the newest whole checkpoint of a folder. The result has:
-
-    model_state, op  the state, and an `OptionsParser` with the stored values
-    written_by       "gpumodel", "cuda-convnet1" or "cuda-convnet2"
-    path             the file that was read
-    from_folder      whether the caller named its folder
-    skipped          a message for each newer file that could not be read
-    progress         the driver's record of an unfinished batch or test
-    name, folder     where it was written, which tells it from a copy
-    earlier          the modification time of each older checkpoint that the run still kept
-    """
+    """Reads a file, or the newest whole checkpoint of a folder."""
     target = expand_home(path)
     try:
-        if target.is_dir():
-            return _newest(target) | {"from_folder": True}
-        return _read(target) | {"from_folder": False}
+        return replace(_newest(target), from_folder=True) if target.is_dir() else _read(target)
     except FileNotFoundError:
         raise CheckpointError(f"{path} does not exist. Name a checkpoint file or a run folder.") from None
     except MemoryError:
@@ -42,7 +47,7 @@ def load_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
 
 
 def load_for_use(path: str | os.PathLike[str]) -> Checkpoint:
-    """Like `load_checkpoint`, but a run folder gives its best checkpoint if it has one. `is_best` says that it did."""
+    """Like `load_checkpoint`, but a run folder gives its best checkpoint if it has one."""
     best = expand_home(path) / BEST_LINK
     skipped = []
     if os.path.isfile(best):  # noqa: PTH113  A copy of the folder may hold a file in place of the link.
@@ -51,11 +56,11 @@ def load_for_use(path: str | os.PathLike[str]) -> Checkpoint:
         except DamagedCheckpoint as error:
             skipped = [str(error)]
         else:
-            return checkpoint | {"from_folder": True, "is_best": True}
+            return replace(checkpoint, from_folder=True, is_best=True)
     elif os.path.islink(best):  # noqa: PTH114  Path's methods raise in a folder that may not be entered.
         skipped = [f"{best} leads to {best.readlink()}, which is gone."]
     checkpoint = load_checkpoint(path)
-    return checkpoint | {"skipped": skipped + checkpoint["skipped"], "is_best": False}
+    return replace(checkpoint, skipped=skipped + checkpoint.skipped)
 
 
 def position_for_use(folder: Path) -> tuple[int, ...] | None:
@@ -68,17 +73,13 @@ def position_for_use(folder: Path) -> tuple[int, ...] | None:
     return None
 
 
-def is_renamed(checkpoint: Checkpoint) -> bool:
-    return bool(checkpoint["path"].name != checkpoint["name"])
-
-
 def has_newer_checkpoint(folder: Path, name: str) -> bool:
     """Copies and damaged files don't count."""
     for path in checkpoint_files(folder):
         if name_order(path.name) <= name_order(name):
             break
         try:
-            if not is_renamed(_read(path)):
+            if not _read(path).is_renamed:
                 return True
         except DamagedCheckpoint:
             continue
@@ -107,11 +108,11 @@ def _first_whole(folder: Path, files: list[Path]) -> Checkpoint:
         except DamagedCheckpoint as error:
             skipped.append(str(error))
             continue
-        if not is_renamed(checkpoint):
-            return checkpoint | {"skipped": skipped}
-        copies.append((name_order(checkpoint["name"]), path))
+        if not checkpoint.is_renamed:
+            return replace(checkpoint, skipped=skipped)
+        copies.append((name_order(checkpoint.name), path))
     if copies:
-        return _read(max(copies)[1]) | {"skipped": skipped}
+        return replace(_read(max(copies)[1]), skipped=skipped)
     if skipped:
         raise DamagedCheckpoint("\n".join([*skipped, f"{folder} holds no whole checkpoint. Restore one from a copy."]))
     raise CheckpointError(f"{folder} holds no checkpoint. Name a run folder, whose files are like 3.5, or one file.")
@@ -120,10 +121,10 @@ def _first_whole(folder: Path, files: list[Path]) -> Checkpoint:
 def _read(path: Path) -> Checkpoint:
     try:
         checkpoint = read_own_checkpoint(path) if is_container(path) else read_legacy_checkpoint(path)
-        _check_state(checkpoint["model_state"])
+        _check_state(checkpoint.model_state)
     except MALFORMED as error:
         raise DamagedCheckpoint(f"{path} does not have the structure of a checkpoint ({error!r}).") from error
-    return checkpoint | {"path": path, "skipped": []}
+    return replace(checkpoint, path=path)
 
 
 def _check_state(state: dict[str, Any]) -> None:

@@ -5,16 +5,22 @@ Where the file system has no locks, as on Lustre mounted without `flock`, a leas
 
 import errno
 import fcntl
+import json
 import os
+import socket
 import threading
+import time
+from contextlib import suppress
 from pathlib import Path
 
-from gpumodel.checkpoint import lease
-from gpumodel.checkpoint.errors import CheckpointError
+from gpumodel.checkpoint.contents import MALFORMED, CheckpointError
 
 LOCK_FILE = ".lock"
 KERNEL_ENOTSUPP = 524  # some network file systems let it out, though it has no name outside the kernel
 NO_LOCKS = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL, KERNEL_ENOTSUPP}
+LEASE_VERSION = 1
+RENEWAL_SECONDS = 10
+LAPSE_SECONDS = 60
 
 # POSIX locks work over NFS and don't pass to forked loaders, but they don't part two runs in one process.
 _held: set[Path] = set()
@@ -24,7 +30,7 @@ _held_guard = threading.Lock()
 class FolderLock:
     def __init__(self, folder: Path) -> None:
         self._path = folder.resolve() / LOCK_FILE
-        self._lease: lease.Lease | None = None
+        self._lease: Lease | None = None
         with _held_guard:
             if self._path in _held or not self._acquire():
                 raise CheckpointError(f"{folder} is in use by another run. Stop that one, or use another --save-file.")
@@ -50,7 +56,7 @@ class FolderLock:
         except OSError as error:
             if error.errno not in NO_LOCKS:
                 raise
-            self._lease = lease.Lease(self._path)
+            self._lease = Lease(self._path)
 
     def release(self) -> None:
         with _held_guard:
@@ -80,4 +86,42 @@ def is_in_use(folder: Path) -> bool:
             except OSError as error:
                 if error.errno not in NO_LOCKS:
                     return True
-        return lease.holder(path) is not None
+        return _lease_holder(path) is not None
+
+
+class Lease:
+    """A claim on a folder that needs no lock: a file names its holder, who keeps touching it."""
+
+    def __init__(self, path: Path) -> None:
+        if other := _lease_holder(path):
+            raise CheckpointError(
+                f"{path.parent} is in use by another run, {other}. Stop that one, or use another --save-file. "
+                f"If it has died, the folder is free after {LAPSE_SECONDS} seconds."
+            )
+        self._path = path
+        path.write_text(json.dumps({"version": LEASE_VERSION, "host": socket.gethostname(), "pid": os.getpid()}))
+        self._ended = threading.Event()
+        threading.Thread(target=self._renew, name="lease", daemon=True).start()
+
+    def _renew(self) -> None:
+        while not self._ended.wait(RENEWAL_SECONDS):
+            with suppress(OSError):
+                os.utime(self._path)
+
+    def end(self) -> None:
+        self._ended.set()
+
+
+def _lease_holder(path: Path) -> str | None:
+    """Names the other process that has a lease in this file. One of this machine loses it as soon as it dies."""
+    try:
+        claim = json.loads(path.read_bytes())
+        host, pid = str(claim["host"]), int(claim["pid"])
+        if host == socket.gethostname():
+            if pid == os.getpid():  # the number of a dead run, given out again
+                return None
+            with suppress(PermissionError):  # it is another user's, and alive
+                os.kill(pid, 0)
+        return f"process {pid} on {host}" if time.time() - path.stat().st_mtime < LAPSE_SECONDS else None
+    except (OSError, *MALFORMED):
+        return None

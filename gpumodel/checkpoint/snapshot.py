@@ -3,15 +3,15 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import chain, groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from gpumodel.checkpoint.container import Tensors, read_container, read_metadata_only, write_container
-from gpumodel.checkpoint.errors import CheckpointError, DamagedCheckpoint
-from gpumodel.checkpoint.history import HISTORIES, pack_history, unpack_history
-from gpumodel.checkpoint.names import name_for
+from gpumodel.checkpoint.contents import HISTORIES, Checkpoint, CheckpointError, DamagedCheckpoint, Output, name_for
 from gpumodel.checkpoint.tree import TreeEncoder, decode_tree
 from gpumodel.options import OptionsParser, options_from_json, options_to_json
 from gpumodel.version import VERSION
@@ -43,7 +43,7 @@ class Snapshot:
 
 
 def take_snapshot(model_state: Mapping[str, Any], op: OptionsParser, progress: Mapping[str, Any]) -> Snapshot:
-    packed = {key: pack_history(model_state[key]) for key in HISTORIES}
+    packed = {key: _pack_history(model_state[key]) for key in HISTORIES}
     histories = {key: tables for key, tables in packed.items() if tables is not None}
     trees = {
         "model_state": {key: value for key, value in model_state.items() if key not in histories},
@@ -68,7 +68,7 @@ def name_at_birth(path: Path) -> str:
     return str(json.loads(read_metadata_only(path)["provenance"])["name"])
 
 
-def read_own_checkpoint(path: Path) -> dict[str, Any]:
+def read_own_checkpoint(path: Path) -> Checkpoint:
     metadata, tensors = read_container(path)
     if metadata.get("format") != FORMAT:
         raise DamagedCheckpoint(f"{path} is a safetensors file, but not a checkpoint.")
@@ -81,12 +81,45 @@ def read_own_checkpoint(path: Path) -> dict[str, Any]:
         decode_tree(json.loads(metadata[key]), tensors) for key in ("model_state", "histories", "progress")
     )
     provenance = json.loads(metadata["provenance"])
-    return {
-        "model_state": state | {key: unpack_history(tables) for key, tables in histories.items()},
-        "op": options_from_json(json.loads(metadata["options"])),
-        "written_by": "gpumodel",
-        "progress": dict(progress),
-        "name": str(provenance["name"]),
-        "folder": str(provenance["folder"]),
-        "earlier": dict(provenance["earlier"]),
+    return Checkpoint(
+        state | {key: _unpack_history(tables) for key, tables in histories.items()},
+        options_from_json(json.loads(metadata["options"])),
+        progress=dict(progress),
+        name=str(provenance["name"]),
+        folder=str(provenance["folder"]),
+        earlier=dict(provenance["earlier"]),
+    )
+
+
+def _pack_history(history: Any) -> list[dict[str, Any]] | None:
+    """Packs a history into arrays, so that a long one stays cheap: a table for each stretch with the same costs.
+
+    None if a model keeps something else in its history.
+    """
+    try:
+        return [_table(list(stretch)) for _, stretch in groupby(history, _layout)]
+    except (AttributeError, TypeError, ValueError):
+        return None
+
+
+def _layout(output: Output) -> tuple[object, ...]:
+    costs, _ = output
+    return *costs, *map(len, costs.values())
+
+
+def _table(stretch: list[Output]) -> dict[str, Any]:
+    costs = list(map(itemgetter(0), stretch))
+    columns = {
+        name: np.fromiter(chain.from_iterable(map(itemgetter(name), costs)), float).reshape(len(costs), len(values))
+        for name, values in costs[0].items()
     }
+    return {"costs": columns, "cases": np.array(list(map(itemgetter(1), stretch)))}
+
+
+def _unpack_history(tables: list[dict[str, Any]]) -> list[Output]:
+    history: list[Output] = []
+    for table in tables:
+        names, columns = list(table["costs"]), [column.tolist() for column in table["costs"].values()]
+        for cases, *values in zip(table["cases"].tolist(), *columns, strict=True):
+            history.append((dict(zip(names, values, strict=True)), cases))
+    return history

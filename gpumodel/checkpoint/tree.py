@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel.checkpoint.container import DTYPE_CODES, Tensors
-from gpumodel.checkpoint.errors import CheckpointError
+from gpumodel.checkpoint.contents import CheckpointError
 
 MAX_DEPTH = 64
 MAX_INT_BITS = 8192  # Python refuses to print much longer integers

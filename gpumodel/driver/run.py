@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from gpumodel.checkpoint import CheckpointWriter, Output, take_snapshot
-from gpumodel.checkpoint.errors import MALFORMED
+from gpumodel.checkpoint.contents import MALFORMED
 from gpumodel.driver import events
 from gpumodel.driver.errors import NonFiniteError, OutOfMemory
 from gpumodel.driver.feeds import Feed

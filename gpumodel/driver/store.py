@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpumodel.checkpoint import CheckpointError, CheckpointWriter, RunFolder, Snapshot, has_newer_checkpoint, is_renamed
+from gpumodel.checkpoint import CheckpointError, CheckpointWriter, RunFolder, Snapshot, has_newer_checkpoint
 from gpumodel.driver.events import CheckpointSaved, Notice
 from gpumodel.runs import RunRecordError
 from gpumodel.runs.foreign import make_room
@@ -72,7 +72,7 @@ class CheckpointStore:
             return RunFolder(path, must_be_new=True) if path == self._new_path else _locked(path, "")
 
         if not loaded["from_folder"]:
-            if is_renamed(loaded):
+            if loaded.is_renamed:
                 return self._branch(self._new_path, f"{loaded['path']} is a renamed copy")
             if has_newer_checkpoint(path, loaded["name"]):
                 beside = path.resolve().with_name(f"{path.resolve().name}_from_{loaded['name']}")

@@ -5,8 +5,7 @@ from numbers import Real
 from pathlib import Path
 from typing import ClassVar
 
-from gpumodel.checkpoint import BEST_LINK, checkpoint_files, mark_best
-from gpumodel.checkpoint.names import name_order
+from gpumodel.checkpoint import BEST_LINK, checkpoint_files, mark_best, name_order
 from gpumodel.driver import IGPUModel, events
 from gpumodel.observers.bystander import Bystander
 from gpumodel.observers.judge import Judged

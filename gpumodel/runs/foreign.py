@@ -4,8 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from gpumodel.checkpoint import BEST_LINK
-from gpumodel.checkpoint.names import name_order
+from gpumodel.checkpoint import BEST_LINK, name_order
 from gpumodel.runs import metadata, metrics
 from gpumodel.runs.errors import MALFORMED, RunRecordError
 from providers.outputs import is_checkpoint

@@ -89,7 +89,8 @@ def test_checkpoints_copied_to_another_folder_stay(tmp_path):
 def test_stored_names_cannot_reach_outside_the_folder(tmp_path):
     save(tmp_path / "run", *snapshots("1.1"))
     (tmp_path / "thesis").touch()
-    loaded = load_checkpoint(tmp_path / "run") | {"earlier": {"../thesis": (tmp_path / "thesis").stat().st_mtime_ns}}
+    loaded = load_checkpoint(tmp_path / "run")
+    loaded.earlier = {"../thesis": (tmp_path / "thesis").stat().st_mtime_ns}
     save(tmp_path / "run", *snapshots("1.2", "1.3"), after=loaded)
     assert names(tmp_path) == ["run", "thesis"]
 

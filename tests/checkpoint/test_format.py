@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 from safetensors.numpy import load_file
 
-from gpumodel.checkpoint import CheckpointError, DamagedCheckpoint, check_storable, load_checkpoint
+from gpumodel.checkpoint import Checkpoint, CheckpointError, DamagedCheckpoint, check_storable, load_checkpoint
+from gpumodel.options import OptionsParser
 from tests.checkpoint.saving import save, snapshot
 from tests.helpers.fuzzing import JUNK, containers
 
@@ -150,3 +151,11 @@ def test_a_wrong_structure_with_a_right_checksum_loads_or_is_refused(file, part,
         assert str(file) in str(error)
     else:
         assert isinstance(loaded["model_state"]["epoch"], int)
+
+
+def test_a_checkpoint_is_also_the_dict_that_scripts_know():
+    checkpoint = Checkpoint.of({"model_state": {"epoch": 3}, "op": (op := OptionsParser()), "remark": "mine"})
+    assert (checkpoint["op"], checkpoint["written_by"], checkpoint.get("remark")) == (op, "gpumodel", "mine")
+    assert ("path" in checkpoint, "path" in dict(checkpoint), checkpoint.source) == (False, False, "the checkpoint")
+    checkpoint["model_state"] = {"epoch": 4}
+    assert Checkpoint.of(checkpoint).model_state == {"epoch": 4}

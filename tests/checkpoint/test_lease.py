@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from gpumodel.checkpoint import CheckpointError, RunFolder, is_in_use, lease
+from gpumodel.checkpoint import CheckpointError, RunFolder, is_in_use, lock
 
 
 @pytest.fixture(autouse=True, params=[errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
@@ -28,7 +28,7 @@ def leave_claim(folder, host, pid, age=0):
 
 
 def test_a_run_takes_the_folder_and_keeps_its_claim_fresh(tmp_path, monkeypatch):
-    monkeypatch.setattr(lease, "RENEWAL_SECONDS", 0.001)
+    monkeypatch.setattr(lock, "RENEWAL_SECONDS", 0.001)
     folder = RunFolder(tmp_path)
     assert json.loads((tmp_path / ".lock").read_text())["pid"] == os.getpid()
     os.utime(tmp_path / ".lock", (0, 0))
