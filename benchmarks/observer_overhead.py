@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from gpumodel import ConvNet, Observer
 from gpumodel.driver import events
 from gpumodel.observers import Console
+from gpumodel.text import table
 
 EXAMPLE = ["--train-range", "1-5", "--test-range", "6", "--epochs", "4", "--test-freq", "5"]
 
@@ -70,7 +71,7 @@ def main() -> None:
         for kind in (Bare, Watched) if pair % 2 else (Watched, Bare):
             runs[kind].append(time_run(kind, arguments.options))
 
-    print(f"{f'Median of {arguments.pairs}, seconds':<24}{'console':>10}{'defaults':>10}{'extra':>10}")
+    rows = [[f"Median of {arguments.pairs}, seconds", "console", "defaults", "extra"]]
     medians = {}
     for field, title in (
         ("start_up", "To the first batch"),
@@ -78,7 +79,8 @@ def main() -> None:
         ("in_observers", "  in observers"),
     ):
         off, on = medians[field] = [statistics.median(getattr(run, field) for run in runs[kind]) for kind in runs]
-        print(f"{title:<24}{off:>10.4f}{on:>10.4f}{on - off:>+10.4f}")
+        rows.append([title, f"{off:.4f}", f"{on:.4f}", f"{on - off:+.4f}"])
+    print(table(rows))
     shares = [on.training / off.training - 1 for off, on in zip(runs[Bare], runs[Watched], strict=True)]
     inside = (medians["in_observers"][1] - medians["in_observers"][0]) / medians["training"][0]
     print(f"Overhead: {statistics.median(shares):+.2%} (pairs from {min(shares):+.2%} to {max(shares):+.2%})")

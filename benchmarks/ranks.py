@@ -23,6 +23,7 @@ from gpumodel.engine import TRAIN
 from gpumodel.model.stored import stored_net
 from gpumodel.plan import Planner, Target
 from gpumodel.runs import read_run
+from gpumodel.text import table
 
 CONVNET = Path(__file__).parents[1] / "convnet.py"
 EXAMPLE = ["--train-range", "1-5", "--test-range", "6", "--epochs", "2"]
@@ -55,10 +56,12 @@ def measure(words: list[str], *device: str) -> Measured:
 def print_estimates(title: str, one: Measured, rate: float, links: dict[str, float]) -> None:
     computing = one.minibatch / rate
     print(f"\nEstimate for {RANKS} {title}, each computing for {1000 * computing:.1f} ms a step")
+    rows = []
     for link, gigabytes in links.items():
         exchanging = 2 * (RANKS - 1) / RANKS * one.exchanged_bytes / (gigabytes * 1e9)
         worst, best = (RANKS * computing / step for step in (computing + exchanging, max(computing, exchanging)))
-        print(f"  {link:<20}{1000 * exchanging:>9.2f} ms to exchange   {worst:.1f}x to {best:.1f}x")
+        rows.append([f"  {link}", f"{1000 * exchanging:.2f} ms to exchange", f"{worst:.1f}x to {best:.1f}x"])
+    print(table(rows))
 
 
 def main() -> None:

@@ -1,21 +1,21 @@
-"""What several verbs' command lines share: kinds of value, and the training command's options beside their own."""
+"""What several verbs' command lines share: kinds of value, and groups of options."""
 
 import argparse
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from gpumodel.experiments.command import Command
+from providers.datasets.splitting import Division
 from providers.paths import expand_home
 
 
 def split_words(
     argv: Sequence[str], usage: str, description: str | None, add_arguments: Callable[[argparse.ArgumentParser], None]
-) -> tuple[argparse.Namespace, Command]:
-    """The verb's own options, and the words that are left for the training command. `usage` starts with the verb."""
-    verb = usage.split()[0]
+) -> tuple[argparse.Namespace, list[str]]:
+    """Parses a verb's own options, and gives the words left for the training command. `usage` starts with the verb."""
     parser = argparse.ArgumentParser(
-        prog=f"gpumodel {verb}",
+        prog=f"gpumodel {usage.split()[0]}",
         usage=f"gpumodel {usage} [training options]",
         description=description,
         epilog="Any other option is one of `gpumodel train --help`. A path that comes first stands for --load-file.",
@@ -25,14 +25,37 @@ def split_words(
     words = list(argv)
     if words and not words[0].startswith("-"):
         words[0] = f"--load-file={words[0]}"
-    own, others = parser.parse_known_args(words)
-    return own, Command(verb, argv, others)
+    return parser.parse_known_args(words)
 
 
 def add_pruning_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--scope", choices=["global", "layer"], default="global", help="rank all weights together, or each matrix's")
     add("--layers", type=_names, default=[], metavar="LAYER,...", help="default: all with weight matrices")
+
+
+def add_out(parser: argparse.ArgumentParser, *aliases: str) -> None:
+    parser.add_argument("--out", *aliases, type=path, required=True, metavar="DIR", help="a new or empty folder")
+
+
+def add_division(parser: argparse.ArgumentParser, splits: bool = True, shuffles: bool = True) -> None:
+    parser.set_defaults(test_share=Division.test_share, seed=Division.seed)
+    if splits:
+        parser.add_argument("--test-share", type=_test_share, metavar="X", help="to set aside (default: %(default)s)")
+    if shuffles:
+        parser.add_argument("--seed", type=whole_number(0), metavar="N", help="decides every draw (default: 0)")
+    parser.add_argument("--per-batch", type=whole_number(1), metavar="N", help="the most cases in a batch")
+
+
+def division(args: argparse.Namespace) -> Division:
+    return Division(args.test_share, args.seed, args.per_batch)
+
+
+def _test_share(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} must be a number between 0 and 1, such as 0.2")
 
 
 def _names(text: str) -> list[str]:
@@ -54,7 +77,7 @@ def whole_number(minimum: int, maximum: int | None = None) -> Callable[[str], in
 
 
 def share(text: str) -> float:
-    """Such as 0.9 or 90%."""
+    """Reads a share of the weights, such as 0.9 or 90%."""
     value = float(text[:-1]) / 100 if text.endswith("%") else float(text)
     if not 0 < value < 1:
         raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1; write 0.9 or 90% to prune nine in ten")

@@ -3,26 +3,12 @@
 import argparse
 import re
 from functools import partial
-from pathlib import Path
 
-import numpy as np
-
-from gpumodel.commands.arguments import path
-from gpumodel.commands.batch_folders import (
-    add_division,
-    add_out,
-    describe,
-    division,
-    keep_out_of,
-    print_table,
-    warn,
-    write_folder,
-)
-from providers.datasets.assembling import holds_vectors
+from gpumodel.commands.arguments import add_division, add_out, division, path
+from gpumodel.experiments.batch_folders import keep_out_of, print_survey, write_folder
+from gpumodel.text import warn
 from providers.datasets.rearranging import Ranges, rearrange
 from providers.datasets.stored import StoredFolder
-from providers.datasets.survey import Survey, draw_sheet, survey_folder
-from providers.outputs import OutputPath
 
 _ACTIONS = {
     "split": "divide the training and test cases anew, class by class",
@@ -49,12 +35,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    ranges = Ranges(args.test_range, args.train_range)
     if args.action == "info":
-        _info(args)
+        print_survey(args.folder, ranges, args.sheet, args.force)
         return
     keep_out_of(args.folders, args.out, "--out")
     sources = [StoredFolder(folder) for folder in args.folders]
-    ranges = Ranges(args.test_range, args.train_range)
     write_folder(args.out, partial(rearrange, args.action, sources, ranges, division(args), warn=warn))
 
 
@@ -69,42 +55,3 @@ def _range(text: str) -> range:
     if not match or not 0 <= int(match[2] or match[1]) - int(match[1]) < _MOST_BATCHES:
         raise argparse.ArgumentTypeError(f"{text!r} must be a batch's number or a range of them, such as 6 or 6-7")
     return range(int(match[1]), int(match[2] or match[1]) + 1)
-
-
-def _info(args: argparse.Namespace) -> None:
-    source = StoredFolder(args.folder)
-    sheet = None if holds_vectors(source.meta) else _sheet(args)
-    survey = survey_folder(source, source.parts(args.test_range, args.train_range))
-    print(args.folder, *describe(source.meta, survey.sizes), sep="\n  ")
-    names = source.meta["label_names"]
-    print_table(_target_rows(survey, names) if survey.targets else _class_rows(survey, names))
-    if sheet and survey.samples:
-        with sheet.open() as file:
-            draw_sheet(source, survey, file)
-        print(f"Samples: {sheet.path}")
-
-
-def _sheet(args: argparse.Namespace) -> OutputPath:
-    """The file for the samples. With the data's own folder as the working directory, the default lies beside it."""
-    folder = args.folder.resolve()
-    place = folder.parent if Path.cwd().is_relative_to(folder) else Path()
-    sheet = args.sheet or place / f"{folder.name}-samples.png"
-    keep_out_of([args.folder], sheet, "--sheet")
-    return OutputPath(sheet, "gpumodel data info", force=args.force, inputs=[args.folder])
-
-
-def _class_rows(survey: Survey, names: list[str]) -> list[list[str]]:
-    rows: dict[float | None, str] = dict(enumerate(names))
-    seen = {label for counts in survey.counts.values() for label in counts}
-    rows |= {label: f"({label}, which has no name)" for label in sorted(seen - rows.keys() - {None})}
-    if None in seen:
-        rows[None] = "(no class)"
-    body = [[*(f"{counts[label]:,}" for counts in survey.counts.values()), name] for label, name in rows.items()]
-    return [[*survey.counts, "class"], *body]
-
-
-def _target_rows(survey: Survey, names: list[str]) -> list[list[str]]:
-    rows = [["least", "mean", "greatest", "std", "target"]]
-    for name, values in zip(names, np.transpose(survey.targets), strict=True):
-        rows.append([*(f"{figure:.6g}" for figure in (values.min(), values.mean(), values.max(), values.std())), name])
-    return rows

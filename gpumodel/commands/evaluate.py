@@ -16,12 +16,11 @@ from gpumodel.api.scoring.sources import Labelled, Source, from_batches, from_fi
 from gpumodel.api.scoring.trained import TrainingCases
 from gpumodel.commands import predicting
 from gpumodel.commands.arguments import path
-from gpumodel.commands.batch_folders import warn
 from gpumodel.options import OptionException, RangeOptionParser
 from gpumodel.show.confusion import draw_confusion
 from gpumodel.show.output import file_figure, save_figure
 from gpumodel.spreadsheet import Cell, table
-from gpumodel.text import one_line
+from gpumodel.text import one_line, warn
 from providers import BATCH_META_FILE
 from providers.datasets.class_folders import list_class_folders
 from providers.datasets.csv_labels import LabelFormat

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpumodel.commands.arguments import positive, split_words, whole_number
 from gpumodel.errors import UserError
+from gpumodel.experiments.command import Command
 from gpumodel.experiments.rate_finder import Rates, RateSweep, RateSweeper, draw_sweep
 from gpumodel.model.modes.base import input_files
 from gpumodel.show import output
@@ -30,7 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(argv: Sequence[str]) -> int:
-    args, command = split_words(argv, USAGE, __doc__, add_arguments)
+    args, words = split_words(argv, USAGE, __doc__, add_arguments)
+    command = Command("find-lr", argv, words)
     if args.min_factor >= args.max_factor:
         raise UserError(f"--min-factor is {args.min_factor:g}, and must be below --max-factor, {args.max_factor:g}.")
     path = expand_home(args.out)

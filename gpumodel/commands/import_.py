@@ -3,7 +3,7 @@
 import argparse
 import shlex
 
-from gpumodel.commands.batch_folders import add_out
+from gpumodel.commands.arguments import add_out
 from gpumodel.interop.timm import DEFINITION_FILE, PARAMETER_FILE, read_pretrained, write_model
 from providers.datasets.writer import new_batch_folder
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpumodel.commands.arguments import add_pruning_arguments, share, split_words, whole_number
 from gpumodel.errors import RunStopped
+from gpumodel.experiments.command import Command
 from gpumodel.experiments.lottery import TABLE_FILE, Lottery, even_steps
 from providers.paths import expand_home
 
@@ -25,7 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(argv: Sequence[str]) -> int:
-    args, command = split_words(argv, USAGE, __doc__, add_arguments)
+    args, words = split_words(argv, USAGE, __doc__, add_arguments)
+    command = Command("lottery", argv, words)
     lottery = Lottery(expand_home(args.out), command, args.scope, args.layers, args.rewind)
     try:
         record = lottery.run(even_steps(args.sparsity[0], args.rounds) + args.sparsity[1:])

@@ -4,9 +4,10 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from gpumodel.commands.arguments import path, whole_number
-from gpumodel.commands.batch_folders import add_division, add_out, division, keep_out_of, warn, write_folder
+from gpumodel.commands.arguments import add_division, add_out, division, path, whole_number
 from gpumodel.errors import UserError
+from gpumodel.experiments.batch_folders import keep_out_of, write_folder
+from gpumodel.text import warn
 from providers.datasets.class_folders import list_class_folders
 from providers.datasets.csv_labels import LabelFormat
 from providers.datasets.csv_listing import list_table

@@ -13,8 +13,8 @@ from gpumodel.api.model import DeviceName, PrecisionName, ViewsName, title_of
 from gpumodel.api.scoring.columns import Columns
 from gpumodel.checkpoint import load_for_use
 from gpumodel.commands.arguments import path, whole_number
-from gpumodel.commands.batch_folders import warn
 from gpumodel.spreadsheet import STYLES
+from gpumodel.text import warn
 from providers.outputs import OutputPath
 from providers.tasks import CLASSES, LABELS
 

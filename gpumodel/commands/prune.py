@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from gpumodel.commands.arguments import add_pruning_arguments, share, split_words
 from gpumodel.errors import UserError
+from gpumodel.experiments.command import Command
 from gpumodel.experiments.pruning import Cut, PrunedNet
 
 USAGE = "prune CHECKPOINT --sparsity SHARE --out DIR [--epochs N]"
@@ -18,7 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(argv: Sequence[str]) -> int:
-    args, command = split_words(argv, USAGE, __doc__, add_arguments)
+    args, words = split_words(argv, USAGE, __doc__, add_arguments)
+    command = Command("prune", argv, words)
     if not args.load_file:
         raise UserError("There is nothing to prune. Name a checkpoint or a run folder first: gpumodel prune RUN ...")
     op, checkpoint = command.options(f"--load-file={args.load_file}", f"--save-file={args.out}")

@@ -26,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(argv: Sequence[str]) -> int:
-    args, command = split_words(argv, USAGE, __doc__, add_arguments)
-    op, checkpoint = UnbuiltNet.parse_options(UnbuiltNet.get_options_parser(), command.training_words)
+    args, words = split_words(argv, USAGE, __doc__, add_arguments)
+    op, checkpoint = UnbuiltNet.parse_options(UnbuiltNet.get_options_parser(), words)
     settings, precision = Settings(op), "fp32"
     if not checkpoint:
         model = UnbuiltNet(op, args.input_shape)

@@ -2,20 +2,15 @@
 
 import argparse
 import math
-import signal
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from types import FrameType
+from collections.abc import Sequence
 
-from gpumodel.commands.arguments import split_words, whole_number
+from gpumodel.commands.arguments import path, split_words, whole_number
 from gpumodel.errors import RunStopped, write_through
-from gpumodel.experiments.results import result_lines
+from gpumodel.experiments.pool import signals_raise
 from gpumodel.experiments.search_space import MAX_TRIALS, read_axes
 from gpumodel.experiments.sweep import Search, TrialState
 from gpumodel.options import DurationOptionParser, OptionException
-from providers.paths import expand_home
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="an option without its dashes, or layer.key, and then its values; with --random also LOW..HIGH[:log]",
     )
     add("--random", type=whole_number(1, MAX_TRIALS), metavar="N", help="try N random points instead of the grid")
-    add("--out", type=Path, required=True, metavar="DIR", help="the same command goes on from there")
+    add("--out", type=path, required=True, metavar="DIR", help="the same command goes on from there")
     add("--devices", default="", metavar="LIST", help="such as 0,1 or cpu,cpu (default: every GPU, or else the CPU)")
     add("--time-limit", type=duration, default=0, metavar="TIME", help="of each trial, such as 90s, 15m or 2h")
     add("--retry", action="store_true", help="also go on with the trials that failed or ran out of time")
@@ -37,16 +32,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(argv: Sequence[str]) -> int:
     usage = "sweep --vary NAME VALUE... [--vary ...] [--random N] --out DIR"
-    args, command = split_words(argv, usage, __doc__, add_arguments)
-    search = Search(expand_home(args.out), command.training_words, read_axes(args.vary), args.random)
+    args, words = split_words(argv, usage, __doc__, add_arguments)
+    search = Search(args.out, words, read_axes(args.vary), args.random)
     devices = args.devices.lower().replace(",", " ").split()
     try:
-        with _signals_raise():
+        with signals_raise():
             trials = search.run(devices, args.time_limit or math.inf, args.retry)
     except RunStopped:
         write_through(sys.stderr, "To go on, give the same gpumodel sweep command again.\n")
         raise
-    print(*result_lines(search, trials), sep="\n")
+    print(*search.result_lines(trials), sep="\n")
     return 0 if all(trial.state is TrialState.DONE for trial in trials) else 1
 
 
@@ -55,19 +50,3 @@ def duration(text: str) -> float:
         return DurationOptionParser.parse(text)
     except OptionException as error:
         raise argparse.ArgumentTypeError(str(error)) from None
-
-
-@contextmanager
-def _signals_raise() -> Iterator[None]:
-    """Under nohup, SIGHUP stays ignored."""
-
-    def stop(number: int, _frame: FrameType | None) -> None:
-        raise RunStopped(signal.Signals(number))
-
-    hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
-    earlier = {number: signal.signal(number, stop) for number in [signal.SIGINT, signal.SIGTERM, *hang_up]}
-    try:
-        yield
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)

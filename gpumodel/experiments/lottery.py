@@ -7,10 +7,10 @@ from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from gpumodel.checkpoint import Checkpoint, RunFolder, checkpoint_files, load_checkpoint, load_for_use
+from gpumodel.checkpoint import Checkpoint, RunFolder, load_checkpoint, load_for_use
 from gpumodel.driver import events
 from gpumodel.errors import UserError
-from gpumodel.experiments.command import Command
+from gpumodel.experiments.command import Command, defining_options, has_checkpoint, reading_record
 from gpumodel.experiments.pruning import Cut, MaskedNet, Masks, Scope, current_masks, prunable, tally
 from gpumodel.experiments.quiet import QuietNet
 from gpumodel.model import ConvNet
@@ -63,15 +63,9 @@ class LotteryRecord:
 
     @classmethod
     def _read(cls, folder: Path) -> "LotteryRecord":
-        path = folder / RECORD_FILE
-        try:
-            stored = json.loads(path.read_bytes())
-            if stored["version"] != VERSION:
-                raise UserError(f"{path} has version {stored['version']}; this gpumodel reads {VERSION}. Upgrade it.")
+        with reading_record(folder / RECORD_FILE, VERSION) as stored:
             rounds = [Round(float(x["sparsity"]), int(x["kept"]), float(x["error"])) for x in stored["rounds"]]
             return cls(folder, dict(stored["settings"]), list(map(float, stored["started"])), rounds)
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise UserError(f"{path} cannot be read ({error!r}). Restore it, or choose another --out.") from error
 
     def start(self, sparsity: float) -> None:
         self.started[len(self.rounds) :] = [sparsity]
@@ -133,7 +127,7 @@ class Lottery:
         with closing(RunFolder(self.folder)), pinning(self.folder, self._has_begun):  # the first for its lock
             record = LotteryRecord.open(self.folder, self._settings(op), [0.0, *sparsities])
             record.check_table(force=bool(op.get_value("force_replace")))
-            if not _has_checkpoint(self._round_folder(0)):
+            if not has_checkpoint(self._round_folder(0)):
                 self._save_rewind_point(record)
             for number, sparsity in list(enumerate([0.0, *sparsities]))[len(record.rounds) :]:
                 print(f"\nRound {number} of {len(sparsities)}: sparsity {sparsity:.1%}", flush=True)
@@ -144,12 +138,11 @@ class Lottery:
 
     def _has_begun(self, _cfg_file: Path) -> bool:
         """Every file counts from the first checkpoint on, since all rounds start there."""
-        return _has_checkpoint(self.folder / REWIND_FOLDER) or _has_checkpoint(self._round_folder(0))
+        return has_checkpoint(self.folder / REWIND_FOLDER) or has_checkpoint(self._round_folder(0))
 
     def _settings(self, op: OptionsParser) -> dict[str, str]:
         """Those that all rounds must share."""
-        kept = (option for option in op.options.values() if option.save or option.name == "load_file")
-        given = {option.prefixed_letter: option.get_str_value() for option in kept if option.value_given}
+        given = defining_options(op)
         given.pop("--max-time", None)
         return given | {"--scope": self._scope, "--layers": ",".join(self._layers), "--rewind": str(self._rewind)}
 
@@ -157,7 +150,7 @@ class Lottery:
         return self.folder / f"round-{number}"
 
     def _options(self, folder: Path, origin: Path | None = None) -> tuple[OptionsParser, Checkpoint | None]:
-        source = folder if _has_checkpoint(folder) else origin
+        source = folder if has_checkpoint(folder) else origin
         loading = [f"--load-file={source}"] if source else []
         return self._command.options(f"--save-file={folder}", *loading)
 
@@ -169,7 +162,7 @@ class Lottery:
 
     def _train(self, number: int, sparsity: float) -> None:
         folder, masks = self._round_folder(number), {}
-        if number and not _has_checkpoint(folder):
+        if number and not has_checkpoint(folder):
             trained = stored_net(load_checkpoint(self._round_folder(number - 1)))
             masks = Cut(sparsity, self._scope, self._layers).masks(*trained)
         _Ticket(*self._options(folder, self.folder / REWIND_FOLDER), masks).run()
@@ -182,10 +175,6 @@ class Lottery:
         tester.run()
         count = tally(*current_masks(tester.layers, prunable(tester.net, self._layers)).values())
         return Round(count.sparsity, count.kept, error_rate(tester.test_outputs[-1]))
-
-
-def _has_checkpoint(folder: Path) -> bool:
-    return folder.is_dir() and bool(checkpoint_files(folder))
 
 
 class _Ticket(MaskedNet):

@@ -8,10 +8,13 @@ import subprocess
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from types import FrameType
+
+from gpumodel.errors import RunStopped
 
 KEEPER = Path(__file__).with_name("keeper.py")
 GRACE_SECONDS = 30.0  # for a run to save its checkpoint
@@ -50,7 +53,7 @@ class _KeptProcess:
         self._lifeline, self._answer = self._keeper.stdin, self._keeper.stdout
 
     def fileno(self) -> int:
-        """Readable once the command has ended."""
+        """For `select`: it becomes readable once the command has ended."""
         return self._answer.fileno()
 
     def ask_to_stop(self) -> None:
@@ -87,7 +90,10 @@ def run_jobs(
     limit: float = math.inf,
     grace: float = GRACE_SECONDS,
 ) -> None:
-    """A device is the words that are added to a command. On an exception, jobs stop with time to save, unreported."""
+    """Runs each job on the next free device, which is the words that are added to its command.
+
+    On an exception, the running jobs get time to save, and `on_end` is not called for them.
+    """
     waiting, free = deque(jobs), deque(devices)
     running: list[_KeptProcess] = []
     try:
@@ -114,3 +120,19 @@ def _stop(running: Sequence[_KeptProcess]) -> None:
     finally:  # a second Ctrl-C cuts the wait short
         for process in running:
             process.kill()
+
+
+@contextmanager
+def signals_raise() -> Iterator[None]:
+    """Turns the signals that end a process into RunStopped, so jobs can save. Under nohup, SIGHUP stays ignored."""
+
+    def stop(number: int, _frame: FrameType | None) -> None:
+        raise RunStopped(signal.Signals(number))
+
+    hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
+    earlier = {number: signal.signal(number, stop) for number in [signal.SIGINT, signal.SIGTERM, *hang_up]}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

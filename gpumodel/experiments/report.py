@@ -7,54 +7,26 @@ import shlex
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import BinaryIO
 
+from gpumodel.errors import UserError
 from gpumodel.experiments.metrics import RunMetrics
 from gpumodel.experiments.sheet import Sheet, labels
+from gpumodel.runs.metadata import METADATA_FILE
+from gpumodel.runs.metrics import METRICS_FILE
+from gpumodel.runs.record import NOTES_FILE
+from gpumodel.show import output
 from gpumodel.show.curves import MOST_MARKED
-from gpumodel.show.output import file_figure
 from gpumodel.show.text import LITERAL
 from gpumodel.text import one_line
 from gpumodel.version import VERSION
+from providers.outputs import OutputPath
 
+SUFFIXES = (".csv", ".html", ".htm", *output.SUFFIXES)
 COLOURS = 10  # matplotlib's cycle; later runs are grey
 LABEL_WIDTH = 36
 SETS = {"valid": "Validation", "test": "Test"}
-
-
-def write_plot(figures: Sequence[RunMetrics], file: BinaryIO, file_format: str) -> None:
-    figure = file_figure()
-    figure.set_size_inches(12, 4.8)
-    figure.set_layout_engine("constrained")
-    training, judging = figure.subplots(1, 2, sharex=True, sharey=True)
-    handles = []
-    for rank, one in enumerate(figures):
-        colour, order = (f"C{rank}", 3 - rank / COLOURS) if rank < COLOURS else ("0.8", 2)
-        for axes, curve in (training, one.train), (judging, one.judged):
-            epochs, values = [point[0] for point in curve], [point[1] for point in curve]
-            marker = "." if len(curve) <= MOST_MARKED else ""
-            (line,) = axes.plot(epochs, values, color=colour, zorder=order, marker=marker, linewidth=1.3)
-        handles.append(line)
-        if one.best is not None and one.best_epoch is not None:
-            judging.plot(one.best_epoch, one.best, "o", color=colour, zorder=order, fillstyle="none", markersize=9)
-
-    tested = [one for one in figures if one.metric]
-    training.set_title("Training")
-    judging.set_title(" or ".join(sorted({SETS.get(one.judged_on, "Test") for one in tested})) or "No tests yet")
-    training.set_ylabel(one_line(", ".join(dict.fromkeys(one.metric for one in tested))), **LITERAL)
-    for axes in training, judging:
-        axes.set_xlabel("Epoch")
-        axes.grid(color="0.92")
-        axes.spines[["top", "right"]].set_visible(False)
-
-    names = labels(figures)[:COLOURS] + [f"{len(figures) - COLOURS} more"] * (len(figures) > COLOURS)
-    # The names go in afterwards, since a legend would drop those that start with an underscore.
-    legend = figure.legend(handles[: len(names)], ["run"] * len(names), loc="outside right upper", frameon=False)
-    for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set(text=one_line(name[::-1], LABEL_WIDTH)[::-1], **LITERAL)  # folders differ at their ends
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(file, format=file_format)
 
 
 PAGE = """<!DOCTYPE html>
@@ -95,23 +67,80 @@ dd {{ margin: 0; white-space: pre-wrap; overflow-wrap: anywhere; }}
 """
 
 
-def report(sheet: Sheet, figures: Sequence[RunMetrics]) -> str:
+def check_format(path: Path) -> None:
+    if path.suffix.lower() not in SUFFIXES:
+        raise UserError(f"{path} does not say which format to write. End it with one of: {', '.join(SUFFIXES)}")
+
+
+def write_files(
+    paths: Sequence[Path], sheet: Sheet, results: Sequence[RunMetrics], csv_style: str, force: bool
+) -> None:
+    """Writes each in the format of its suffix, once it is known that none would replace a file of the user's."""
+    records = [one.run.folder / name for one in results for name in (METADATA_FILE, METRICS_FILE, NOTES_FILE)]
+    for out in [OutputPath(path, "gpumodel runs", force=force, inputs=records) for path in paths]:
+        suffix = out.path.suffix.lower()
+        if suffix == ".csv":
+            sheet.write_csv(out, csv_style)
+            continue
+        with out.open() as file:
+            if suffix in output.SUFFIXES:
+                _write_plot(results, file, suffix[1:])
+            else:
+                file.write(_page(sheet, results).encode())
+
+
+def _write_plot(results: Sequence[RunMetrics], file: BinaryIO, file_format: str) -> None:
+    figure = output.file_figure()
+    figure.set_size_inches(12, 4.8)
+    figure.set_layout_engine("constrained")
+    training, held_out = figure.subplots(1, 2, sharex=True, sharey=True)
+    handles = []
+    for rank, one in enumerate(results):
+        colour, order = (f"C{rank}", 3 - rank / COLOURS) if rank < COLOURS else ("0.8", 2)
+        for axes, curve in (training, one.train), (held_out, one.held_out):
+            epochs, values = [point[0] for point in curve], [point[1] for point in curve]
+            marker = "." if len(curve) <= MOST_MARKED else ""
+            (line,) = axes.plot(epochs, values, color=colour, zorder=order, marker=marker, linewidth=1.3)
+        handles.append(line)
+        if one.best is not None and one.best_epoch is not None:
+            held_out.plot(one.best_epoch, one.best, "o", color=colour, zorder=order, fillstyle="none", markersize=9)
+
+    tested = [one for one in results if one.metric]
+    training.set_title("Training")
+    held_out.set_title(" or ".join(sorted({SETS.get(one.measured_on, "Test") for one in tested})) or "No tests yet")
+    training.set_ylabel(one_line(", ".join(dict.fromkeys(one.metric for one in tested))), **LITERAL)
+    for axes in training, held_out:
+        axes.set_xlabel("Epoch")
+        axes.grid(color="0.92")
+        axes.spines[["top", "right"]].set_visible(False)
+
+    names = labels(results)[:COLOURS] + [f"{len(results) - COLOURS} more"] * (len(results) > COLOURS)
+    # The names go in afterwards, since a legend would drop those that start with an underscore.
+    legend = figure.legend(handles[: len(names)], ["run"] * len(names), loc="outside right upper", frameon=False)
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=one_line(name[::-1], LABEL_WIDTH)[::-1], **LITERAL)  # folders differ at their ends
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(file, format=file_format)
+
+
+def _page(sheet: Sheet, results: Sequence[RunMetrics]) -> str:
     from matplotlib import rc_context
 
     plot = io.BytesIO()
     with rc_context({"svg.fonttype": "none"}):  # the browser has fonts for more scripts
-        write_plot(figures, plot, "svg")
+        _write_plot(results, plot, "svg")
     return PAGE.format(
         version=VERSION,
-        title=f"{len(figures)} run{'s' * (len(figures) != 1)}",
+        title=f"{len(results)} run{'s' * (len(results) != 1)}",
         table=_table(sheet),
         plot=base64.b64encode(plot.getvalue()).decode(),
-        details="\n".join(map(_details, labels(figures), figures)),
+        details="\n".join(map(_details, labels(results), results)),
     )
 
 
 def _element(tag: str, text: str) -> str:
-    """The only way by which users' text enters the page."""
+    """Escapes a text and puts it in a tag. Users' text enters the page in no other way."""
     lines = (html.escape(one_line(line, sys.maxsize)) for line in text.splitlines())
     return f"<{tag}>" + "\n".join(lines) + f"</{tag}>"
 

@@ -44,7 +44,7 @@ def _draw(trial: "optuna.Trial", name: str, interval: re.Match[str]) -> str:
 
 
 def read_axes(lists: Sequence[Sequence[str]]) -> list[Axis]:
-    """Each list is the words after one --vary."""
+    """Makes an axis of the words after each --vary."""
     axes = [Axis(name, list(dict.fromkeys(values))) for name, *values in lists]
     for axis in axes:
         if not axis.values:

@@ -22,10 +22,14 @@ PASSED_OVER = {
 }
 SETTING = "="  # ends a setting's title, which parts the option `epochs` from the epochs that were trained
 
+Cell = str | float | None
+NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?(e[-+][0-9]{2})?")
+NOTES = "notes"
+NOTES_WIDTH = 60
 Columns = dict[str, list[str]]  # by title, a text for each run
 
 
-def differing_settings(runs: Sequence[RunRecord]) -> Columns:
+def _differing_settings(runs: Sequence[RunRecord]) -> Columns:
     options = _columns([_options(run) for run in runs])
     keys = _columns([run.hyperparameters for run in runs])
     chosen = {name + SETTING: texts for name, texts in (_differing(options) | _merge_layers(keys)).items()}
@@ -60,7 +64,7 @@ def _differing(columns: Columns) -> Columns:
 
 
 def _merge_layers(columns: Columns) -> Columns:
-    """A key that differs alike in several layers is shown once: as `a,b.key`, or `*.key` if those are all with it."""
+    """Joins the columns of a key that differs alike in several layers: `a,b.key`, or `*.key` if no other has it."""
     groups: dict[tuple[str, tuple[str, ...]], list[str]] = defaultdict(list)
     for name, texts in _differing(columns).items():
         groups[name.rpartition(".")[2], tuple(texts)].append(name)
@@ -72,12 +76,6 @@ def _merge_layers(columns: Columns) -> Columns:
     return merged
 
 
-Cell = str | float | None
-NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?(e[-+][0-9]{2})?")
-NOTES = "notes"
-NOTES_WIDTH = 60
-
-
 @dataclass(frozen=True)
 class Sheet:
     titles: list[str]
@@ -85,7 +83,7 @@ class Sheet:
     is_wide: bool = False  # it reads better with a column for each run
 
     def texts(self, notes_width: int = sys.maxsize) -> list[list[str]]:
-        """For people: figures are rounded, and empty columns are left out. The first line is the heading."""
+        """The heading and the rows as people read them: numbers are rounded, and empty columns are left out."""
         columns = [
             [one_line(_rounded(cell), notes_width if column[0] == NOTES else sys.maxsize) or "-" for cell in column]
             for column in zip(self.titles, *self.rows, strict=True)
@@ -98,7 +96,7 @@ class Sheet:
         return table(lines, text_columns=len(lines[0]))
 
     def write_csv(self, out: OutputPath | None, style: str) -> None:
-        """Without `out`, to standard output."""
+        """Writes the unrounded cells to `out`, or else to standard output."""
         with spreadsheet.table(out, style) as write:
             write([[_spreadsheet_cell(title, False) for title in self.titles]])
             are_settings = [title.endswith(SETTING) for title in self.titles]
@@ -117,10 +115,10 @@ def _spreadsheet_cell(cell: Cell, is_setting: bool) -> spreadsheet.Cell:
     return one_line(cell, sys.maxsize)
 
 
-def labels(figures: Sequence[RunMetrics]) -> list[str]:
-    """A run goes by its name, or by its folder if that name is missing or taken."""
-    names = [one.run.name for one in figures]
-    return [one.run.name if one.run.name and names.count(one.run.name) == 1 else str(one.run.folder) for one in figures]
+def labels(results: Sequence[RunMetrics]) -> list[str]:
+    """Labels each run with its name, or with its folder if that name is missing or taken."""
+    names = [one.run.name for one in results]
+    return [one.run.name if one.run.name and names.count(one.run.name) == 1 else str(one.run.folder) for one in results]
 
 
 def result_cells(one: RunMetrics) -> dict[str, Cell]:
@@ -139,9 +137,9 @@ def sheet_of(rows: Sequence[dict[str, Cell]], is_wide: bool = False) -> Sheet:
     return Sheet(list(rows[0]), [list(row.values()) for row in rows], is_wide)
 
 
-def listing(figures: Sequence[RunMetrics]) -> Sheet:
+def listing(results: Sequence[RunMetrics]) -> Sheet:
     rows = []
-    for one in figures:
+    for one in results:
         run = one.run
         started = run.launches[0].started[:16].replace("T", " ") if run.launches else ""
         identity: dict[str, Cell] = {"id": run.id, "name": run.name, "folder": str(run.folder), "started": started}
@@ -149,10 +147,10 @@ def listing(figures: Sequence[RunMetrics]) -> Sheet:
     return sheet_of(rows)
 
 
-def comparison(figures: Sequence[RunMetrics]) -> Sheet:
-    settings = differing_settings([one.run for one in figures])
+def comparison(results: Sequence[RunMetrics]) -> Sheet:
+    settings = _differing_settings([one.run for one in results])
     rows = []
-    for index, (label, one) in enumerate(zip(labels(figures), figures, strict=True)):
+    for index, (label, one) in enumerate(zip(labels(results), results, strict=True)):
         own: dict[str, Cell] = {name: texts[index] for name, texts in settings.items()}
         rows.append({"run": label, **_progress_cells(one), **result_cells(one), **own, NOTES: _notes(one)})
-    return sheet_of(rows, is_wide=len(settings) >= len(figures))
+    return sheet_of(rows, is_wide=len(settings) >= len(results))

@@ -19,7 +19,7 @@ HEADINGS = ("layer", "type", "inputs", "output", "parameters", "pruned", "FLOPs"
 
 
 @dataclass(frozen=True)
-class LayerFigures:
+class LayerCounts:
     parameters: int  # a shared matrix counts for its owner
     pruned: int
     flops: int  # of one case's forward pass
@@ -46,13 +46,13 @@ class Summary:
             pruned[slot.layer] += mask.size - tally(mask).kept
         unit = self.training.max_cases * TYPE_BYTES[target.precision]
         self.layers = {
-            name: LayerFigures(parameters[name], pruned[name], flops[name], state[name], unit * layer.outputs)
+            name: LayerCounts(parameters[name], pruned[name], flops[name], state[name], unit * layer.outputs)
             for name, layer in net.layers.items()
         }
 
     @property
-    def total(self) -> LayerFigures:
-        return LayerFigures(*map(sum, zip(*(vars(figures).values() for figures in self.layers.values()), strict=True)))
+    def total(self) -> LayerCounts:
+        return LayerCounts(*map(sum, zip(*(vars(figures).values() for figures in self.layers.values()), strict=True)))
 
     def memory(self, plan: Plan) -> int:
         spaces = plan.spaces
@@ -105,7 +105,7 @@ def _shape(layer: Layer) -> str:
     return f"{shape.channels}x{shape.height}x{shape.width}" if shape.pixels > 1 else str(shape.size)
 
 
-def _cells(figures: LayerFigures) -> list[str]:
+def _cells(figures: LayerCounts) -> list[str]:
     counts = [f"{count:,}" if count else "" for count in (figures.parameters, figures.pruned, figures.flops)]
     return counts + [_size(size) if size else "" for size in (figures.state_bytes, figures.output_bytes)]
 

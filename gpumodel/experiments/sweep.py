@@ -7,19 +7,20 @@ import secrets
 import shlex
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from enum import Enum
 from pathlib import Path
 
-from gpumodel.checkpoint import RunFolder, checkpoint_files
+from gpumodel.checkpoint import RunFolder
 from gpumodel.engine.device import count_gpus
 from gpumodel.errors import UserError, write_through
-from gpumodel.experiments.command import MODES
-from gpumodel.experiments.metrics import RunMetrics, metrics_of
+from gpumodel.experiments.command import MODES, defining_options, has_checkpoint, reading_record
+from gpumodel.experiments.metrics import RunMetrics, metrics_of, ranked
 from gpumodel.experiments.pool import Ending, Job, run_jobs
 from gpumodel.experiments.search_space import Axis, Point, choose_points, point_words
+from gpumodel.experiments.sheet import SETTING, Cell, result_cells, sheet_of
 from gpumodel.model import ConvNet
 from gpumodel.net.pinning import pinning
 from gpumodel.observers.provenance import SOURCES_FOLDER
@@ -33,6 +34,14 @@ from providers.outputs import OutputPath
 
 RECORD_FILE = "sweep.json"
 VERSION = 1
+CPU = "cpu"
+MAX_DEVICES = 128
+LOG_FOLDER = "logs"
+REFUSED = (*MODES, "save_file_override", "save_path")
+NEVER_VARIED = ("run_name", "device", "gpu", "ranks", "threads")
+TRIAL_DEFAULTS = {"keep_best": 1, "test_one": 0}  # even where --load-file would hand down other values
+# A checkout need not be installed, and a trial must run the same gpumodel as its sweep.
+TRAIN = f"import sys; sys.path[0] = {str(Path(__file__).parents[2])!r}; import gpumodel.__main__"
 
 
 class TrialState(str, Enum):
@@ -53,15 +62,21 @@ class Trial:
     def name(self) -> str:
         return f"trial-{self.number:03}"
 
+    def __str__(self) -> str:
+        values = " ".join(f"{name}={shlex.quote(value)}" for name, value in self.point.items())
+        return one_line(f"{self.name} ({values})", sys.maxsize)
+
 
 @dataclass
 class SweepRecord:
+    """`sweep.json`: the options that all trials share, and how each trial has ended."""
+
     options: dict[str, str]
     seed: int
     trials: list[Trial] = field(default_factory=list)
 
     def trial_at(self, point: Point) -> Trial:
-        """A point keeps its trial when the search grows round it."""
+        """Finds or adds a point's trial, so that it keeps its number when the search is extended."""
         for trial in self.trials:
             if trial.point == point:
                 return trial
@@ -72,30 +87,18 @@ class SweepRecord:
         with writing(folder / RECORD_FILE) as file:
             file.write(json.dumps({"version": VERSION, **asdict(self)}, indent=1).encode())
 
-
-def load_record(folder: Path) -> SweepRecord | None:
-    path = folder / RECORD_FILE
-    try:
-        stored = json.loads(path.read_bytes())
-        if stored["version"] != VERSION:
-            raise UserError(f"{path} has format {stored['version']!r}, and this gpumodel reads {VERSION}. Upgrade it.")
-        trials = [
-            Trial(int(trial["number"]), dict(trial["point"]), TrialState(trial["state"]), str(trial["reason"]))
-            for trial in stored["trials"]
-        ]
-        return SweepRecord(dict(stored["options"]), int(stored["seed"]), trials)
-    except FileNotFoundError:
-        return None
-    except (OSError, KeyError, TypeError, ValueError) as error:
-        raise UserError(f"{path} cannot be read ({error!r}). Restore it, or use another --out.") from error
-
-
-CPU = "cpu"
-MAX_DEVICES = 128
+    @classmethod
+    def read(cls, folder: Path) -> "SweepRecord":
+        with reading_record(folder / RECORD_FILE, VERSION) as stored:
+            trials = [
+                Trial(int(trial["number"]), dict(trial["point"]), TrialState(trial["state"]), str(trial["reason"]))
+                for trial in stored["trials"]
+            ]
+            return cls(dict(stored["options"]), int(stored["seed"]), trials)
 
 
 def device_words(names: Sequence[str], op: OptionsParser) -> list[list[str]]:
-    """`names` are GPU numbers and `cpu`, which may repeat. Without any, the training options `op` decide."""
+    """For each of `names`, a GPU's number or `cpu`, the options that send a run there. Without names, `op` decides."""
     threads = op.get_value("threads")
     if not names:
         is_one_place = op.get_value("device") == CPU or (op.get_value("ranks") or 1) > 1
@@ -112,20 +115,17 @@ def device_words(names: Sequence[str], op: OptionsParser) -> list[list[str]]:
     return [on_cpu if name == CPU else ["--device=cuda", f"--gpu={name}"] for name in names]
 
 
-def trial_metrics(folder: Path, trial: Trial) -> RunMetrics | None:
-    """None for a trial that failed before it had a run folder."""
+def _trial_metrics(folder: Path, trial: Trial) -> RunMetrics | None:
+    """Reads a trial's metrics. One that failed before it had a run folder has none."""
     try:
         return metrics_of(read_run(folder / trial.name))
     except RunRecordError:
         return None
 
 
-def describe(trial: Trial) -> str:
-    values = " ".join(f"{name}={shlex.quote(value)}" for name, value in trial.point.items())
-    return one_line(f"{trial.name} ({values})", sys.maxsize)
-
-
 class ProgressBar:
+    """The bar of a running sweep, and a line for each trial that ends."""
+
     def __init__(self, folder: Path, trials: Sequence[Trial], devices: int) -> None:
         from tqdm import tqdm
 
@@ -139,26 +139,18 @@ class ProgressBar:
         self._bar.set_postfix_str(f"running {', '.join(str(job.number) for job in running)}")
 
     def ended(self, trial: Trial) -> None:
-        figures = trial_metrics(self._folder, trial) if trial.state is TrialState.DONE else None
-        result = f"{figures.title} = {figures.best:.5g}" if figures and figures.best is not None else trial.state.value
+        metrics = _trial_metrics(self._folder, trial) if trial.state is TrialState.DONE else None
+        result = f"{metrics.title} = {metrics.best:.5g}" if metrics and metrics.best is not None else trial.state.value
         self._bar.clear()
-        write_through(sys.stdout, f"{describe(trial)}: {one_line(result, sys.maxsize)}\n")
+        write_through(sys.stdout, f"{trial}: {one_line(result, sys.maxsize)}\n")
         self._bar.update()
 
     def close(self) -> None:
         self._bar.close()
 
 
-LOG_FOLDER = "logs"
-REFUSED = (*MODES, "save_file_override", "save_path")
-NEVER_VARIED = ("run_name", "device", "gpu", "ranks", "threads")
-TRIAL_DEFAULTS = {"keep_best": 1, "test_one": 0}  # even where --load-file would hand down other values
-# A checkout need not be installed, and a trial must run the same gpumodel as its sweep.
-TRAIN = f"import sys; sys.path[0] = {str(Path(__file__).parents[2])!r}; import gpumodel.__main__"
-
-
 class Search:
-    """`words` are the options of the training command that all trials share."""
+    """A sweep in its folder. `words` are the options of the training command that all trials share."""
 
     def __init__(self, folder: Path, words: Sequence[str], axes: Sequence[Axis], random_trials: int | None) -> None:
         self.folder = folder
@@ -167,7 +159,7 @@ class Search:
         self._random_trials = random_trials
 
     def run(self, devices: Sequence[str], time_limit: float, retry: bool) -> list[Trial]:
-        """Goes on from where an earlier call stopped. Gives all trials of the search."""
+        """Trains the trials that no earlier call has ended, and returns all trials of the search."""
         with closing(RunFolder(self.folder)), pinning(self.folder, self._is_trained_with):  # the first for its lock
             shared = _given_options(self._words)
             record = self._open_record(shared)
@@ -196,32 +188,53 @@ class Search:
                 run_jobs(waiting, places, note, progress.tick, limit=time_limit)
         return trials
 
-    def log_of(self, trial: Trial) -> Path:
+    def result_lines(self, trials: Sequence[Trial]) -> Iterator[str]:
+        """Lists the trials from the best down, and says why some failed."""
+        by_folder = {self.folder / trial.name: trial for trial in trials}
+        found = [_trial_metrics(self.folder, trial) for trial in trials if trial.state is not TrialState.FAILED]
+        scored = ranked([one for one in found if one and one.best is not None])
+        rows: list[dict[str, Cell]] = []
+        for one in scored:
+            trial = by_folder[one.run.folder]
+            status = one.run.status if trial.state is TrialState.DONE else trial.state.value
+            values = {name + SETTING: value for name, value in trial.point.items()}
+            rows.append({"trial": trial.name, **values, "status": status, **result_cells(one)})
+        if rows:
+            yield f"\n{sheet_of(rows).as_table()}\n"
+            best = shlex.join(point_words(by_folder[scored[0].run.folder].point))
+            yield one_line(f"The best is {scored[0].run.folder}, with {best}", sys.maxsize)
+            yield f"To see the curves: gpumodel runs compare {shlex.quote(str(self.folder))} --out report.html"
+
+        if failed := [trial for trial in trials if trial.state is not TrialState.DONE]:
+            cure = "To go on with them, add --retry to the same command."
+            yield f"\n{len(failed)} of {len(trials)} trials failed. {cure}"
+            for trial in failed:
+                yield f"  {trial}: {one_line(trial.reason, sys.maxsize)}\n    Log: {self._log_of(trial)}"
+
+    def _log_of(self, trial: Trial) -> Path:
         return self.folder / LOG_FOLDER / f"{trial.name}.log"
 
     def _is_trained_with(self, cfg_file: Path) -> bool:
         """Whether a trial has a checkpoint and names a file like this among its sources."""
-        runs = (run for run in self.folder.glob("trial-*") if run.is_dir() and checkpoint_files(run))
+        runs = (run for run in self.folder.glob("trial-*") if has_checkpoint(run))
         sources = (source for run in runs for source in run.glob(f"{SOURCES_FOLDER}/*/*") if source.is_file())
         return any(filecmp.cmp(source, cfg_file, shallow=False) for source in sources)
 
     def _check_room(self, new_trials: Sequence[Trial], shared: OptionsParser) -> None:
         is_ours = (self.folder / RECORD_FILE).exists()
         for trial in new_trials:
-            run, log = self.folder / trial.name, self.log_of(trial)
-            if run.is_dir() and checkpoint_files(run):
+            run, log = self.folder / trial.name, self._log_of(trial)
+            if has_checkpoint(run):
                 raise UserError(f"{run} holds a run that is not of this sweep. Move it, or use another --out.")
             if not is_ours:
                 OutputPath(log, "gpumodel sweep", force=bool(shared.get_value("force_replace")))
 
     def _open_record(self, shared: OptionsParser) -> SweepRecord:
-        kept = [option for option in shared.options.values() if option.save or option.name == "load_file"]
-        options = {option.prefixed_letter: option.get_str_value() for option in kept if option.value_given}
-        record = load_record(self.folder)
+        options = defining_options(shared)
+        record = SweepRecord.read(self.folder) if (self.folder / RECORD_FILE).exists() else None
         if record and record.options == options:
             return record
-        folders = [self.folder / trial.name for trial in record.trials] if record else []
-        if record and any(map(checkpoint_files, filter(Path.is_dir, folders))):
+        if record and any(has_checkpoint(self.folder / trial.name) for trial in record.trials):
             name = next(name for name in options | record.options if options.get(name) != record.options.get(name))
             raise UserError(
                 f"The sweep in {self.folder} began with {name} {record.options.get(name, 'left out')}, and now it is "
@@ -231,7 +244,7 @@ class Search:
         return SweepRecord(options, secrets.randbelow(2**31) if seed is None else seed)
 
     def _job(self, trial: Trial, shared: OptionsParser, seed: int) -> Job:
-        """A wrong option is refused here, before anything is trained."""
+        """Makes a trial's command. A wrong option is refused here, before anything is trained."""
         varied = _given_options(point_words(trial.point))
         for option in (varied.options[name] for name in NEVER_VARIED):
             if option.value_given:
@@ -245,19 +258,17 @@ class Search:
         for name, value in TRIAL_DEFAULTS.items():
             if not op.options[name].value_given:
                 words.append(f"{op.options[name].prefixed_letter}={value}")
-        return Job(trial.number, [sys.executable, "-c", TRAIN, "train", *words], self.log_of(trial))
+        return Job(trial.number, [sys.executable, "-c", TRAIN, "train", *words], self._log_of(trial))
 
 
 def _given_options(words: Sequence[str]) -> OptionsParser:
-    """Unlike `parse`, it asks for no required option, since that may be among the varied ones."""
+    """Reads options without asking for the required ones, which may be among those that are varied."""
     op = ConvNet.get_options_parser()
-    for option, text in read_words(words, spellings(op.options.values())):
+    given = list(read_words(words, spellings(op.options.values())))
+    for option, _ in given:
         if option.name in REFUSED:
             raise OptionException(f"gpumodel sweep takes no {option.prefixed_letter}. Leave it out.")
-        earlier = option.value
-        option.set_value(text)
-        if isinstance(earlier, dict):
-            option.value = earlier | option.value
+    op.give(given)
     return op
 
 

@@ -13,7 +13,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import numpy as np
 import pytest
 
-from gpumodel.commands import batch_folders
+from gpumodel.experiments import batch_folders
 from providers.datasets.download import Download
 from providers.datasets.published import PUBLISHED
 from providers.datasets.writer import STAGING, new_batch_folder

@@ -1,7 +1,7 @@
 import pytest
 
 from gpumodel.engine import device
-from gpumodel.experiments.summary import LayerFigures, Summary
+from gpumodel.experiments.summary import LayerCounts, Summary
 from gpumodel.plan import Target
 from tests.helpers.running import FILES, PLAIN_NET, RATES, write_net
 from tests.helpers.trainings import training_net
@@ -28,8 +28,8 @@ def test_data_a_stated_shape_and_a_checkpoint_give_the_same_without_a_device(cap
 
 def test_a_shared_matrix_is_counted_once_and_computed_twice():
     summary = Summary(training_net("shared-conv-v1"), {}, Target(), minibatch=2)
-    assert summary.layers["a"] == LayerFigures(81 + 3, 0, 2 * 81 * 16, 4 * (3 * 81 + 2 * 3), 2 * 48 * 4)
-    assert summary.layers["b"] == LayerFigures(3, 0, 2 * 81 * 16, 4 * 2 * 3, 2 * 48 * 4)
+    assert summary.layers["a"] == LayerCounts(81 + 3, 0, 2 * 81 * 16, 4 * (3 * 81 + 2 * 3), 2 * 48 * 4)
+    assert summary.layers["b"] == LayerCounts(3, 0, 2 * 81 * 16, 4 * 2 * 3, 2 * 48 * 4)
     assert "Layer 'b' shares weights that are counted under 'a'" in str(summary)
 
 

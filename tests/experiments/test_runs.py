@@ -6,7 +6,7 @@ import pytest
 
 from gpumodel.experiments.metrics import metrics_of
 from gpumodel.runs import read_run
-from tests.compare.records import make_run, runs
+from tests.experiments.records import make_run, runs
 from tests.helpers import running
 
 
@@ -67,9 +67,9 @@ def test_another_metric(capsys, metric, order, best, epoch):
 
 
 def test_curves_count_parts_of_epochs():
-    figures = metrics_of(read_run(make_run("a", [0.5, 0.25])))
-    assert figures.train == [(0.5, 0.5), (1, 0.25), (1.5, 0.25), (2, 0.125)]
-    assert figures.judged == [(1, 0.5), (2, 0.25)]
+    metrics = metrics_of(read_run(make_run("a", [0.5, 0.25])))
+    assert metrics.train == [(0.5, 0.5), (1, 0.25), (1.5, 0.25), (2, 0.125)]
+    assert metrics.held_out == [(1, 0.5), (2, 0.25)]
 
 
 def test_notes_go_by_folder_id_or_name(capsys):
@@ -119,8 +119,6 @@ def test_refusals(capsys, words, message):
 
 
 def test_real_runs_differ_in_what_was_typed(capsys):
-    running.write_data()
-    running.write_net()
     first = running.run(f"{running.NEW_RUN} --save-file runs/a --name a")
     running.run(f"{running.NEW_RUN} --save-file runs/b --name b --mini 16 --set *.momW=0.5 --threads 2")
     rows = sheet(capsys, "compare", "--sort", "name")

@@ -1,4 +1,4 @@
-"""Run folders with chosen figures, and the command."""
+"""Run folders with chosen metrics, and the command."""
 
 from pathlib import Path
 

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 from PIL import Image
 
-from tests.compare.records import make_run, runs
+from tests.experiments.records import make_run, runs
 
 NAMES = ["<script>document.title=1</script>", r"_$\nothing{$ & 图", "</td><img src=x>"]
 BROWSER_FLAGS = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"

@@ -1,3 +1,0 @@
-from tests.helpers.fixtures import small_project
-
-__all__ = ["small_project"]
