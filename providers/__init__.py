@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from providers.base import DataProvider, LabeledDataProvider
+from providers.base import DataProvider, LabeledDataProvider, LabeledMemoryDataProvider, MemoryDataProvider
 from providers.checks import check_labels, conform
 from providers.cifar import CIFARDataProvider, CroppedCIFARDataProvider
 from providers.decoding import UnreadableImage
-from providers.discovery import find_files
 from providers.dummy import (
     DummyConvNetDataProvider,
     DummyConvNetLogRegDataProvider,
@@ -17,7 +16,7 @@ from providers.errors import DataProviderException
 from providers.folder import BATCH_META_FILE, alphanum_key
 from providers.image import ImageDataProvider
 from providers.matrices import MatricesDataProvider
-from providers.memory import LabeledMemoryDataProvider, MemoryDataProvider
+from providers.paths import find_files
 from providers.pickles import UnpickleError, load_pickle, save_pickle
 from providers.pixels import PixelBatch
 from providers.recipe import Recipe, load_image

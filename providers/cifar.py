@@ -9,13 +9,12 @@ from numpy.typing import NDArray
 
 from providers import geometry
 from providers.arrays import as_floats, cases_first, require_numbers
-from providers.base import Batch, Shape
+from providers.base import Batch, LabeledMemoryDataProvider, Shape
 from providers.cache import Arrays, BatchCache
 from providers.checks import check_labels
 from providers.errors import DataProviderException
 from providers.folder import refuse_cifar_download
 from providers.geometry import Size, View
-from providers.memory import LabeledMemoryDataProvider
 from providers.pictures import PictureProvider
 from providers.pixels import PixelBatch
 from providers.tasks import CLASSES, PLACES, stated_task, target_matrix

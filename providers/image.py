@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from providers import geometry
 from providers.arrays import as_floats
 from providers.base import Batch
-from providers.buffers import RecycledBuffer
+from providers.cache import RecycledBuffer
 from providers.cores import usable_cores
 from providers.errors import DataProviderException
 from providers.jpeg import decode_crops

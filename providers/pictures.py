@@ -15,10 +15,9 @@ from providers.base import Batch, LabeledDataProvider, Shape
 from providers.errors import DataProviderException, UserError
 from providers.folder import BATCH_META_FILE
 from providers.geometry import Size
-from providers.mixed_labels import MixedLabels
 from providers.normalisation import MEASURED, Normalisation
 from providers.params import int_param
-from providers.pixels import PixelBatch
+from providers.pixels import MixedLabels, PixelBatch
 from providers.recipe import Recipe
 from providers.tasks import CLASSES, task_of
 from providers.trained_on import TRAINED_ON

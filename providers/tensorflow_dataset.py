@@ -4,11 +4,13 @@ import atexit
 import copy
 import math
 import sys
+import threading
 import weakref
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from contextlib import contextmanager
+from itertools import count, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +27,6 @@ from providers.pickles import StrPath
 from providers.pictures import PictureProvider
 from providers.pixels import PixelBatch
 from providers.tensorflow_import import tf
-from providers.tensorflow_seeds import seeded
 
 Dataset = Any
 
@@ -33,6 +34,8 @@ LABELS_FILE = "labels.txt"
 DEFAULT_MEAN = 128.0
 CHUNK = 256  # cases that TensorFlow stacks at a time
 PROBED_CHUNKS = 80  # of a pass, to see whether the split moves with the seed
+
+_BUILDING = threading.RLock()  # TensorFlow has one global seed for all threads
 
 
 class TFDatasetProvider(PictureProvider):
@@ -296,3 +299,29 @@ def _read_label_names(path: Path) -> list[str]:
     except (OSError, UnicodeError) as error:
         raise DataProviderException(f"{path}: {error}. Save it as UTF-8 text, one class name on each line.") from error
     return [line.strip() for line in lines if line.strip()]
+
+
+@contextmanager
+def seeded(seed: int, fixes_unseeded: bool = False) -> Iterator[None]:
+    """Makes `seed` TensorFlow's global seed, from which random ops follow, but for those that could split the data.
+
+    TensorFlow mixes the global seed into an op's own, so `shuffle(seed=42).take(100)` would take other cases for each
+    global seed. Here an op with a seed of its own draws as if there were no global one. With `fixes_unseeded`, those
+    without get fixed seeds too. Ops in a mapped function, which augment the cases, always follow `seed`.
+    """
+    from tensorflow.python.framework import random_seed
+
+    unseeded = count(1)
+
+    def get_seed(own: Any) -> Any:
+        if not tf.executing_eagerly() or (own is None and not fixes_unseeded):
+            return usual(own)
+        return random_seed.DEFAULT_GRAPH_SEED, usual(next(unseeded) if own is None else own)[1]
+
+    with _BUILDING:
+        tf.random.set_seed(seed)
+        usual, random_seed.get_seed = random_seed.get_seed, get_seed
+        try:
+            yield
+        finally:
+            random_seed.get_seed = usual

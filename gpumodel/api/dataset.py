@@ -14,9 +14,8 @@ from gpumodel.api.errors import InputError
 from providers import CIFARDataProvider, DataProvider
 from providers.datasets.array_labels import ArrayLabels, read_labels
 from providers.datasets.assembling import shape_entries
-from providers.datasets.copies import find_originals, without_copies
 from providers.datasets.label_rules import Asker
-from providers.datasets.splitting import TEST, TRAIN
+from providers.datasets.splitting import TEST, TRAIN, find_originals, without_copies
 from providers.digests import DIGESTS_KEY, digests_of
 from providers.errors import UserError
 from providers.folder import Meta

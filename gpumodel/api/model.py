@@ -23,9 +23,8 @@ from gpumodel.model.stored import imported_version, stored_net
 from gpumodel.net.errors import quoted, suggestion
 from gpumodel.net.layers.elementwise import Softmax
 from providers.decoding import UnreadableImage
-from providers.discovery import find_files
 from providers.outputs import OutputPath
-from providers.paths import expand_home
+from providers.paths import expand_home, find_files
 
 StrPath = str | os.PathLike[str]
 Floats = NDArray[np.float32]

@@ -13,9 +13,8 @@ from providers.datasets.csv_labels import LabelFormat
 from providers.datasets.csv_listing import list_table
 from providers.datasets.csv_table import read_table
 from providers.datasets.from_arrays import LAYOUTS, make_arrays
-from providers.datasets.ilsvrc import make_ilsvrc
+from providers.datasets.ilsvrc import JpegLayout, make_ilsvrc
 from providers.datasets.images import LARGEST_PLAIN_SIZE, LARGEST_SIZE, Storage, make_images
-from providers.datasets.jpeg_batches import Layout
 from providers.datasets.listing import Listing
 from providers.datasets.published import PUBLISHED, make_published
 from providers.folder import Meta
@@ -92,9 +91,9 @@ def _add_ilsvrc(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_out(parser, "--tgt-dir")
     add("--src", "--src-dir", type=path, required=True, metavar="DIR", help="has the three archives")
-    add("--size", type=whole_number(1), default=Layout.size, help="shorter side (default: %(default)s)")
+    add("--size", type=whole_number(1), default=JpegLayout.size, help="shorter side (default: %(default)s)")
     add("--keep-aspect", action="store_true", help="keep the whole image, not its central square")
-    add("--per-batch", type=whole_number(1), default=Layout.batch_size, metavar="N", help="images (default: 3072)")
+    add("--per-batch", type=whole_number(1), default=JpegLayout.batch_size, metavar="N", help="images (default: 3072)")
     add("--seed", type=whole_number(0), default=0, help="orders the training images (default: 0)")
     parser.set_defaults(make=_make_ilsvrc)
 
@@ -128,4 +127,4 @@ def _make_published(args: argparse.Namespace, folder: Path) -> Meta:
 
 
 def _make_ilsvrc(args: argparse.Namespace, folder: Path) -> Meta:
-    return make_ilsvrc(args.src, folder, Layout(args.size, args.keep_aspect, args.per_batch), args.seed)
+    return make_ilsvrc(args.src, folder, JpegLayout(args.size, args.keep_aspect, args.per_batch), args.seed)

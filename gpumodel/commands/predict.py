@@ -6,7 +6,7 @@ from gpumodel.api import InputError
 from gpumodel.commands import predicting
 from gpumodel.commands.arguments import path
 from gpumodel.spreadsheet import table
-from providers.discovery import find_files
+from providers.paths import find_files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,8 +10,8 @@ from gpumodel.engine.device import Device
 from gpumodel.engine.library import DeviceMemoryError
 from gpumodel.engine.ranks import Ranks
 from gpumodel.net.builder import Slot
-from gpumodel.net.extra_arrays import item_of
 from gpumodel.net.masks import get_mask
+from gpumodel.net.state import item_of
 from gpumodel.plan.graph import Tensor
 from gpumodel.plan.loss_scale import LossScale
 from gpumodel.plan.state import Array, Layout, State, suffixed

@@ -25,7 +25,7 @@ from gpumodel.plan.listing import Limits
 from gpumodel.plan.loss_scale import LossScale
 from gpumodel.plan.steps import Progress, Step, Timetable
 from providers.cores import usable_memory
-from providers.mixed_labels import MixedLabels
+from providers.pixels import MixedLabels
 
 TRAIN = Purpose(training=True, backward="update")
 TEST = Purpose(training=False)

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from gpumodel.engine.library import EngineError
 from gpumodel.engine.structs import Struct
-from providers.mixed_labels import MixedLabels
-from providers.pixels import ARRAY_TYPES, BORDERS, PixelBatch
+from providers.pixels import ARRAY_TYPES, BORDERS, MixedLabels, PixelBatch
 
 Matrix = PixelBatch | MixedLabels | NDArray[Any]
 

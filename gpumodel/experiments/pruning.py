@@ -15,10 +15,10 @@ from gpumodel.model import ConvNet
 from gpumodel.net import Net, State
 from gpumodel.net.builder import Slot
 from gpumodel.net.errors import quoted, suggestion
-from gpumodel.net.extra_arrays import COUNTS, SUFFIXES, item_of, set_item
 from gpumodel.net.forms import MatrixName
 from gpumodel.net.layers.trainable import WeightLayer
 from gpumodel.net.masks import Mask, get_mask, set_mask
+from gpumodel.net.state import COUNTS, SUFFIXES, item_of, set_item
 from gpumodel.observers.patience import ProgressWatcher
 from gpumodel.options import OptionsParser
 from gpumodel.text import table

@@ -9,7 +9,7 @@ from gpumodel.net import Net
 from gpumodel.net.layers.costs import BinaryCost, CrossEntropy
 from providers import check_labels, conform
 from providers.checks import Matrix, check_probabilities
-from providers.mixed_labels import MixedLabels
+from providers.pixels import MixedLabels
 
 
 class Checked(list[Matrix]):

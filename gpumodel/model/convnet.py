@@ -73,7 +73,11 @@ class ConvNet(Reporting):
         options.fall_back_on_example(op)
 
     def __init__(
-        self, op: OptionsParser, load_dic: Checkpoint | None, dp_params: Mapping[str, Any] | None = None, **keywords: Any
+        self,
+        op: OptionsParser,
+        load_dic: Checkpoint | None,
+        dp_params: Mapping[str, Any] | None = None,
+        **keywords: Any,
     ) -> None:
         self.settings = settings = options.Settings(op)
         self.batch_name = "The batch"  # the one being started, for messages

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from typing import Any
 
 from gpumodel.net import Net, State
-from gpumodel.net.extra_arrays import extra_keys, memory_keys
 from gpumodel.net.layers.trainable import Trainable
+from gpumodel.net.state import extra_keys, memory_keys
 
 
 class Layers(dict[str, Any]):

@@ -3,7 +3,7 @@
 from collections import deque
 from itertools import islice
 
-from gpumodel.net import forks, limits
+from gpumodel.net import limits
 from gpumodel.net.data_spec import DataSpec
 from gpumodel.net.errors import LayerParsingError, listed, nearest, quoted, suggestion
 from gpumodel.net.graph import Net
@@ -15,7 +15,7 @@ from gpumodel.net.layers.costs import Cost
 from gpumodel.net.layers.elementwise import NeuronLayer
 from gpumodel.net.layers.trainable import count_values
 from gpumodel.net.neurons import NEURONS
-from gpumodel.net.spelling import plain
+from gpumodel.net.spelling import OTHER_TYPES, plain
 
 COST_PREFIX = "cost."
 
@@ -145,8 +145,8 @@ def _layer_type(sections: Sections) -> type[Layer]:
     name = given.lower()
     if name in LAYER_TYPES:
         return LAYER_TYPES[name]
-    if name in forks.TYPES:
-        problem = f"is not one of cuda-convnet's own; {forks.TYPES[name]}"
+    if name in OTHER_TYPES:
+        problem = f"is not one of cuda-convnet's own; {OTHER_TYPES[name]}"
     elif name in NEURONS:
         problem = f"is a neuron; use type=neuron with neuron={name}"
     elif name.startswith(("'", '"')):

@@ -1,17 +1,29 @@
-"""`initWFunc=he()`, `identity()` and `whiten()`."""
+"""The built-in initialisers: `initWFunc=he()`, `identity()` and `whiten()`."""
 
 import math
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
-from gpumodel.net.errors import quoted
+from gpumodel.net.errors import LayerParsingError, quoted
 from gpumodel.net.forms import Call, Form, integer, number, positive
-from gpumodel.net.layers.convolution import FilterLayer
+from gpumodel.net.layers.convolution import Bank, Convolution, FilterLayer
+from gpumodel.net.layers.data import Data
 from gpumodel.net.layers.dense import FullyConnected
 from gpumodel.net.layers.trainable import WeightLayer
 from gpumodel.net.state import Array
-from gpumodel.net.whitening import Sample, whitening_filters
+
+# Given a data layer and a count: at most that many training cases, as (outputs, some cases) matrices.
+Sample = Callable[[Data, int], Iterable[Array]]
+Doubles = NDArray[np.float64]
+
+MOST_PATCHES = 5_000_000  # so that large images take no longer than small ones
+LARGEST_PATCH = 4096  # values
+VALUES_AT_A_TIME = 1 << 20
+LEAST_VARIANCE = 0.01  # of a filter's output, which would be 1 in a direction that the data fills
 
 
 class Argument(NamedTuple):
@@ -96,3 +108,81 @@ def _arguments(layer: WeightLayer, call: Call) -> list[Any]:
             problem = f"the {name} of {call.function}() is {quoted(text)}; give {form.wanted}"
             raise layer.error(problem, "weight_function") from None
     return values
+
+
+def whitening_filters(layer: WeightLayer, index: int, sample: Sample | None, epsilon: float, images: int) -> Array:
+    """The eigenvectors of the patches' uncentred covariance, each scaled to give a mean square of 1, strongest first.
+
+    With twice as many filters, their negatives follow, so that a rectifier loses nothing. Without a sample, as when
+    only the net's sizes are of interest, the patches count as white already.
+    """
+    data, bank = _checked_input(layer, index)
+    size, filters = layer.weight_shapes[index]
+    if sample is None:
+        covariance, mean = np.eye(size), np.zeros(size)
+    else:
+        cases = sample(data, min(images, math.ceil(MOST_PATCHES / bank.output.pixels)))
+        covariance, mean = _moments(cases, bank, size)
+    mean_square = covariance.trace() / size
+    if not 0 < mean_square < np.inf:
+        raise _refusal(layer, "found the first training images all zero, or not finite; check the data")
+    values, vectors = np.linalg.eigh(covariance)
+    vectors *= np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(size)])  # libraries differ in their signs
+    scaled = (vectors / np.sqrt(values.clip(0) + epsilon * mean_square))[:, ::-1]
+    variances = (values / (values.clip(0) + epsilon * mean_square))[::-1] - (mean @ scaled) ** 2
+    if not variances.max() > np.finfo(np.float32).eps:
+        raise _refusal(layer, "found the first training images all of one colour; check the data")
+    scaled = _without_constant_filters(scaled, variances >= LEAST_VARIANCE * variances.max())
+    return np.hstack([scaled, -scaled])[:, :filters].astype(np.float32)
+
+
+def _without_constant_filters(filters: Doubles, varies: NDArray[np.bool_]) -> Doubles:
+    """Patches may not vary in every direction: grey images in three channels fill only a third of them.
+
+    A filter for any other gives a constant, whose gradient a batch norm above would blow up. A mix of the filters that
+    do vary takes its place.
+    """
+    mixes = np.random.default_rng(0).standard_normal((varies.sum(), (~varies).sum()))
+    filled = filters.copy()
+    filled[:, ~varies] = filters[:, varies] @ (mixes / np.linalg.norm(mixes, axis=0))
+    return filled
+
+
+def _checked_input(layer: WeightLayer, index: int) -> tuple[Data, Bank]:
+    if not isinstance(layer, Convolution):
+        raise _refusal(layer, f"is for conv layers, not {layer.type}; use he()")
+    source, bank = layer.sources[index], layer.banks[index]
+    size, filters = layer.weight_shapes[index]
+    if not isinstance(source, Data):
+        raise _refusal(layer, f"is for a layer that reads the data itself, not {quoted(source.name)}; use he()")
+    if bank.groups > 1 or layer.sparse[index]:
+        raise _refusal(layer, "needs filters that read all channels; remove groups and randSparse")
+    if size > LARGEST_PATCH:
+        raise _refusal(layer, f"takes patches of at most {LARGEST_PATCH:,} values, not {size:,}; lower filterSize")
+    if bank.rows.reach > min(bank.image.height, bank.image.width):
+        raise _refusal(layer, "needs patches that fit inside the image; lower filterSize")
+    if filters not in (size, 2 * size):
+        problem = f"makes one filter for each of a patch's {size} values, and may add their negatives"
+        raise _refusal(layer, f"{problem}; set filters to {size} or {2 * size}, not {filters}")
+    return source, bank
+
+
+def _refusal(layer: WeightLayer, problem: str) -> LayerParsingError:
+    return layer.error(f"whiten() {problem}", "weight_function")
+
+
+def _moments(matrices: Iterable[Array], bank: Bank, size: int) -> tuple[Doubles, Doubles]:
+    """The uncentred covariance and the mean of the patches that lie wholly inside the image."""
+    image, stride, dilation = bank.image, bank.rows.stride, bank.rows.dilation
+    step = max(VALUES_AT_A_TIME // (size * bank.output.pixels), 1)
+    total, sums, count = np.zeros((size, size)), np.zeros(size), 0
+    for matrix in matrices:
+        images = matrix.reshape(image.channels, image.height, image.width, -1)
+        windows = sliding_window_view(images, (bank.rows.reach,) * 2, axis=(1, 2))
+        windows = windows[:, ::stride, ::stride, :, ::dilation, ::dilation].transpose(0, 4, 5, 1, 2, 3)
+        for first in range(0, matrix.shape[1], step):
+            patches = np.ascontiguousarray(windows[..., first : first + step], np.float64).reshape(size, -1)
+            total += patches @ patches.T
+            sums += patches.sum(axis=1)
+            count += patches.shape[1]
+    return total / count, sums / count

@@ -49,7 +49,7 @@ POOLS: dict[str, Callable[[Any], Any]] = {
 
 
 @dataclass
-class Images:
+class Activations:
     array: Doubles  # (cases, channels, height, width)
 
     @property
@@ -61,8 +61,8 @@ class Images:
         return self.array.reshape(len(self.array), -1)
 
 
-def vector(flat: Doubles) -> Images:
-    return Images(flat[:, :, None, None])
+def vector(flat: Doubles) -> Activations:
+    return Activations(flat[:, :, None, None])
 
 
 def _spans(windows: Windows) -> list[slice]:
@@ -97,18 +97,18 @@ class Float64Builder:
         stored = self.state[slot.layer][slot.key]
         return np.asarray(stored if slot.index is None else stored[slot.index], np.float64)
 
-    def data(self, matrix: int, start: int, size: int) -> Images:
+    def data(self, matrix: int, start: int, size: int) -> Activations:
         self.cases = self.matrices[matrix].shape[1]
         return vector(self.matrices[matrix][start : start + size].T.astype(np.float64))
 
-    def view(self, x: Images, shape: Shape) -> Images:
-        return Images(x.array.reshape(len(x.array), shape.channels, shape.height, shape.width))
+    def view(self, x: Activations, shape: Shape) -> Activations:
+        return Activations(x.array.reshape(len(x.array), shape.channels, shape.height, shape.width))
 
-    def linear(self, terms: Sequence[Any], bias: Parameter | None, bias_per_filter: bool) -> Images:
+    def linear(self, terms: Sequence[Any], bias: Parameter | None, bias_per_filter: bool) -> Activations:
         total: Any = sum(self._dense(term) if isinstance(term, Dense) else self._filters(term) for term in terms)
         if bias is not None:
             total += self.array(bias.slot).reshape((total.shape[1], 1, 1) if bias_per_filter else total.shape[1:])
-        return Images(total)
+        return Activations(total)
 
     def _dense(self, term: Any) -> Any:
         runs = term.input.flat.reshape(len(term.input.flat), term.parts, -1)
@@ -131,77 +131,88 @@ class Float64Builder:
         return result
 
     def batch_norm(
-        self, x: Images, scale: Parameter, shift: Parameter, mean: Slot, variance: Slot, keep: float, epsilon: float
-    ) -> Images:
+        self,
+        x: Activations,
+        scale: Parameter,
+        shift: Parameter,
+        mean: Slot,
+        variance: Slot,
+        keep: float,
+        epsilon: float,
+    ) -> Activations:
         centre, spread = self.statistics(x, mean, variance, frozen=keep == 1)
         factor, offset = (self.array(learnt.slot)[..., None] for learnt in (scale, shift))
-        return Images((x.array - centre) / np.sqrt(spread + epsilon) * factor + offset)
+        return Activations((x.array - centre) / np.sqrt(spread + epsilon) * factor + offset)
 
-    def statistics(self, x: Images, mean: Slot, variance: Slot, frozen: bool) -> tuple[Doubles, Doubles]:
+    def statistics(self, x: Activations, mean: Slot, variance: Slot, frozen: bool) -> tuple[Doubles, Doubles]:
         return self.array(mean)[..., None], self.array(variance)[..., None]
 
     def group_norm(
-        self, x: Images, scale: Parameter, shift: Parameter, groups: int, per_pixel: bool, epsilon: float
-    ) -> Images:
+        self, x: Activations, scale: Parameter, shift: Parameter, groups: int, per_pixel: bool, epsilon: float
+    ) -> Activations:
         runs, axes = x.array.reshape(len(x.array), groups, -1, x.shape.pixels), (2,) if per_pixel else (2, 3)
         standard = (runs - runs.mean(axes, keepdims=True)) / np.sqrt(runs.var(axes, keepdims=True) + epsilon)
         factor, offset = (self.array(learnt.slot)[..., None] for learnt in (scale, shift))
-        return Images(standard.reshape(x.array.shape) * factor + offset)
+        return Activations(standard.reshape(x.array.shape) * factor + offset)
 
-    def neuron(self, x: Images, name: str, a: float = 0.0, b: float = 0.0, c: float = 0.0) -> Images:
-        return Images(NEURONS[name](x.array, a, b, c))
+    def neuron(self, x: Activations, name: str, a: float = 0.0, b: float = 0.0, c: float = 0.0) -> Activations:
+        return Activations(NEURONS[name](x.array, a, b, c))
 
-    def _joined(self, flat: Any, inputs: Sequence[Images]) -> Images:
+    def _joined(self, flat: Any, inputs: Sequence[Activations]) -> Activations:
         return self.view(vector(flat), next((x for x in inputs if x.shape.pixels > 1), inputs[0]).shape)
 
-    def weighted_sum(self, inputs: Sequence[Images], coefficients: Sequence[float]) -> Images:
+    def weighted_sum(self, inputs: Sequence[Activations], coefficients: Sequence[float]) -> Activations:
         return self._joined(sum(x.flat * factor for x, factor in zip(inputs, coefficients, strict=True)), inputs)
 
-    def maximum(self, inputs: Sequence[Images]) -> Images:
+    def maximum(self, inputs: Sequence[Activations]) -> Activations:
         return self._joined(np.max([x.flat for x in inputs], axis=0), inputs)
 
-    def product(self, x: Images, y: Images) -> Images:
+    def product(self, x: Activations, y: Activations) -> Activations:
         return self._joined(x.flat * y.flat, [x, y])
 
-    def broadcast(self, x: Images, shape: Shape) -> Images:
-        return Images(np.broadcast_to(x.array, (len(x.array), shape.channels, shape.height, shape.width)))
+    def broadcast(self, x: Activations, shape: Shape) -> Activations:
+        return Activations(np.broadcast_to(x.array, (len(x.array), shape.channels, shape.height, shape.width)))
 
-    def part(self, x: Images, start: int, size: int) -> Images:
+    def part(self, x: Activations, start: int, size: int) -> Activations:
         return vector(x.flat[:, start : start + size])
 
-    def recall(self, slot: Slot, size: int) -> Images:
+    def recall(self, slot: Slot, size: int) -> Activations:
         """A builder sees one minibatch, which is therefore the first."""
         return vector(np.zeros((self.cases, size)))
 
-    def remember(self, slot: Slot, x: Images) -> None:
+    def remember(self, slot: Slot, x: Activations) -> None:
         pass
 
-    def constant(self, x: Images) -> Images:
+    def constant(self, x: Activations) -> Activations:
         return x
 
-    def concat(self, inputs: Sequence[Images]) -> Images:
+    def concat(self, inputs: Sequence[Activations]) -> Activations:
         return vector(np.hstack([x.flat for x in inputs]))
 
-    def pool(self, x: Images, kind: PoolKind, rows: Windows, columns: Windows) -> Images:
+    def pool(self, x: Activations, kind: PoolKind, rows: Windows, columns: Windows) -> Activations:
         windows = [x.array[:, :, row, column] for row in _spans(rows) for column in _spans(columns)]
         values = np.stack([POOLS[kind](window.reshape(*window.shape[:2], -1)) for window in windows], -1)
-        return self.view(Images(values), Shape(x.shape.channels, rows.count, columns.count))
+        return self.view(Activations(values), Shape(x.shape.channels, rows.count, columns.count))
 
-    def pool_channels(self, x: Images, kind: PoolKind, channels: Windows) -> Images:
-        return Images(np.stack([POOLS[kind](np.moveaxis(x.array[:, span], 1, -1)) for span in _spans(channels)], 1))
+    def pool_channels(self, x: Activations, kind: PoolKind, channels: Windows) -> Activations:
+        return Activations(
+            np.stack([POOLS[kind](np.moveaxis(x.array[:, span], 1, -1)) for span in _spans(channels)], 1)
+        )
 
-    def cross_map_norm(self, x: Images, size: int, blocked: bool, floor: float, scale: float, power: float) -> Images:
+    def cross_map_norm(
+        self, x: Activations, size: int, blocked: bool, floor: float, scale: float, power: float
+    ) -> Activations:
         starts = [c - c % size if blocked else c - size // 2 for c in range(x.shape.channels)]
         energy = np.stack([(x.array[:, max(0, start) : start + size] ** 2).sum(1) for start in starts], 1)
-        return Images(x.array * (floor + scale * energy) ** -power)
+        return Activations(x.array * (floor + scale * energy) ** -power)
 
-    def map_axis(self, x: Images, axis: Axis, mapping: AxisMap) -> Images:
+    def map_axis(self, x: Activations, axis: Axis, mapping: AxisMap) -> Activations:
         position = 1 + ("channels", "height", "width").index(axis)
         matrix = np.zeros((mapping.size, x.array.shape[position]))
         np.add.at(matrix, (mapping.targets, mapping.sources), mapping.weights)
-        return Images(np.moveaxis(np.tensordot(matrix, x.array, (1, position)), 0, position))
+        return Activations(np.moveaxis(np.tensordot(matrix, x.array, (1, position)), 0, position))
 
-    def softmax(self, x: Images) -> Images:
+    def softmax(self, x: Activations) -> Activations:
         powers = np.exp(x.flat - x.flat.max(1, keepdims=True))
         return self.view(vector(powers / powers.sum(1, keepdims=True)), x.shape)
 
@@ -209,7 +220,7 @@ class Float64Builder:
         self,
         kind: CostKind,
         targets: Any,
-        x: Images,
+        x: Activations,
         coeff: float,
         topk: int = 1,
         positive_weight: float = 1.0,

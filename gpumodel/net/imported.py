@@ -8,10 +8,10 @@ import numpy as np
 from gpumodel.net.data_spec import DataSpec
 from gpumodel.net.description import Description
 from gpumodel.net.errors import LayerParsingError, Place, quoted
-from gpumodel.net.forks import spells_dropout
 from gpumodel.net.graph import Net
 from gpumodel.net.layer import LAYER_TYPES
 from gpumodel.net.reading import STORED, build_net
+from gpumodel.net.spelling import spells_dropout
 from gpumodel.net.state import PER_INPUT, State, arrange_state, check_state, single_arrays
 
 LayerDict = Mapping[str, Any]

@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from gpumodel.net.built_in_weights import built_in_weights
+from gpumodel.net.built_in_weights import Sample, built_in_weights
 from gpumodel.net.graph import Net
 from gpumodel.net.layers.convolution import Connections, FilterLayer
 from gpumodel.net.layers.trainable import MatrixShape, Trainable, WeightLayer
 from gpumodel.net.state import Array, Arrays, State, arrange_state
 from gpumodel.net.user_functions import CheckpointLoader, UserFunctions
-from gpumodel.net.whitening import Sample
 
 WEIGHTS, BIASES, CHANNELS = range(3)
 

@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from gpumodel.net import forks, limits
+from gpumodel.net import limits
 from gpumodel.net.errors import LayerParsingError, Place, nearest, quoted
 from gpumodel.net.forms import Form, ParseError
 from gpumodel.net.ini import Entry, Section
-from gpumodel.net.spelling import intended_keys
+from gpumodel.net.spelling import DROPOUT_CURE, intended_keys, spells_dropout
 
 File = Literal["definition", "parameter", "either"]
 REQUIRED: Any = object()
@@ -138,8 +138,8 @@ def _misspelling_of(key: Key, section: Section) -> str | None:
 
 
 def refuse_fork_key(layer: str, entry: Entry) -> None:
-    if forks.spells_dropout(entry.key):
-        problem = f"{quoted(entry.key)} here is a fork's spelling of dropout; {forks.DROPOUT}"
+    if spells_dropout(entry.key):
+        problem = f"{quoted(entry.key)} here is a fork's spelling of dropout; {DROPOUT_CURE}"
         raise LayerParsingError(entry.place.about(layer, problem))
 
 

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from gpumodel.net.errors import suggestion
-from gpumodel.net.forks import NEURONS as FORK_NEURONS
 from gpumodel.net.forms import Form, ParseError, finite
+from gpumodel.net.spelling import OTHER_NEURONS
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,8 @@ def parse_neuron(text: str) -> Neuron:
     if not match:
         raise ValueError
     name = match[1].lower()
-    if name in FORK_NEURONS:
-        raise ParseError(f"that neuron belongs to a fork of cuda-convnet; {FORK_NEURONS[name]}")
+    if name in OTHER_NEURONS:
+        raise ParseError(f"that neuron belongs to a fork of cuda-convnet; {OTHER_NEURONS[name]}")
     if name not in NEURONS:
         raise ParseError(f"no neuron has that name; {suggestion(name, NEURONS)}")
     parameters = tuple(map(finite, match[2].split(","))) if match[2] else ()

@@ -1,4 +1,4 @@
-"""Tells a key that was meant as one of ours, which must not be ignored, from a fork's own, which may be."""
+"""Recognises misspelt keys, and the words of cuda-convnet's forks and of other trainers, to name the form used here."""
 
 import re
 from collections.abc import Iterable
@@ -52,6 +52,28 @@ OTHER_WORDS = {
 }
 _OTHER_WORDS = {key.lower(): words.split() for key, words in OTHER_WORDS.items()}
 
+DROPOUT_CURE = "add a layer of type=dropout2, with keep=<the share to keep> in the parameter file"
+DROPPING_FC = f"use type=fc, and {DROPOUT_CURE}"
+
+OTHER_TYPES = {
+    "fcdrop": DROPPING_FC,
+    "fcdropo": DROPPING_FC,
+    "fcdropc": f"DropConnect has no equal here; {DROPPING_FC}",
+    "fcdropcf": f"DropConnect has no equal here; {DROPPING_FC}",
+    "maxout": "use type=cmpool with pool=max, and size and stride both the number of pieces",
+    "cmrpool": "use type=cmpool",
+    "eltmul": "use type=eltprod",
+    "slice": "cut a data layer with start and end, or an image with type=crop",
+    "lrn": "use type=cmrnorm",
+    "bn": "use type=batchnorm",
+    "cost.l2": "subtract with type=eltsum and coeffs=1,-1, then use type=cost.sum2",
+    "cost.mse": "subtract with type=eltsum and coeffs=1,-1, then use type=cost.sum2",
+    "cost.eltl2diff": "subtract with type=eltsum and coeffs=1,-1, then use type=cost.sum2",
+    "cost.eltlogreg": "use neuron=logistic, then type=cost.bce",
+    "cost.binxent": "use neuron=logistic, then type=cost.bce",
+}
+OTHER_NEURONS = {"dropout": DROPOUT_CURE}
+
 
 def intended_keys(word: str, keys: Iterable[str]) -> list[str]:
     """Those of `keys` that the word is another spelling of, another trainer's word for, or a near miss of."""
@@ -86,3 +108,8 @@ def _is_within(a: str, b: str, slips: int) -> bool:
         return max(len(a), len(b)) <= slips
     rests = [(a[1:], b), (a, b[1:]), (a[1:], b[1:])] + [(a[2:], b[2:])] * (a[:2] == b[1::-1])
     return any(_is_within(*rest, slips - 1) for rest in rests)
+
+
+def spells_dropout(key: str) -> bool:
+    """Forks write dropoutProb, dropRate, drop_prob and more. To ignore any of them would train another net."""
+    return "drop" in key.lower()

@@ -1,14 +1,14 @@
 """`model_state['layers']`: one dict per layer, with its arrays in cuda-convnet's layouts."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel.net.errors import LayerParsingError, Place
-from gpumodel.net.extra_arrays import AVERAGE, COUNTS, SUFFIXES, drop_stale, extra_keys, item_of, memory_keys, set_item
 from gpumodel.net.graph import Net
+from gpumodel.net.layers.recurrent import Lstm
 from gpumodel.net.layers.trainable import MatrixShape, Trainable
 from gpumodel.net.masks import MASKS, masks_fit
 
@@ -16,6 +16,13 @@ Array = NDArray[np.float32]
 State = dict[str, dict[str, Any]]
 Arrays = Mapping[str, Mapping[str, Any]]
 PER_INPUT = ("weights", "weightsInc")
+
+PENDING, MEAN, SQUARES, UPDATES = "Pending", "Mean", "Squares", "Updates"
+AVERAGE, AVERAGE_UPDATES = "Average", "AverageUpdates"
+MOMENTS = (MEAN, SQUARES, UPDATES)
+AVERAGES = (AVERAGE, AVERAGE_UPDATES)
+COUNTS = (UPDATES, AVERAGE_UPDATES)  # of one value; the others are shaped like their array
+SUFFIXES = (PENDING, *MOMENTS, *AVERAGES)
 
 
 def single_arrays(layer: Trainable) -> tuple[str, ...]:
@@ -126,3 +133,44 @@ def _misfits(label: str, array: Any, shape: MatrixShape, suffix: str) -> Iterato
 
 def _damaged(source: str, layer: str, problem: str) -> LayerParsingError:
     return LayerParsingError(Place(source).about(layer, f"{problem}; the file does not fit its net, so use another"))
+
+
+def extra_keys(layer: Trainable) -> list[tuple[str, str]]:
+    """Each array's key with each suffix that it can have."""
+    learnt = [(key, suffix) for key in ("weights", "biases") for suffix in SUFFIXES]
+    return learnt + [(key, suffix) for key in layer.statistics for suffix in AVERAGES]
+
+
+def memory_keys(layer: Trainable) -> list[str]:
+    """Of what the layer carries from one minibatch to the next."""
+    return [layer.memory.key] if isinstance(layer, Lstm) and layer.carries else []
+
+
+def item_of(entry: Mapping[str, Any], key: str, index: int) -> Any:
+    """A list ends with the last input that has such an array."""
+    items = entry.get(key) or ()
+    return items[index] if index < len(items) else None
+
+
+def set_item(entry: MutableMapping[str, Any], key: str, index: int, array: Any) -> None:
+    items = [item_of(entry, key, position) for position in range(len(entry["weights"]))]
+    items[index] = array
+    entry.pop(key, None)
+    if any(item is not None for item in items):
+        entry[key] = items
+
+
+def drop_stale(layer: Trainable, entry: dict[str, Any]) -> None:
+    """Removes what another update rule has left, and records this one.
+
+    Optimisers keep different things under the same names, and gradients that wait may have their rate applied or not.
+    """
+    stale: list[str] = [] if layer.average else [*AVERAGES]
+    if entry.get("optimizer", layer.optimizer) != layer.optimizer:
+        stale += [PENDING, *MOMENTS]
+    if entry.get("clipNorm", layer.clip) != layer.clip:
+        stale.append(PENDING)
+    for key, suffix in extra_keys(layer):
+        if suffix in stale:
+            entry.pop(key + suffix, None)
+    entry |= {"optimizer": layer.optimizer, "clipNorm": layer.clip}

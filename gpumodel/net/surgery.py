@@ -8,7 +8,6 @@ import numpy as np
 
 from gpumodel.net.description import Description, parse_description
 from gpumodel.net.errors import LayerParsingError, quoted, suggestion
-from gpumodel.net.extra_arrays import AVERAGE, AVERAGES, MOMENTS, PENDING, item_of, set_item
 from gpumodel.net.forms import MatrixName, matrix_name
 from gpumodel.net.graph import Net
 from gpumodel.net.keys import value_text
@@ -16,7 +15,7 @@ from gpumodel.net.layers.convolution import Convolution, Local
 from gpumodel.net.layers.trainable import Trainable
 from gpumodel.net.masks import Mask, get_mask, set_mask
 from gpumodel.net.reading import build_net
-from gpumodel.net.state import Arrays, State, arrange_state
+from gpumodel.net.state import AVERAGE, AVERAGES, MOMENTS, PENDING, Arrays, State, arrange_state, item_of, set_item
 
 Use = tuple[str, int]  # a layer and one of its inputs
 Matrices = dict[str, Any]  # a matrix and what accompanies it, by the suffix of their keys

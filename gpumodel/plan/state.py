@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel.net.builder import Parameter, Slot
-from gpumodel.net.extra_arrays import AVERAGE, AVERAGE_UPDATES, MEAN, PENDING, SQUARES, UPDATES
+from gpumodel.net.state import AVERAGE, AVERAGE_UPDATES, MEAN, PENDING, SQUARES, UPDATES
 from gpumodel.plan.graph import Precision, Tensor, Type, aligned
 
 # The CPU's own kernels can do without a bf16 copy of the weights, which saves memory where they are many.

@@ -15,8 +15,7 @@ from gpumodel.engine import TEST, TRAIN, Engine
 from gpumodel.inference.batches import BatchChecker, Checked
 from gpumodel.ranks.follower import Handle
 from providers import CIFARDataProvider, CroppedCIFARDataProvider, DataProvider
-from providers.buffers import RecycledBuffer
-from providers.cache import BatchCache
+from providers.cache import BatchCache, RecycledBuffer
 from providers.image import ImageDataProvider
 from providers.matrices import MatricesDataProvider
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from providers.datasets import label_rules
-from providers.datasets.csv_numbers import number
+from providers.datasets.csv_table import number
 from providers.datasets.label_rules import Asker
 from providers.datasets.listing import numbered
 from providers.datasets.numpy_files import as_texts

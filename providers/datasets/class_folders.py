@@ -6,10 +6,9 @@ from collections import Counter
 from pathlib import Path
 
 from providers.datasets.listing import Labelling, Listing, numbered
-from providers.datasets.part_names import PART_NAMES, part_named_in
-from providers.datasets.splitting import TRAIN
-from providers.discovery import find_files, visible_entries
+from providers.datasets.splitting import PART_NAMES, TRAIN, part_named_in
 from providers.errors import UserError
+from providers.paths import find_files, visible_entries
 from providers.tasks import CLASSES
 
 

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from providers.datasets import label_rules
-from providers.datasets.csv_numbers import could_be_number, decimal_mark, number
-from providers.datasets.csv_table import Row, Table
+from providers.datasets.csv_table import Row, Table, could_be_number, decimal_mark, number
 from providers.datasets.label_rules import Asker, is_missing
 from providers.datasets.listing import Labelling, by_class_name
 from providers.errors import UserError

@@ -9,8 +9,7 @@ from providers.datasets.csv_labels import LabelFormat, LabelReader
 from providers.datasets.csv_table import INDEX_HEADING, Row, Table
 from providers.datasets.label_rules import CLASS_HEADINGS
 from providers.datasets.listing import Labelling, Listing
-from providers.datasets.part_names import PART_NAMES, part_named_in
-from providers.datasets.splitting import TEST, TRAIN
+from providers.datasets.splitting import PART_NAMES, TEST, TRAIN, part_named_in
 from providers.errors import UserError
 from providers.tasks import LABELS
 

@@ -1,7 +1,8 @@
-"""Finds the table in a CSV file of images: its separator, its header, and the column that names the files."""
+"""Reads the table in a CSV file of images: its separator, its header, the column of files, and its numbers."""
 
 import csv
 import io
+import math
 import os
 import re
 import unicodedata
@@ -21,6 +22,9 @@ _FILE_HEADING = re.compile(
 _DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 200
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".gif", ".webp")  # tried on a name that has none
+
+_PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_GROUPED = r"[-+]?[1-9]\d{0,2}(MARK\d{3})+"
 
 
 class Row(NamedTuple):
@@ -177,3 +181,28 @@ def _numbered_header(rows: list[Row]) -> list[str]:
     """Spreadsheets may save empty columns, which get no name."""
     used = {index for row in rows for index, cell in enumerate(row.cells) if cell}
     return [f"column {index + 1}" if index in used else "" for index in range(len(rows[0].cells))]
+
+
+def number(cell: str, decimal: str = ".") -> float | None:
+    """The other of "." and ",", a space or an apostrophe may stand between thousands."""
+    whole, mark, fraction = cell.replace("\N{MINUS SIGN}", "-").partition(decimal)
+    if re.fullmatch(_GROUPED.replace("MARK", r"[.,'\s]"), whole):
+        whole = re.sub(r"[.,'\s]", "", whole)
+    elif "." in whole:
+        return None
+    text = f"{whole}.{fraction}" if mark else whole
+    return float(text) if _PLAIN.fullmatch(text) and math.isfinite(float(text)) else None
+
+
+def could_be_number(cell: str) -> bool:
+    return number(cell, ".") is not None or number(cell, ",") is not None
+
+
+def decimal_mark(cells: list[str], delimiter: str) -> str | None:
+    """None if the cells leave it open, as "1,234" does. Only a file with semicolons is suspected of "1.234"."""
+    numbers = [cell for cell in cells if could_be_number(cell)]
+    marks = [mark for mark in ".," if all(number(cell, mark) is not None for cell in numbers)]
+    if len(marks) == 1:
+        return marks[0]
+    in_doubt = any("," in cell or ("." in cell and delimiter == ";") for cell in numbers)
+    return None if in_doubt else "."

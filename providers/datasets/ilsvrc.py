@@ -1,18 +1,29 @@
-"""ILSVRC 2012, read in place from the publisher's three archives."""
+"""Turns ILSVRC 2012 into JPEG batches, reading the publisher's three archives in place."""
 
 import io
+import math
 import tarfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, Literal
+from typing import IO, Literal, NamedTuple
 
 import numpy as np
 
-from providers.datasets.jpeg_batches import Layout, Photo, write_jpeg_batches
+from providers.datasets.assembling import COUNTS_KEY, ImageSums, count_classes, shape_entries
+from providers.datasets.parallel import map_pieces, pieces, with_progress
+from providers.datasets.splitting import TEST, TRAIN
 from providers.errors import UserError
-from providers.folder import Meta
+from providers.folder import Meta, batch_path
+from providers.pickles import save_pickle
+from providers.recipe import JPEG_QUALITY, Recipe, StoredImage, store_image, stored_pixels
+from providers.tasks import CLASSES
+
+SUB_BATCH_SIZE = 1024
+_TEST_NUMBERS_START_AT_MULTIPLES_OF = 1000
 
 TRAIN_ARCHIVE = "ILSVRC2012_img_train.tar"
 VALIDATION_ARCHIVE = "ILSVRC2012_img_val.tar"
@@ -22,7 +33,77 @@ _CLASSES = 1000  # the synsets with higher ids are inner nodes of the hierarchy
 _WORDNET_ID_LENGTH = 9
 
 
-def make_ilsvrc(src: Path, folder: Path, layout: Layout, seed: int) -> Meta:
+class Photo(NamedTuple):
+    """An encoded image that is part or all of a file."""
+
+    file: Path
+    offset: int
+    size: int
+    name: str
+    label: int
+
+
+@dataclass(frozen=True)
+class JpegLayout:
+    size: int = 256  # the shorter side
+    keep_aspect: bool = False
+    batch_size: int = 3072
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(self.size, self.size, 3, "cover" if self.keep_aspect else "crop", "area", JPEG_QUALITY)
+
+
+def write_jpeg_batches(
+    train: Sequence[Photo], test: Sequence[Photo], label_names: list[str], layout: JpegLayout, folder: Path
+) -> Meta:
+    train_sizes, sums = _write_split(train, 0, layout, folder, "training images")
+    step = _TEST_NUMBERS_START_AT_MULTIPLES_OF
+    test_sizes, _ = _write_split(test, math.ceil(len(train_sizes) / step) * step, layout, folder, "test images")
+    return {
+        "dp_type": "image",
+        "label_names": label_names,
+        **shape_entries(3, layout.size, layout.size),
+        "batch_size": layout.batch_size,
+        **sums.meta_entries(),
+        "recipe": layout.recipe.describe(),
+        "parts": {TRAIN: train_sizes, TEST: test_sizes},
+        COUNTS_KEY: {
+            part: count_classes((photo.label for photo in photos), CLASSES, len(label_names))
+            for part, photos in ((TRAIN, train), (TEST, test))
+        },
+    }
+
+
+def _write_split(
+    photos: Sequence[Photo], first: int, layout: JpegLayout, folder: Path, title: str
+) -> tuple[dict[int, int], ImageSums]:
+    batches = dict(enumerate(pieces(photos, layout.batch_size), start=first))
+    sums = ImageSums(layout.size, layout.size, 3)
+    for number, batch in with_progress(batches.items(), title, len(batches), "batches"):
+        path = batch_path(folder, number)
+        path.mkdir()
+        for part, sub_batch in enumerate(pieces(batch, SUB_BATCH_SIZE)):
+            jpegs = []
+            for encoded, more in map_pieces(partial(_shrink, layout.recipe), sub_batch):
+                jpegs += encoded
+                sums.add(more)
+            labels, names = [[photo.label] for photo in sub_batch], [photo.name for photo in sub_batch]
+            save_pickle(path / f"{path.name}.{part}", {"data": jpegs, "labels": labels, "paths": names})
+    return {number: len(batch) for number, batch in batches.items()}, sums
+
+
+def _shrink(recipe: Recipe, photos: Sequence[Photo]) -> tuple[list[StoredImage], ImageSums]:
+    jpegs, sums = [], ImageSums(recipe.height, recipe.width, 3)
+    for photo in photos:
+        with photo.file.open("rb") as file:
+            file.seek(photo.offset)
+            jpegs.append(store_image(file.read(photo.size), recipe, f"{photo.file}: {photo.name}"))
+        sums.add_image(stored_pixels(jpegs[-1]))
+    return jpegs, sums
+
+
+def make_ilsvrc(src: Path, folder: Path, layout: JpegLayout, seed: int) -> Meta:
     for name in (TRAIN_ARCHIVE, VALIDATION_ARCHIVE, DEVKIT_ARCHIVE):
         if not (src / name).is_file():
             raise UserError(f"{src}: has no {name}. --src is the folder with the three archives from image-net.org.")

@@ -6,11 +6,10 @@ from pathlib import Path
 
 from providers.datasets.assembling import holds_vectors, training_statistics, write_parts
 from providers.datasets.cases import Label, Spool
-from providers.datasets.copies import find_originals, without_copies
-from providers.datasets.splitting import TRAIN, Division, Parts, divide
-from providers.discovery import natural_order
+from providers.datasets.splitting import TRAIN, Division, Parts, divide, find_originals, without_copies
 from providers.errors import UserError
 from providers.folder import Meta
+from providers.paths import natural_order
 from providers.tasks import CLASSES
 
 Warn = Callable[[str], None]

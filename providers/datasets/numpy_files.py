@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from providers.datasets.part_names import PART_NAMES, part_named_in
-from providers.datasets.splitting import TRAIN
-from providers.discovery import visible_entries
+from providers.datasets.splitting import PART_NAMES, TRAIN, part_named_in
 from providers.errors import UserError
+from providers.paths import visible_entries
 
 _INPUT_WORDS = {"x", "images", "image", "imgs", "data", "inputs", "features"}
 _LABEL_WORDS = {"y", "labels", "label", "targets", "target"}

@@ -8,10 +8,9 @@ import numpy as np
 
 from providers.datasets.assembling import holds_vectors, shape_of, training_statistics, write_parts
 from providers.datasets.cases import Label, Spool, classes_in, new_spool
-from providers.datasets.copies import find_originals
 from providers.datasets.listing import Warn, drop_copies
 from providers.datasets.parallel import with_progress
-from providers.datasets.splitting import HELD_OUT, TEST, TRAIN, Division, Parts, divide
+from providers.datasets.splitting import HELD_OUT, TEST, TRAIN, Division, Parts, divide, find_originals
 from providers.datasets.stored import ALL, StoredFolder
 from providers.errors import UserError
 from providers.folder import Meta, as_ranges

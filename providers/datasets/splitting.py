@@ -1,7 +1,8 @@
-"""Divides cases into a part to train on and a part to test on."""
+"""Divides cases into a part to train on and a part to test on, which share no copies, and knows the parts by name."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,18 @@ VALIDATION = "val"
 Parts = dict[str, list[int]]  # the cases of each part, in order
 
 _MOST_BANDS, _LEAST_IN_A_BAND = 10, 20
+
+PART_NAMES = {
+    **dict.fromkeys(["train", "training"], TRAIN),
+    **dict.fromkeys(["val", "valid", "validation", "dev", "eval", "evaluation"], VALIDATION),
+    **dict.fromkeys(["test", "testing"], TEST),
+}
+
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_PART = "|".join(sorted(PART_NAMES, key=len, reverse=True))
+_RUN_TOGETHER = re.compile(rf"({_PART})({_PART})?(?:set|data|images|imgs)?")
+
+_REPEATS_OF_FEW_VALUES = 10
 
 
 @dataclass(frozen=True)
@@ -71,3 +84,49 @@ def _strata(labels: Sequence[Label], task: str) -> list[Hashable]:
     classes = [classes_in(label, task) for label in labels]
     counts = Counter(number for own in classes for number in own)
     return [min(own, key=counts.__getitem__, default=None) for own in classes]
+
+
+def parts_named_in(name: str) -> set[str]:
+    """The parts whose words stand in a name, such as "seg_train", "TestSet", "val2017" or "trainval"."""
+    matches = (_RUN_TOGETHER.fullmatch(word.lower()) for word in _WORD.findall(name))
+    return {PART_NAMES[word] for match in matches if match for word in match.groups() if word}
+
+
+def part_named_in(name: str) -> str | None:
+    """The one part that a name stands for. "train_val" is for training, and "train_test" says nothing."""
+    parts = parts_named_in(name)
+    if parts == {TRAIN, VALIDATION}:
+        return TRAIN
+    return parts.pop() if len(parts) == 1 else None
+
+
+def find_originals(digests: Sequence[int], are_vectors: bool) -> list[int]:
+    """For each case, the first case that is identical to it, which may be itself.
+
+    Vectors that each recur many times are no copies: their few possible values, such as four bits, force the repeats.
+    """
+    first: dict[int, int] = {}
+    originals = [first.setdefault(digest, case) for case, digest in enumerate(digests)]
+    if are_vectors and len(digests) > _REPEATS_OF_FEW_VALUES * len(first):
+        return list(range(len(digests)))
+    return originals
+
+
+def without_copies(
+    parts: dict[str, list[int]], originals: Sequence[int], name_of: Callable[[int], str]
+) -> tuple[dict[str, list[int]], list[str]]:
+    """Drops each case that is identical to one of an earlier part. Also returns the reason for each."""
+    earlier: dict[int, tuple[int, str]] = {}
+    kept, reasons = {}, []
+    for part, cases in parts.items():
+        kept[part] = [case for case in cases if originals[case] not in earlier]
+        for case in sorted(set(cases) - set(kept[part])):
+            twin, place = earlier[originals[case]]
+            reasons.append(f"{name_of(case)}: identical to {name_of(twin)} in the {place} part.")
+        if not kept[part]:
+            raise UserError(
+                f"Every case of the {part} part is a copy, so it would measure nothing. {reasons[-1]} "
+                "Give other cases to test on, or none."
+            )
+        earlier |= {originals[case]: (case, part) for case in sorted(kept[part], reverse=True)}
+    return kept, reasons

@@ -4,7 +4,7 @@ import inspect
 import re
 from pathlib import Path
 
-from gpumodel.net import forks, limits
+from gpumodel.net import limits
 from gpumodel.net.keys import REQUIRED, value_text
 from gpumodel.net.layer import INPUTS, LAYER_TYPES, TYPE, HiddenLayer
 from gpumodel.net.layers.convolution import FilterLayer
@@ -13,6 +13,7 @@ from gpumodel.net.layers.recurrent import MOST_STEPS
 from gpumodel.net.layers.trainable import Trainable, WeightLayer
 from gpumodel.net.neurons import NEURONS, neuron_syntax
 from gpumodel.net.schedules import SCHEDULES, schedule_syntax
+from gpumodel.net.spelling import OTHER_TYPES
 
 PAGE = Path(__file__).parents[2] / "docs" / "layers.md"
 GENERATED = re.compile(r"(<!-- generated: (.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -69,7 +70,7 @@ def generate(request):
         "schedules": (("Schedule", "Rate"), [(f"`{schedule_syntax(n)}`", k.formula) for n, k in SCHEDULES.items()]),
         "forks": (
             ("Type", "Instead"),
-            [(f"`{name}`", cure.replace("<", "&lt;")) for name, cure in forks.TYPES.items()],
+            [(f"`{name}`", cure.replace("<", "&lt;")) for name, cure in OTHER_TYPES.items()],
         ),
         "limits": (("What", "At most"), [(name, f"{limit:,}") for name, limit in LIMITS.items()]),
     }

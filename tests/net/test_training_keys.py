@@ -17,8 +17,8 @@ from gpumodel.net import (
     unshare_weights,
 )
 from gpumodel.net.builder import Optimizer
-from gpumodel.net.extra_arrays import COUNTS, extra_keys
 from gpumodel.net.schedules import parse_schedule
+from gpumodel.net.state import COUNTS, extra_keys
 from tests.helpers.net_files import RATES, around, net_from
 
 CONV = "type=conv filters=3 filterSize=3 padding=1"

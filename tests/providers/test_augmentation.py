@@ -7,8 +7,7 @@ import pytest
 from PIL import Image, ImageEnhance
 
 from providers import DataProviderException, PixelBatch, jpeg
-from providers.augmentation import Augmentation, Averaging
-from providers.augmentation.colour import colour_maps
+from providers.augmentation import Augmentation, Averaging, colour_maps
 from providers.normalisation import Normalisation
 from tests.helpers.batch_folders import decoded, dump, encode, image_folder, labels_of, provider
 

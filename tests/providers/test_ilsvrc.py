@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
-from providers.datasets import ilsvrc, jpeg_batches
+from providers.datasets import ilsvrc
 from providers.errors import UserError
 from tests.helpers.batch_folders import decoded, encode, provider
 from tests.providers.making import make, tar_of
@@ -42,7 +42,7 @@ def convert(src, name, *options):
 
 
 def test_images_keep_their_labels(src, monkeypatch, capsys):
-    monkeypatch.setattr(jpeg_batches, "SUB_BATCH_SIZE", 3)
+    monkeypatch.setattr(ilsvrc, "SUB_BATCH_SIZE", 3)
     out = convert(src, "out")
     assert "--train-range 0-2 --test-range 1000 " in capsys.readouterr().out
     assert sorted(part.name for part in (out / "data_batch_0").iterdir()) == ["data_batch_0.0", "data_batch_0.1"]

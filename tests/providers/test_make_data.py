@@ -14,8 +14,7 @@ import numpy as np
 import pytest
 
 from gpumodel.experiments import batch_folders
-from providers.datasets.download import Download
-from providers.datasets.published import PUBLISHED
+from providers.datasets.published import PUBLISHED, Download
 from providers.datasets.writer import STAGING, new_batch_folder
 from providers.errors import UserError
 from tests.helpers.batch_folders import columns, provider

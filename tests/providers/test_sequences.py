@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from providers import DataProvider, DataProviderException, load_pickle, save_pickle, save_sequences
 from providers.errors import UserError
-from providers.sequences.lanes import fill_lanes
+from providers.sequences import fill_lanes
 
 NAMES = ["a", "b", "c"]
 
