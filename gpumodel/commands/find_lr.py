@@ -12,7 +12,6 @@ from gpumodel.commands.arguments import positive, split_words, whole_number
 from gpumodel.errors import UserError
 from gpumodel.experiments.command import Command
 from gpumodel.experiments.rate_finder import Rates, RateSweep, RateSweeper, draw_sweep
-from gpumodel.model.modes.base import input_files
 from gpumodel.show import output
 from providers.outputs import OutputPath
 from providers.paths import expand_home
@@ -39,7 +38,7 @@ def main(argv: Sequence[str]) -> int:
     output.check_suffix(path)
 
     model = RateSweeper(*command.options())
-    out = OutputPath(path, "gpumodel find-lr", force=args.force, inputs=input_files(model))
+    out = OutputPath(path, "gpumodel find-lr", force=args.force, inputs=model.get_output_rules().inputs)
     print(f"Running on {model.describe_device()}")
     print(f"Trying factors from {args.min_factor:g} to {args.max_factor:g} in {args.steps} minibatches", flush=True)
     sweep = model.sweep(np.geomspace(args.min_factor, args.max_factor, args.steps).tolist())

@@ -14,7 +14,6 @@ from gpumodel.experiments.command import Command, defining_options, has_checkpoi
 from gpumodel.experiments.pruning import Cut, MaskedNet, Masks, Scope, current_masks, prunable, tally
 from gpumodel.experiments.quiet import QuietNet
 from gpumodel.model import ConvNet
-from gpumodel.model.libmodel import LibModel
 from gpumodel.model.stored import stored_net
 from gpumodel.net.pinning import pinning
 from gpumodel.options import OptionsParser
@@ -221,8 +220,8 @@ class _Opening(_Ticket):
         elif self._run.store.is_branch or not self.load_dic:
             self.save_state()
 
-    def import_model(self) -> None:
-        self.libmodel = _OpeningLibModel(self)
+    def get_batch_share(self) -> float:
+        return 1 / self.batches_of_whole_run
 
     @property
     def batches_of_whole_run(self) -> int:
@@ -230,10 +229,3 @@ class _Opening(_Ticket):
 
     def get_progress(self) -> float:
         return (self.get_num_batches_done() - 1) / self.batches_of_whole_run
-
-
-class _OpeningLibModel(LibModel):
-    _model: _Opening
-
-    def batch_share(self) -> float:
-        return 1 / self._model.batches_of_whole_run

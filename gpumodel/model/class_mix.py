@@ -1,8 +1,8 @@
 """Refuses training batches that are sorted by class. A net that meets one class at a time knows only the last."""
 
 import shlex
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +13,6 @@ from gpumodel.net import Net
 from gpumodel.net.layers.costs import Cost, LogReg, SumOfSquares
 from providers import CIFARDataProvider, CroppedCIFARDataProvider, DataProviderException, ImageDataProvider
 from providers.folder import as_ranges
-
-if TYPE_CHECKING:
-    from gpumodel.model.convnet import ConvNet
 
 Counts = NDArray[np.float64]  # of each class
 
@@ -36,7 +33,7 @@ class ClassMix:
         self._counts: Counts = np.zeros(1)
 
     def add(self, batchnum: int, matrices: Sequence[Any]) -> None:
-        """The matrices with the labels have been checked."""
+        """Counts a batch's labels, which must have been checked, and raises if the batches are sorted."""
         if batchnum in self._sizes or not (self._cost and (source := self._cost.targets)):
             return
         labels = as_floats(matrices[source.matrix])[source.start : source.start + source.outputs]
@@ -52,22 +49,14 @@ class ClassMix:
         self._sizes[batchnum] = cases
         self._counts = self._counts + counts
 
-
-def class_mix_for(model: "ConvNet") -> ClassMix:
-    """Sorted files differ most at the two ends of the range. Those are compared at once, before there is a run."""
-    provider, numbers = model.train_data_provider, model.train_batch_range
-    folder = model.data_path if isinstance(provider, FOLDER_PROVIDERS) else None
-    mix = ClassMix(model.net, model.settings.minibatch_size, _shuffle_advice(folder, numbers, model.test_batch_range))
-    if len(numbers) == 1 or model.has_batch_hooks or type(provider) not in FOLDER_PROVIDERS:
-        return mix
-    for number in numbers[0], numbers[-1]:
-        try:
-            matrices = provider.preview_batch(number)
-            model.check_matrices.preview(matrices, model.name_batch(number, train=True))
-        except UserError:  # a bad batch is reported in its turn
-            break
-        mix.add(number, matrices)
-    return mix
+    def add_ends(self, numbers: Sequence[int], preview: Callable[[int], Sequence[Any]]) -> None:
+        """Compares the first and the last batch before there is a run. Sorted files differ most there."""
+        for number in numbers[0], numbers[-1]:
+            try:
+                matrices = preview(number)
+            except UserError:  # a bad batch is reported in its turn
+                break
+            self.add(number, matrices)
 
 
 def _class_counts(labels: NDArray[np.float32], cost: Cost) -> Counts:
@@ -88,8 +77,8 @@ def are_sorted(first: Counts, first_cases: int, second: Counts, second_cases: in
     return bool(((counts * lopsided).sum(axis=1) > SORTED_SHARE * counts.sum(axis=1)).any())
 
 
-def _shuffle_advice(folder: str | None, train: Sequence[int], test: Sequence[int]) -> str:
-    """`folder` is None unless the data tools can read it."""
+def shuffle_advice(folder: str | None, train: Sequence[int], test: Sequence[int]) -> str:
+    """The cure for sorted batches. `folder` is None unless the data tools can read it."""
     if not folder:
         return "Shuffle all the cases before they are cut into batches, as `gpumodel data shuffle` does for images."
     ranges = ["--train-range", as_ranges(list(train)), "--test-range", as_ranges(list(test))]

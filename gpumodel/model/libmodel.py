@@ -1,47 +1,44 @@
-"""The calls of cuda-convnet's native library, under their own names, for the subclasses that make them."""
+"""The calls of cuda-convnet's native library, under their own names, for old scripts. Nothing else makes them."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpumodel.checkpoint import Output
-from gpumodel.engine import TEST, BatchResult
+from gpumodel.engine import TEST
 from gpumodel.inference.batches import Checked
 from gpumodel.model.multiview import ViewAverager
-from gpumodel.plan import Purpose
-from gpumodel.plan.steps import Progress
+from gpumodel.model.session import Floats, Session, TrainingTurn
 from providers import geometry
 from providers.cores import usable_cores
 from providers.jpeg import decode_crops
 
-if TYPE_CHECKING:
-    from gpumodel.model.convnet import ConvNet
 
-Floats = NDArray[np.float32]
+class SessionOwner(Protocol):
+    """What `LibModel` asks of its `ConvNet`."""
+
+    session: Session
+
+    def check_for_engine(self, matrices: Sequence[Any]) -> Checked: ...
+    def get_training_turn(self, cases: int, progress: float | None = None) -> TrainingTurn: ...
+    def sync_with_host(self) -> None: ...
 
 
 class LibModel:
-    """Where the two versions differ in a call's arguments, both forms are taken."""
+    """Passes a script's calls on to the session. Where the two versions differ in arguments, it takes both forms."""
 
-    def __init__(self, model: "ConvNet") -> None:
+    def __init__(self, model: SessionOwner) -> None:
         self._model = model
 
     def startBatch(self, data: Sequence[Any], progress: float = 0, test: bool | None = None) -> None:
-        model, batch = self._model, self._checked(data)
-        if test is None and not isinstance(progress, float):  # version 1: (data, test)
-            progress, test = model.get_progress(), bool(progress)
-        if test:
+        model, batch = self._model, self._model.check_for_engine(data)
+        is_version_1 = test is None and not isinstance(progress, float)  # its arguments are (data, test)
+        if progress if is_version_1 else test:
             model.session.start(batch, TEST)
         else:
-            span = Progress(progress, progress, progress + self.batch_share())
-            opens_run = model.get_num_batches_done() == 1 < len(model.train_batch_range)
-            model.session.start_training(batch, span, model.get_case_order(batch.cases), model.skip_steps, opens_run)
-
-    def batch_share(self) -> float:
-        """How much of the run's progress one training batch makes."""
-        return 1 / (self._model.num_epochs * len(self._model.train_batch_range))
+            turn = model.get_training_turn(batch.cases, None if is_version_1 else progress)
+            model.session.start_training(batch, turn)
 
     def finishBatch(self) -> Output:
         return self._model.session.finish()
@@ -57,7 +54,7 @@ class LibModel:
         if isinstance(probs, int):  # version 1: the position of the cost
             logreg_name = list(session.net.layers)[probs]
             probs = None
-        ViewAverager(session, self._checked(data), num_views, logreg_name, probs).start()
+        ViewAverager(session, self._model.check_for_engine(data), num_views, logreg_name, probs).start()
 
     def startFeatureWriter(
         self, data: Sequence[Any], arrays: Sequence[Floats] | int, layer_names: Sequence[str] = ()
@@ -67,15 +64,7 @@ class LibModel:
         if isinstance(arrays, int):  # version 1: the array follows the matrices, and then comes the layer's position
             layer_names = [list(session.net.layers)[arrays]]
             data, arrays = data[:-1], data[-1:]
-        targets = list(zip(arrays, map(session.net.feature_layer, layer_names), strict=True))
-
-        def deliver(result: BatchResult) -> BatchResult:
-            for array, layer in targets:
-                array[: result.cases] = result.features[layer]
-            return result
-
-        layers = tuple(dict.fromkeys(layer for _, layer in targets))
-        session.start(self._checked(data), Purpose(training=False, features=layers), deliver)
+        session.start_features(self._model.check_for_engine(data), layer_names, arrays)
 
     @staticmethod
     def decodeJpeg(
@@ -97,6 +86,3 @@ class LibModel:
             crops[0, mirrored] = crops[0, mirrored, :, ::-1]
         rows = crops.transpose(0, 1, 4, 2, 3).reshape(len(crops) * images, -1)
         target[: len(rows)] = rows
-
-    def _checked(self, data: Sequence[Any]) -> Checked:
-        return self._model.check_matrices(data, self._model.batch_name)

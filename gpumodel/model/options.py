@@ -1,5 +1,7 @@
 """The options that `ConvNet` adds to those of every model."""
 
+import pathlib
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -15,6 +17,7 @@ from gpumodel.options import PathOptionParser as Path
 from gpumodel.options import StringOptionParser as String
 from providers import DataProvider
 from providers.augmentation import FLIPS, TEST_VIEWS
+from providers.paths import expand_home
 from providers.pixels import BORDERS
 
 MAX_THREADS = 1024
@@ -35,7 +38,7 @@ def adapt_base_options(op: OptionsParser) -> None:
 
 
 def add_net_options(op: OptionsParser) -> None:
-    """Those that either version of cuda-convnet lacked yield, since a script written for it may add its own."""
+    """Adds the options. One that cuda-convnet lacked yields its name, since an old script may have added its own."""
     add = partial(op.add_option, group="Net")
     add("layer-def", "layer_def", Path, "Layer definition file", relative_to="layer_path")
     add("layer-params", "layer_params", Path, "Layer parameter file", relative_to="layer_path")
@@ -114,7 +117,7 @@ def _add_augmentation_options(op: OptionsParser) -> None:
 
 
 def fall_back_on_example(op: OptionsParser) -> None:
-    """The example's values are defaults, so that they never displace those of a run that --save-file resumes."""
+    """Takes the built-in example if no data or net is named. It sets defaults, which a resumed run overrules."""
     own = (op.builtin(name) for name in ("data_path", "dp_type", "layer_def", "layer_params", "layer_path"))
     if any(option and option.value for option in own):
         return
@@ -189,6 +192,14 @@ class Settings(BuiltinValues):
         super().__init__(op, add_net_options)
 
     def is_given_now(self, name: str) -> bool:
-        """On this command line, rather than on an earlier one of the run."""
+        """Whether this command line gave the option, rather than an earlier one of the run."""
         option = self._op.builtin(name)
         return bool(option and option.value_given and not option.inherited)
+
+    def is_newly_named(self, name: str, stored: Mapping[str, Any]) -> bool:
+        """Whether this command line gave the option another value than `stored`, a checkpoint's values, has."""
+        option = self._op.builtin(name)
+        return bool(option and self.is_given_now(name) and option.value != stored.get(option.name))
+
+    def cfg_path(self, name: str) -> pathlib.Path:
+        return expand_home(self.layer_path) / expand_home(name)

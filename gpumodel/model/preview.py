@@ -2,10 +2,10 @@
 
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from gpumodel.driver import events
-from providers import DataProvider
 
 if TYPE_CHECKING:
     from gpumodel.model import ConvNet
@@ -18,14 +18,16 @@ class Preview(events.Observer):
 
     model: "ConvNet"
 
-    def __init__(self, model: "ConvNet") -> None:
+    def __init__(self, model: "ConvNet", check: Callable[[int, bool], object]) -> None:
+        """`check` takes a batch's number, and whether it is for training."""
         super().__init__(model)
+        self._check = check
         self._held_out: deque[int] = deque()
 
     def notify(self, event: events.Event) -> None:
         model = self.model
         match event:
-            case events.TrainingStarted() if not model.has_batch_hooks:
+            case events.TrainingStarted():
                 self._held_out = deque([*model.test_batch_range, *(model.watching.valid_batch_range or ())])
                 training = deque(model.train_batch_range)
                 deadline = time.perf_counter() + SECONDS_BEFORE_TRAINING
@@ -33,15 +35,4 @@ class Preview(events.Observer):
                     while waiting and time.perf_counter() < deadline:
                         self._check(waiting.popleft(), train)
             case events.RoundFinished() if self._held_out:
-                self._check(self._held_out.popleft(), train=False)
-
-    def _check(self, batchnum: int, train: bool) -> None:
-        model = self.model
-        provider = model.train_data_provider if train else model.test_data_provider
-        if _is_built_in(provider) and (matrices := provider.preview_batch(batchnum)):
-            model.check_matrices.preview(matrices, model.name_batch(batchnum, train))
-
-
-def _is_built_in(provider: DataProvider) -> bool:
-    """A user's class may mend its batches as it serves them, or count on being asked in turn."""
-    return type(provider).__module__.startswith("providers.")
+                self._check(self._held_out.popleft(), False)

@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 from gpumodel.driver import events
-from gpumodel.model import origin
 from gpumodel.model.stages import Stage, read_stages, stored_stages
 from gpumodel.model.tuning import Tuner, Tuning
 from gpumodel.net import restore_net
@@ -19,7 +18,8 @@ class Scheme(Tuner):
     def __init__(self, model: "ConvNet") -> None:
         super().__init__(model)
         self._path = expand_home(model.settings.scheme_file)
-        self._is_gone = bool(self.state) and not self._path.exists() and not origin.is_newly_named(model, "scheme_file")
+        is_new = model.settings.is_newly_named("scheme_file", model.load_dic.stored_values if model.load_dic else {})
+        self._is_gone = bool(self.state) and not self._path.exists() and not is_new
         self._stages = stored_stages(self.state["stages"]) if self._is_gone else read_stages(self._path)
         self._announced: Stage | None = None
         self.state["stages"] = [stage.as_stored() for stage in self._stages]

@@ -1,7 +1,8 @@
 """A net at work on its device, one batch at a time."""
 
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +14,6 @@ from gpumodel.engine import TEST, TRAIN, BatchResult, Engine
 from gpumodel.errors import ModelStateException
 from gpumodel.inference.batches import Checked
 from gpumodel.model.layers import HostCopy
-from gpumodel.model.waiter import Waiter
 from gpumodel.net import Net, State
 from gpumodel.net.errors import quoted
 from gpumodel.net.layers.recurrent import Lstm
@@ -21,6 +21,7 @@ from gpumodel.options import OptionException
 from gpumodel.plan import Purpose
 from gpumodel.plan.steps import Minibatches, Progress
 
+Floats = NDArray[np.float32]
 Conclusion = Callable[[BatchResult], BatchResult]
 
 BRIEF_WAIT = 0.1  # of a batch's time; a device that is waited for less may have been idle
@@ -48,11 +49,47 @@ class CaseOrder:
             )
 
 
+@dataclass(frozen=True)
+class TrainingTurn:
+    """A training batch's place in its run."""
+
+    progress: Progress
+    order: NDArray[np.integer]  # of its cases
+    skip_cases: int  # that were trained before an interruption
+    opens_run: bool  # it is the run's first batch, and others follow whose size is not yet known
+
+
+class Waiter(threading.Thread):
+    """Learns when the device finishes, while the loop's thread is busy with the next batch."""
+
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(name="batch waiter")
+        self._engine = engine
+        self._outcome: BatchResult | Exception
+        self.finish_time = 0.0
+        self.start()
+
+    def run(self) -> None:
+        try:
+            self._outcome = self._engine.finish_batch()
+        except Exception as error:
+            self._outcome = error
+        self.finish_time = time.perf_counter()
+
+    def result(self) -> BatchResult:
+        while self.is_alive():
+            self.join(0.05)  # a signal that lands on another thread wakes no one
+        if isinstance(self._outcome, Exception):
+            raise self._outcome
+        return self._outcome
+
+
 class Session:
     def __init__(self, net: Net, engine: Engine, layers: dict[str, Any], minibatch: int) -> None:
         """The engine has been given `layers`, which from now on get their arrays from it."""
         self.net = net
         self.engine = engine
+        self.layers = layers
         self.last_batch: Checked | None = None
         self.interrupted_after: int | None = None  # cases
         self.finish_time: float | None = None  # of the last batch, if the device may have been idle after it
@@ -67,16 +104,26 @@ class Session:
         self._host = HostCopy(net, layers, self._read_state)
 
     def start(self, batch: Checked, purpose: Purpose, conclude: Conclusion = lambda result: result) -> None:
-        """`conclude` turns the engine's result into the batch's."""
+        """Starts a batch that trains nothing. `conclude` turns the engine's result into the batch's."""
         self._require_idle()
         self.engine.start_batch(batch, purpose)
         self._started(batch, conclude, skipped=0)
         self._trains = False
 
-    def start_training(
-        self, batch: Checked, progress: Progress, order: NDArray[np.integer], skip_cases: int, opens_run: bool
-    ) -> None:
-        """`opens_run` says that it is the run's first batch, and that others follow whose size is not yet known."""
+    def start_features(self, batch: Checked, names: Sequence[str], arrays: Sequence[Floats]) -> None:
+        """Starts a test that fills each array, (cases, outputs), with the outputs of the layer of its name."""
+        targets = list(zip(arrays, map(self.net.feature_layer, names), strict=True))
+
+        def deliver(result: BatchResult) -> BatchResult:
+            for array, layer in targets:
+                array[: result.cases] = result.features[layer]
+            return result
+
+        layers = tuple(dict.fromkeys(layer for _, layer in targets))
+        self.start(batch, Purpose(training=False, features=layers), deliver)
+
+    def start_training(self, batch: Checked, turn: TrainingTurn) -> None:
+        progress, order, skip_cases = turn.progress, turn.order, turn.skip_cases
         self._require_idle()
         if skip_cases >= batch.cases:  # the data has changed since the batch was interrupted
             skip_cases = 0
@@ -84,7 +131,7 @@ class Session:
         if self.net.carries_state and self._is_too_few(rest := end % self._minibatches.size, end, opens_run=False):
             end = end - rest or end  # its minibatches cannot be evened out
         firsts = [step.first for step in self._minibatches.steps(end)] if skip_cases else [0]
-        if self._is_too_few(end if skip_cases in firsts else end - skip_cases, end, opens_run):
+        if self._is_too_few(end if skip_cases in firsts else end - skip_cases, end, turn.opens_run):
             self.engine.start_batch(batch.select(order[skip_cases:]), TEST)
         elif skip_cases not in firsts:  # the batch was interrupted under another --mini
             rest_of_it = replace(progress, first=progress.within(skip_cases / end))
@@ -119,7 +166,7 @@ class Session:
             raise ModelStateException("A batch is under way. Finish it before another is started.")
 
     def _started(self, batch: Checked, conclude: Conclusion, skipped: int) -> None:
-        """Freeing memory takes time, so it waits until the device is busy."""
+        """Records the batch, and frees the host's copy of the weights. That takes time, so the device starts first."""
         self.last_batch, self._conclude, self._skipped = batch, conclude, skipped
         self._start_time, self.finish_time = time.perf_counter(), None
         self._host.release()
@@ -149,7 +196,7 @@ class Session:
         return self._result
 
     def _read_state(self, arrays: State) -> None:
-        """A hook may ask in the middle of a batch, whose result is then kept for `finish`."""
+        """Fetches the weights. If a batch is under way it is waited for, and its result is kept for `finish`."""
         if self._conclude:
             self._wait(self._conclude)
         self.engine.read_state(arrays)

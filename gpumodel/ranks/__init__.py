@@ -4,7 +4,7 @@ Only rank 0 has a model. The others make the calls that it sends them, so no scr
 Nothing here imports MPI until there are several ranks.
 """
 
-from gpumodel.ranks.errors import RankError
+from gpumodel.ranks.launcher import RankError
 from gpumodel.ranks.start import current_team, parse_among_ranks
 
 __all__ = ["RankError", "current_team", "parse_among_ranks"]

@@ -14,9 +14,8 @@ from gpumodel.inference.batches import Checked
 from gpumodel.net import Net
 from gpumodel.plan import Position, Purpose
 from gpumodel.plan.steps import Progress
-from gpumodel.ranks.follower import Handle
 from gpumodel.ranks.shares import IMAGES, Cases, Share, SharedBatch
-from gpumodel.ranks.team import Team
+from gpumodel.ranks.team import Handle, Team
 from gpumodel.ranks.world import ANSWER, world
 from providers import DataProviderException, PixelBatch
 
@@ -74,7 +73,7 @@ class LeadingEngine(Engine):
         order: Cases | None = None,
         skip_steps: int = 0,
     ) -> None:
-        """No rank starts until all have their cases, so a bad batch changes nothing."""
+        """Starts the batch on all ranks. None starts until all have their cases, so a bad batch changes nothing."""
         batch = matrices if isinstance(matrices, Checked) else Checked(matrices)
         order = np.arange(batch.cases) if order is None else order
         self.plan(purpose)
@@ -96,7 +95,7 @@ class LeadingEngine(Engine):
 
 
 def _fetched(layers: Layers) -> Layers:
-    """A layer may get its arrays from an engine when it is read, which must not happen within another call."""
+    """Reads every array now. A layer may fetch them from an engine, which must not happen within another call."""
     return {name: dict(layer) for name, layer in layers.items()}
 
 

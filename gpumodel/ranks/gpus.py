@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gpumodel.engine.device import count_gpus
 from gpumodel.engine.library import has_library
-from gpumodel.ranks.errors import RankError
+from gpumodel.ranks.launcher import RankError
 
 
 def has_usable_gpu() -> bool:
@@ -12,7 +12,7 @@ def has_usable_gpu() -> bool:
 
 
 def own_gpu(named: Sequence[int], visible: int, place: int, ranks: int) -> int:
-    """For the rank at `place` among the `ranks` of a machine. A scheduler may show each rank only its own GPU."""
+    """The GPU of the rank at `place` among a machine's `ranks`. A scheduler may show each rank only its own GPU."""
     if not named and visible <= 1:
         return 0
     gpus = named or range(visible)

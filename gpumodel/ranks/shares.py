@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpumodel.driver import IGPUModel
 from gpumodel.engine import TEST, TRAIN, Engine
 from gpumodel.inference.batches import BatchChecker, Checked
-from gpumodel.ranks.follower import Handle
+from gpumodel.ranks.team import Handle
 from providers import CIFARDataProvider, CroppedCIFARDataProvider, DataProvider
 from providers.cache import BatchCache, RecycledBuffer
 from providers.image import ImageDataProvider
@@ -30,7 +29,10 @@ REPEATING = (CIFARDataProvider, CroppedCIFARDataProvider, ImageDataProvider, Mat
 
 
 def can_be_shared(provider: DataProvider) -> bool:
-    """Not if a script has replaced a method or filled `data_dic`, nor with views, which a test takes apart."""
+    """Whether a copy of the provider serves the same batches, and each rank can load its own cases.
+
+    That is not so if a script has replaced a method or filled `data_dic`, nor with views, which a test takes apart.
+    """
     return (
         type(provider) in REPEATING
         and not any(hasattr(type(provider), name) and callable(value) for name, value in vars(provider).items())
@@ -40,7 +42,7 @@ def can_be_shared(provider: DataProvider) -> bool:
 
 
 @dataclass(frozen=True)
-class Source:
+class BatchSource:
     """All that it takes to load one batch, any number of times."""
 
     provider: bytes
@@ -57,7 +59,7 @@ class Source:
 class Share:
     """A batch in which only some cases are sure to have their real images."""
 
-    def __init__(self, source: Source, provider: DataProvider, wanted: Chooser) -> None:
+    def __init__(self, source: BatchSource, provider: DataProvider, wanted: Chooser) -> None:
         self._source = source
         self.epoch, self.batchnum, self.matrices = self._load(provider, wanted)
 
@@ -93,17 +95,19 @@ class SharedBatch(Checked):
         return self.share.holding(np.arange(self.cases)[cases]).select(cases)
 
 
-def load_share(source: Source, memory: Future[Memory], engine: Future[Engine]) -> Share:
-    """On a follower."""
+def load_share(source: BatchSource, memory: Future[Memory], engine: Future[Engine]) -> Share:
+    """Loads a follower's share."""
     return Share(source, thaw(source.provider, memory.result()), source.own_cases(engine.result()))
 
 
 def freeze(provider: DataProvider) -> bytes:
-    """Without its model, and without the batches that it keeps."""
+    """Pickles a provider, without its model and without the batches that it keeps."""
+    model = provider.dp_params.get("convnet")
 
     class Pickler(pickle.Pickler):
         def persistent_id(self, value: object) -> str | None:
-            return type(value).__name__ if isinstance(value, IGPUModel | BatchCache | RecycledBuffer) else None
+            stays = isinstance(value, BatchCache | RecycledBuffer) or (value is model and model is not None)
+            return type(value).__name__ if stays else None
 
     Pickler(frozen := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(provider)
     return frozen.getvalue()

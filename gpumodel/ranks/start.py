@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from gpumodel.options import OptionsParser
-from gpumodel.ranks.errors import MPI_CURE, RankError
+from gpumodel.ranks.launcher import MPI_CURE, RankError, launch
 
 if TYPE_CHECKING:
     from gpumodel.ranks.team import Team
@@ -51,8 +51,7 @@ def _join(size: int) -> "Team":
     if MPI.Query_thread() < MPI.THREAD_MULTIPLE:
         raise RankError(f"This MPI was built without support for threads, which Open MPI's wheel has. {MPI_CURE}")
 
-    from gpumodel.ranks.follower import Follower
-    from gpumodel.ranks.team import Team
+    from gpumodel.ranks.team import Follower, Team  # these import MPI
     from gpumodel.ranks.world import world
 
     if world().rank == 0:
@@ -71,16 +70,13 @@ def _launch_if_asked(op: OptionsParser) -> None:
         op.program = [*_team.starter, *op.program]
         return
     if not ranks and len(gpus) > 1 and device != "cpu" and _is_own_command(op):
-        from gpumodel.ranks.gpus import has_usable_gpu
+        from gpumodel.ranks.gpus import has_usable_gpu  # it imports the engine, which not every model needs
 
         ranks = len(gpus) if has_usable_gpu() else 1
     if (ranks or 1) == 1:
         return
     if not _is_own_command(op):
         raise RankError(f"--ranks works only on a command line. Start this program with: mpirun -n {ranks} python ...")
-
-    from gpumodel.ranks.launcher import launch
-
     raise SystemExit(launch(ranks))
 
 
@@ -90,6 +86,6 @@ def _value(op: OptionsParser, name: str) -> Any:
 
 
 def _is_own_command(op: OptionsParser) -> bool:
-    """Options that a notebook or a test makes up would not be there if its process were started again."""
+    """Whether the options came from this process's command line, and so would be there if it were started again."""
     typed = sys.argv[1:]
     return op.arguments == typed or any(word.startswith("--") and word in typed for word in op.arguments)

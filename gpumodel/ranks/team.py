@@ -1,26 +1,45 @@
-"""Rank 0's hold on the other ranks. It sends them calls, and sees that they all end when any one does."""
+"""Rank 0 sends calls and the other ranks make them. All ranks end when any one does."""
 
 import atexit
 import itertools
 import os
+import signal
 import sys
 import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 from gpumodel.errors import report_error
-from gpumodel.ranks.errors import RankError
-from gpumodel.ranks.follower import Call, Handle
-from gpumodel.ranks.launcher import Launcher
+from gpumodel.ranks.launcher import Launcher, RankError
 from gpumodel.ranks.world import ANSWER, CALL, FAILURE, world
 
 WATCH_SECONDS = 0.1
 
 
+@dataclass(frozen=True)
+class Handle:
+    """Stands for the result of an earlier call, which stays on each follower. As an argument it becomes a Future."""
+
+    number: int
+
+
+@dataclass(frozen=True)
+class RemoteCall:
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    result: Handle
+    in_background: bool  # beside the other calls. An error waits in its result.
+    forget: list[int]  # the results that rank 0 has let go of
+
+
 class Team:
+    """Rank 0's hold on the other ranks."""
+
     def __init__(self) -> None:
         self.world = world()
         self._followers = range(1, self.world.size)
@@ -38,7 +57,7 @@ class Team:
 
     @property
     def has_real_output(self) -> bool:
-        """mpirun gives a rank a terminal, even where its own output goes to a file."""
+        """Whether the standard streams are the user's. mpirun gives a rank a terminal even in place of a file."""
         return self._launcher.is_ours
 
     @property
@@ -55,10 +74,10 @@ class Team:
         weakref.finalize(handle, self._forgotten.append, handle.number)
         with self._sending:
             forget = [self._forgotten.popleft() for _ in range(len(self._forgotten))]
-            self._send(Call(function, arguments, handle, in_background, forget))
+            self._send(RemoteCall(function, arguments, handle, in_background, forget))
         return handle
 
-    def _send(self, call: Call | None) -> None:
+    def _send(self, call: RemoteCall | None) -> None:
         for rank in self._followers:
             self.world.comm.send(call, rank, CALL)
 
@@ -67,7 +86,7 @@ class Team:
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """For what the ranks do at the same time. After an error in it, the others may wait for this one for ever."""
+        """Encloses what the ranks do at the same time. An error in it ends them all, or they might wait for ever."""
         if self._failure:
             raise RankError("The ranks cannot go on after an error. Start the run again from its last checkpoint.")
         try:
@@ -79,7 +98,7 @@ class Team:
             raise
 
     def _watch(self) -> None:
-        """A thread, since the main one may be waiting for the very rank that has failed."""
+        """Ends all ranks if one fails. It has a thread, since the main one may be waiting for that very rank."""
         while not self._ending.wait(WATCH_SECONDS):
             if self._launcher.is_gone():
                 self.world.comm.Abort(1)
@@ -101,3 +120,50 @@ class Team:
         self._ending.set()
         self._watcher.join()
         self._launcher.confirm_end()
+
+
+class Follower:
+    """What every rank but the first runs: it makes the calls that rank 0 sends."""
+
+    def __init__(self) -> None:
+        self._results: dict[int, Future[Any]] = {}
+        self._foreground = ThreadPoolExecutor(1, "engine")
+        self._background = ThreadPoolExecutor(1, "loader")
+
+    def serve(self) -> None:
+        """Makes calls until rank 0 ends. Signals are left to rank 0, since saving takes every rank."""
+        for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1:
+            signal.signal(number, signal.SIG_IGN)
+        try:
+            while call := world().receive(0, CALL):
+                self._start(call)
+        except Exception as error:
+            _report(error)
+        self._background.shutdown(cancel_futures=True)
+        self._foreground.shutdown()
+        self._results.clear()
+        world().meet()
+
+    def _start(self, call: RemoteCall) -> None:
+        for number in call.forget:
+            self._results.pop(number, None)
+        arguments = [self._results[value.number] if isinstance(value, Handle) else value for value in call.arguments]
+        if call.in_background:
+            future = self._background.submit(call.function, *arguments)
+        else:
+            future = self._foreground.submit(_call_or_report, call.function, arguments)
+        self._results[call.result.number] = future
+
+
+def _call_or_report(function: Callable[..., Any], arguments: list[Any]) -> Any:
+    try:
+        return function(*arguments)
+    except BaseException as error:
+        _report(error)
+
+
+def _report(error: BaseException) -> NoReturn:
+    """Sends the error to rank 0, which prints the first that it gets and ends all ranks."""
+    world().comm.send(world().describe(error), 0, FAILURE)
+    while True:
+        threading.Event().wait()

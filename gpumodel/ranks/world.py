@@ -22,7 +22,7 @@ LONGEST_SLEEP = 0.02
 
 
 class World:
-    """Every rank must make one at the same time."""
+    """The communicators, and the counts of ranks and cores. Every rank must make one at the same time."""
 
     def __init__(self) -> None:
         self.comm = MPI.COMM_WORLD.Dup()

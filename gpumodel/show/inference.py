@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gpumodel.inference.batches import as_floats
 from gpumodel.model import ConvNet
-from gpumodel.model.augmentation import averaging_for
+from gpumodel.model.provider_params import averaging_for
 from gpumodel.net import Layer, Net
 from gpumodel.net.errors import quoted
 from gpumodel.net.layers.data import Data

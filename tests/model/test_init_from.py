@@ -50,7 +50,7 @@ def test_the_source_is_read_once_and_then_let_go(source, monkeypatch):
     reads, read = [], loading.read_own_checkpoint
     monkeypatch.setattr(loading, "read_own_checkpoint", lambda path: reads.append(path) or read(path))
     model = make(TUNING)
-    assert (reads, model.load_once.cache_info().currsize) == ([Path("run/1.2")], 0)
+    assert (reads, model._load_once.cache_info().currsize) == ([Path("run/1.2")], 0)
 
 
 def test_other_layers_start_as_they_would_without_it(source, capsys):

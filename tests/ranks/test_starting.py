@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from gpumodel import ConvNet
-from gpumodel.ranks import RankError, gpus, launcher
+from gpumodel.ranks import RankError, gpus, launcher, start
 from gpumodel.ranks.gpus import own_gpu
 from providers.cores import usable_cores
 from tests.helpers.running import refusal
@@ -20,7 +20,7 @@ def launched(monkeypatch):
     def count(line, has_gpu):
         monkeypatch.setattr(sys, "argv", ["convnet.py", *f"{RUN} {line}".split()])
         monkeypatch.setattr(gpus, "has_usable_gpu", lambda: has_gpu)
-        monkeypatch.setattr(launcher, "launch", lambda ranks: ranks)
+        monkeypatch.setattr(start, "launch", lambda ranks: ranks)
         try:
             ConvNet.parse_options(ConvNet.get_options_parser())
         except SystemExit as end:

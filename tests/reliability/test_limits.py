@@ -43,7 +43,7 @@ def test_nets(layers, message):
 
 
 def test_a_minibatch_beyond_the_memory(monkeypatch, capsys):
-    monkeypatch.setattr("gpumodel.model.memory.usable_memory", lambda: 50 << 20)
+    monkeypatch.setattr("gpumodel.model.net_checks.usable_memory", lambda: 50 << 20)
     write_net(wide_net(10_000))
     message = refusal(f"{NEW_RUN} --mini 20000", capsys)
     [size] = re.findall(r"may use 50 MiB. Use --mini (\d+), which fits", message)

@@ -1,18 +1,32 @@
-"""The options for augmentation and normalisation, on their way to the providers."""
+"""Turns the options into `dp_params`, and sees that a provider applies them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import fields
 from typing import Any
 
 from gpumodel.checkpoint import Checkpoint
+from gpumodel.driver.startup import load_and_warn
+from gpumodel.model import own_data
 from gpumodel.model.options import Settings
+from gpumodel.model.stored import stored_entry
+from gpumodel.net import dialect_of
 from gpumodel.options import OptionException
 from providers.augmentation import Augmentation, Averaging
 from providers.normalisation import MEASURED, Normalisation
 from providers.pictures import PictureProvider
+from providers.trained_on import RENUMBER, TRAINED_ON
 
 Loader = Callable[[str], Checkpoint]
 
+PLAIN_OPTIONS = (
+    "multiview_test",
+    "crop_border",
+    "inner_size",
+    "scalar_mean",
+    "color_noise",
+    "minibatch_size",
+    "threads",
+)
 MOST_JITTER = 1, 1, 1, 0.5
 
 _IF_NOT_APPLIED = {
@@ -22,19 +36,33 @@ _IF_NOT_APPLIED = {
 }
 
 
-def provider_settings(settings: Settings, load_dic: Checkpoint | None, load: Loader) -> dict[str, Any]:
-    """Entries of `dp_params`, for only what is asked for. `load` reads --init-from."""
+def provider_params(
+    settings: Settings, load_dic: Checkpoint | None = None, load: Loader = load_and_warn
+) -> dict[str, Any]:
+    """The `dp_params` that follow from the options and from the run that is resumed. `load` reads --init-from."""
+    params = {name: getattr(settings, name) for name in PLAIN_OPTIONS} | {"dialect": _data_dialect(settings, load_dic)}
+    if load_dic:  # features go with the data's own labels
+        params |= {TRAINED_ON: own_data.record_of(load_dic), RENUMBER: not settings.write_features}
     augmentation, tta = _augmentation(settings), _test_views(settings)
     entries = {
         "augmentation": augmentation if augmentation != Augmentation() else None,
         "test_views": tta if tta != "off" else None,
         "normalisation": _normalisation(settings, load_dic, load),
     }
-    return {key: value for key, value in entries.items() if value}
+    return params | {key: value for key, value in entries.items() if value}
 
 
-def require_applied(asked: dict[str, Any], provider: object, train: bool) -> None:
-    """After a batch has been loaded. A provider of one's own would otherwise pass over the options in silence."""
+def _data_dialect(settings: Settings, checkpoint: Checkpoint | None) -> int:
+    """Which version's `cifar` provider is meant."""
+    if checkpoint:
+        return checkpoint.imported_version or int(stored_entry(checkpoint, "data_dialect", int))
+    if settings.was_chosen("inner_size") or settings.was_chosen("scalar_mean"):
+        return 2
+    return dialect_of(settings.cfg_path(settings.layer_def))
+
+
+def require_applied(asked: Collection[str], provider: object, train: bool) -> None:
+    """Refuses a provider whose batch has passed over an option. `asked` are the keys that `provider_params` gave."""
     due = ["normalisation", "augmentation" if train else "test_views"]
     if not isinstance(provider, PictureProvider):  # no need to wait for the first test
         due.append("test_views")
@@ -48,7 +76,7 @@ def require_applied(asked: dict[str, Any], provider: object, train: bool) -> Non
 
 
 def averaging_for(settings: Settings, provider: Any) -> Averaging:
-    """Of the views that the test provider serves."""
+    """How to average the views that the test provider serves."""
     if not settings.multiview_test:
         return Averaging.of_tta(_test_views(settings))
     if not (views := getattr(provider, "num_views", 0)):
@@ -61,7 +89,7 @@ def averaging_for(settings: Settings, provider: Any) -> Averaging:
 
 
 def _test_views(settings: Settings) -> str:
-    """The run's stored choice gives way to a mode that is asked for now."""
+    """The value of --tta that counts. The run's stored one gives way to a mode that is asked for now."""
     is_new = settings.is_given_now("test_views")
     if settings.multiview_test and is_new and settings.test_views != "off":
         raise OptionException("--tta and --multiview-test each choose the views of a test. Give one of them.")
@@ -89,7 +117,7 @@ def _jitter(given: list[float]) -> tuple[float, ...]:
 
 
 def _normalisation(settings: Settings, load_dic: Checkpoint | None, load: Loader) -> Normalisation | str | None:
-    """A resumed run has its numbers, so that they are never measured on other data."""
+    """What --normalize asks for. A resumed run has its numbers, so that they are never measured on other data."""
     text = settings.normalization
     if load_dic:
         recorded = _recorded(load_dic)

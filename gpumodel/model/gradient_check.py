@@ -9,7 +9,6 @@ import numpy as np
 from gpumodel.engine.arrays import get_array
 from gpumodel.errors import UserError
 from gpumodel.inference.batches import Checked, as_floats
-from gpumodel.model.modes.base import Driver
 from gpumodel.model.session import Session
 from gpumodel.net import Net, State, arrange_state
 from gpumodel.net.builder import Builder, Slot
@@ -25,10 +24,6 @@ CORNER = np.s_[:6, :4]
 RULE = "=" * 24
 
 
-class GradientCheckFailed(UserError):
-    pass
-
-
 @dataclass(frozen=True)
 class Comparison:
     """Slopes along directions of random signs. Their root mean square estimates the norm of the whole array."""
@@ -39,7 +34,7 @@ class Comparison:
 
     @property
     def error(self) -> float:
-        """Infinite if a slope is not finite."""
+        """The relative error, which is infinite if a slope is not finite."""
         distance, size = _norm(self.numeric - self.analytic), _norm(self.analytic)
         return distance / size if size and np.isfinite(distance) else np.inf if distance else 0.0
 
@@ -71,29 +66,26 @@ def _table(matrix: Doubles) -> str:
     return "\n".join(" ".join(f"{value:13.6e}" for value in row) for row in matrix)
 
 
-class GradCheckDriver(Driver):
-    def on_start_batch(self, batch_data: Any, train: bool) -> None:
-        """Does the whole check; there is no batch to finish."""
-        model = self.convnet
-        batch = model.check_matrices(batch_data[2], model.batch_name).select(slice(model.settings.minibatch_size))
-        print(f"Checking gradients by finite differences on {batch.cases} cases, with the net as in a test")
-        objective = _Objective(model.net, model.layers, batch)
-        verdicts = []
-        for slot, gradient in _analytic_gradients(model.session, batch).items():
-            comparison = objective.compare(slot, gradient)
-            print(comparison.describe(slot, gradient[CORNER], objective.corner(slot, comparison.step)), flush=True)
-            verdicts.append(comparison.passed)
-        if failures := verdicts.count(False):
-            print(f"{failures}/{len(verdicts)} TESTS FAILED", flush=True)
-            raise GradientCheckFailed(
-                "The gradient check failed. That is to be expected below a cnorm layer, where a maximum is tied, "
-                "and where gradients vanish or overflow: try another initW."
-            )
-        print(f"ALL {len(verdicts)} TESTS PASSED")
+def check_gradients(session: Session, batch: Checked) -> None:
+    """Prints a verdict on each array of parameters, and raises if any fails."""
+    print(f"Checking gradients by finite differences on {batch.cases} cases, with the net as in a test")
+    objective = _Objective(session.net, session.layers, batch)
+    verdicts = []
+    for slot, gradient in _analytic_gradients(session, batch).items():
+        comparison = objective.compare(slot, gradient)
+        print(comparison.describe(slot, gradient[CORNER], objective.corner(slot, comparison.step)), flush=True)
+        verdicts.append(comparison.passed)
+    if failures := verdicts.count(False):
+        print(f"{failures}/{len(verdicts)} TESTS FAILED", flush=True)
+        raise UserError(
+            "The gradient check failed. That is to be expected below a cnorm layer, where a maximum is tied, "
+            "and where gradients vanish or overflow: try another initW."
+        )
+    print(f"ALL {len(verdicts)} TESTS PASSED")
 
 
 def _analytic_gradients(session: Session, batch: Checked) -> dict[Slot, Doubles]:
-    """Per case, of each array that a layer owns, over all its uses."""
+    """The gradient per case of each array that a layer owns, over all its uses."""
     owners = _owners(session.net)
     totals: dict[Slot, Any] = dict.fromkeys(owners.values(), 0.0)
     cases = batch.cases if session.net.passes == 1 else 1  # the engine gives the gradients of one pass
@@ -115,7 +107,7 @@ def _owners(net: Net) -> dict[Slot, Slot]:
 
 
 class _Objective:
-    """Values are only ever lowered, since a relu whose input is exactly 0 has the slope that it has below."""
+    """The objective in float64. Values are only ever lowered, since a relu at exactly 0 has its slope from below."""
 
     def __init__(self, net: Net, layers: State, batch: Checked) -> None:
         self._net = net
