@@ -15,12 +15,13 @@ from gpumodel.api.dataset import ArrayData, Pair
 from gpumodel.api.errors import InputError
 from gpumodel.api.model import DeviceName, Model, PrecisionName, StrPath, open_model
 from gpumodel.checkpoint import Checkpoint, Output
-from gpumodel.driver import Event, Observer, events
 from gpumodel.driver.feeds import Feed
 from gpumodel.driver.startup import parse_and_load
 from gpumodel.example.starter import LAYERS_FILE, PARAMS_FILE, starter_for
 from gpumodel.model import ConvNet
+from gpumodel.observers import Observer, events
 from gpumodel.observers.console import Console
+from gpumodel.observers.events import Event
 from gpumodel.observers.files import LogFile
 from gpumodel.options import OptionsParser
 from gpumodel.runs.progress import add_outputs
@@ -156,7 +157,7 @@ class ArrayConvNet(ConvNet):
         if self.dp_type not in PROVIDERS:
             raise InputError(f"Arrays are served by {' or '.join(PROVIDERS)}, not by {self.dp_type}. Choose one.")
         provider = self._data.provider_class(PROVIDERS[self.dp_type])
-        epoch, batchnum = self._run.next_position
+        epoch, batchnum = self.next_position
         self.train_data_provider = provider("x", self.train_batch_range, epoch, batchnum, self.dp_params, False)
         self.test_data_provider = provider("test x", self.test_batch_range, 1, None, self.dp_params, True)
 

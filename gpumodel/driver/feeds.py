@@ -1,102 +1,98 @@
-"""Builds a run's data providers, and keeps count of the batch that each serves next."""
+"""The order in which a run takes its batches, and the seeding that makes each repeatable."""
 
-import os
-import shlex
-from collections.abc import Iterator
+import random
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from enum import IntEnum
+from functools import cached_property
+from typing import NamedTuple
 
-from gpumodel.checkpoint import Output
-from gpumodel.driver.position import BatchOrder, Position
-from gpumodel.driver.seeding import Purpose, seed_globals
-from gpumodel.options import OptionException
+import numpy as np
+
+from gpumodel.driver.signals import SignalRequests
 from providers import DataProvider
 
-if TYPE_CHECKING:
-    from gpumodel.driver.model import IGPUModel
+
+class SeedUse(IntEnum):
+    TRAIN_BATCH = 1
+    TEST_BATCH = 2
+    PROVIDERS = 3
+    MODEL = 4
 
 
-def names_a_file(dp_type: str | None) -> bool:
-    return ".py:" in (dp_type or "")
+def seed_globals(seed: int, use: SeedUse, *place: int) -> None:
+    """Seeds the global generators of NumPy and `random`, which users' code draws from."""
+    words = np.random.SeedSequence([part % 2**64 for part in (seed, use, *place)]).generate_state(4)
+    np.random.seed(words)
+    random.seed(words.tobytes())
+
+
+class BatchPosition(NamedTuple):
+    epoch: int
+    batchnum: int
 
 
 class Feed:
-    def __init__(self, model: "IGPUModel", batch_range: list[int], test: bool) -> None:
-        self._model = model
+    """A range of batches, its provider, and the batch that it serves next."""
+
+    def __init__(
+        self,
+        batch_range: list[int],
+        test: bool,
+        build_provider: Callable[["Feed"], DataProvider],
+        seed: int | None,
+        signals: SignalRequests,
+    ) -> None:
+        """Without a `seed` it leaves the global generators alone."""
         self.batch_range = batch_range
-        self.test = test
-        self.order = BatchOrder(batch_range)
-        self.next = self.order.first
+        self.test, self.trains = test, not test
+        self.first = self.next = BatchPosition(1, batch_range[0])
+        self._index = {batchnum: index for index, batchnum in enumerate(batch_range)}
+        self._build_provider, self._seed, self._signals = build_provider, seed, signals
+
+    def __contains__(self, position: BatchPosition) -> bool:
+        return position.batchnum in self._index
+
+    def after(self, position: BatchPosition) -> BatchPosition:
+        """The next batch. From outside the range it is the first, in an epoch that keeps checkpoint names rising."""
+        epoch, batchnum = position
+        if position not in self:
+            return BatchPosition(epoch + (batchnum > self.first.batchnum), self.first.batchnum)
+        laps, index = divmod(self._index[batchnum] + 1, len(self.batch_range))
+        return BatchPosition(epoch + laps, self.batch_range[index])
+
+    def count_through(self, position: BatchPosition) -> int:
+        return len(self.batch_range) * (position.epoch - 1) + self._index.get(position.batchnum, 0) + 1
+
+    def start_at(self, position: BatchPosition) -> None:
+        self.next = position if position in self else self.first
+
+    def restart(self) -> None:
+        """Starts a first epoch again, so that what the provider draws is the same whenever the run was resumed."""
+        self.next, self.provider.curr_epoch = self.first, 1
 
     def make_provider(self) -> DataProvider:
-        model = self._model
-        self._seed(Purpose.PROVIDERS, self.test)
-        if model._providers:
-            return model._providers(self, model.dp_params)
-        _refuse_stored_code(model)
-        return DataProvider.get_instance(
-            model.data_path and os.path.expanduser(model.data_path),  # noqa: PTH111 (a final slash must stay)
-            self.batch_range,
-            self.next.epoch,
-            self.next.batchnum,
-            type=model.dp_type,
-            dp_params=model.dp_params,
-            test=self.test,
-        )
+        """Builds a provider that starts at the next batch."""
+        self._seed_globals(SeedUse.PROVIDERS, self.test)
+        return self._build_provider(self)
+
+    @cached_property
+    def provider(self) -> DataProvider:
+        return self.make_provider()
 
     def take_turn(self) -> None:
         """Seeds the global generators for the next batch, so that what a provider draws survives a resume."""
-        self._seed(Purpose.TEST_BATCH if self.test else Purpose.TRAIN_BATCH, *self.next)
-        self.next = self.order.after(self.next)
-
-    def _seed(self, purpose: Purpose, *place: int) -> None:
-        if self._model.owns_process:
-            seed_globals(self._model.run_seed, purpose, *place)
-
-    def start_at(self, position: Position) -> None:
-        self.next = position if position in self.order else self.order.first
-
-
-class SideFeed:
-    """Serves batches in their test form from a provider of its own, so that the test rotation keeps its place."""
-
-    def __init__(self, model: "IGPUModel", batch_range: list[int]) -> None:
-        self._model = model
-        self._count = len(batch_range)
-        self._feed = Feed(model, batch_range, test=True)
-        self._provider = self._feed.make_provider()
-
-    def next_batch(self) -> Any:
-        with self._in_place_of_the_test_feed():
-            return self._model.load_batch(train=False)
-
-    def test_all(self) -> list[Output]:
-        """Every pass is a first epoch, so what the provider draws is the same whenever the run was resumed."""
-        self._feed.start_at(self._feed.order.first)
-        self._provider.curr_epoch = 1
-        self._model._run.sync()
-        with self._in_place_of_the_test_feed():
-            return self._model._run.test_batches(self._count)
+        self._seed_globals(SeedUse.TEST_BATCH if self.test else SeedUse.TRAIN_BATCH, *self.next)
+        self.next = self.after(self.next)
 
     @contextmanager
-    def _in_place_of_the_test_feed(self) -> Iterator[None]:
-        model, run = self._model, self._model._run
-        usual = run.test_feed, model.test_data_provider
-        run.test_feed, model.test_data_provider = self._feed, self._provider
-        try:
-            yield
-        finally:
-            run.test_feed, model.test_data_provider = usual
+    def serving(self) -> Iterator[DataProvider]:
+        """Gives the provider, ready to be asked for one batch. A signal to stop cuts the loading short."""
+        provider = self.provider
+        self.take_turn()
+        with self._signals.abandonable():
+            yield provider
 
-
-def _refuse_stored_code(model: "IGPUModel") -> None:
-    """Loading a checkpoint must run no file that the checkpoint alone names."""
-    if not names_a_file(model.dp_type):
-        return
-    option = model.options["dp_type"]
-    trusted = option.default if option.inherited else option.value
-    if model.dp_type != trusted:
-        raise OptionException(
-            f"This run reads its data with the code in {model.dp_type}, and no code is run on a checkpoint's word "
-            f"alone. If you trust that file, add: --data-provider {shlex.quote(model.dp_type)}"
-        )
+    def _seed_globals(self, use: SeedUse, *place: int) -> None:
+        if self._seed is not None:
+            seed_globals(self._seed, use, *place)

@@ -1,39 +1,60 @@
-"""`IGPUModel`: what a subclass overrides, and what a script calls."""
+"""`IGPUModel`: the training loop with its options, its data providers and its log."""
 
 import os
+import shlex
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
-from typing import Any, NoReturn, TypeVar
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from gpumodel.checkpoint import Checkpoint, CheckpointWriter, Output, check_storable
-from gpumodel.driver.base_options import base_options
-from gpumodel.driver.events import Event, Measured, Notice, Observer
-from gpumodel.driver.feeds import Feed
-from gpumodel.driver.log_hooks import LogHooks
+from numpy.typing import NDArray
+
+from gpumodel.checkpoint import Checkpoint, Output, check_storable
+from gpumodel.driver.feeds import Feed, SeedUse, seed_globals
 from gpumodel.driver.loop import TrainingLoop
-from gpumodel.driver.record_hooks import RecordHooks
-from gpumodel.driver.run import Run
-from gpumodel.driver.seeding import Purpose, choose_seed, seed_globals
-from gpumodel.driver.startup import load_and_warn, load_for
-from gpumodel.driver.watch_options import WatchSettings
+from gpumodel.driver.options import base_options, choose_seed, require_ranges, settle_test_one
+from gpumodel.driver.signals import SignalRequests
+from gpumodel.driver.startup import (
+    had_finished,
+    load_and_warn,
+    load_for,
+    names_a_file,
+    refuse_stored_code,
+    stored_progress,
+)
+from gpumodel.driver.store import CheckpointStore
 from gpumodel.errors import UserError, hide_tracebacks_of_user_errors, report_error
 from gpumodel.launch import survive_sigusr1
-from gpumodel.options import OptionMissingException, OptionsParser
+from gpumodel.observers import Observer, standard_observers
+from gpumodel.observers.console import RULE_WIDTH
+from gpumodel.observers.events import Notice
+from gpumodel.observers.options import WatchSettings
+from gpumodel.options import OptionsParser
 from gpumodel.ranks import parse_among_ranks
-from gpumodel.runs import Histogram, Measurement, Status
-from gpumodel.runs.progress import add_outputs, error_rate
-from providers import DataProvider
+from gpumodel.runs.progress import error_rate
+from providers import DataProvider, DataProviderException, dp_types
+from providers.paths import expand_home
 
 Value = TypeVar("Value")
 
 
-class IGPUModel(LogHooks, RecordHooks):
+class IGPUModel(TrainingLoop):
     """Trains whatever `start_batch` and `finish_batch` compute. docs/custom-models.md lists the hooks in order."""
 
-    skip_steps = 0  # in `start_batch`: how many steps of this training batch were done before an interruption
-    owns_process = True  # if not, it leaves signals, the exception hook and the global random generators alone
-    has_test_data = True  # if not, a round that is due a test only saves
+    train_batch_range: list[int]
+    test_batch_range: list[int]
+    # These values serve a subclass that has deleted the option.
+    data_path: str = ""
+    dp_type: str = ""
+    seed: int = 0
+    load_file: str = ""
+    save_path: str = "runs"
+    save_file_override: str = ""
+    max_test_err: float | None = None
+
+    resume_program: Sequence[str] | None = None  # starts the closing commands in place of `op.program`; empty for none
 
     # Scripts
 
@@ -80,85 +101,87 @@ class IGPUModel(LogHooks, RecordHooks):
             self.owns_process = owns_process
         if has_test_data is not None:
             self.has_test_data = has_test_data
-        self._providers = providers
+        self.__providers = providers
         if self.owns_process:
             hide_tracebacks_of_user_errors()
         self.model_name = model_name
         self.op = op
         self.options = op.options
         self.watching = WatchSettings(op)
-        self.load_dic = load_dic
+        self.load_dic = load_dic = Checkpoint.of(load_dic) if load_dic else None  # a script may give a plain dict
         self.loaded_from_checkpoint = load_dic is not None
         self.filename_options = filename_options or []
         self.dp_params = dict(dp_params or {})
         self.get_gpus()
         self.fill_excused_options()
-        self._take_options()
+        self.run_seed = choose_seed(op)  # the same as `seed`, unless a script has an option of that name
+        require_ranges(op)
+        settle_test_one(op, load_dic)
+        self.__bind_options()
+        given = op.builtin("dp_param")
+        self.dp_params = {"seed": self.run_seed} | self.dp_params | ((given and given.value) or {})
 
         fresh: Any = {"train_outputs": [], "test_outputs": [], "epoch": 1, "batchnum": self.train_batch_range[0]}
-        self.model_state: dict[str, Any] = load_dic["model_state"] if load_dic else fresh
+        self.model_state: dict[str, Any] = load_dic.model_state if load_dic else fresh
         self.epoch, self.batchnum = self.model_state["epoch"], self.model_state["batchnum"]
-        self._run = Run(self)
+        self.__init_loop()
         self.observers = observers(self) if observers else self.make_observers()
-        self.save_file = str(self._run.store.intended_path())
-        self._run.rewind_feeds()
+        self.rewind_feeds()
         self.init_data_providers()
 
         if self.owns_process:
-            seed_globals(self.run_seed, Purpose.MODEL)
+            seed_globals(self.run_seed, SeedUse.MODEL)
         self.init_model_state()
         for name, value in self.model_state.items():
-            setattr(self, name, value)
+            object.__setattr__(self, name, value)  # never an option: a checkpoint must not set one this way
         self.import_model()
         self.init_model_lib()
 
-    def _take_options(self) -> None:
-        self.run_seed = choose_seed(self.op)
-        for name in ("train_batch_range", "test_batch_range"):
-            if not self.options[name].value:
-                raise OptionMissingException(f"{self.options[name].title} not supplied")
-        self._settle_test_one()
-        for name, option in self.options.items():
-            setattr(self, name, option.value)
-        given = self.op.builtin("dp_param")
-        self.dp_params = {"seed": self.run_seed} | self.dp_params | ((given and given.value) or {})
-
-    def _settle_test_one(self) -> None:
-        """A run from cuda-convnet keeps its rotation, as if it had been asked for. Our own earlier default lapses."""
-        option = self.options.get("test_one")
-        if option and option.inherited and not option.value_given:
-            if (self.load_dic or {}).get("written_by", "gpumodel") == "gpumodel":
-                option.set_default()
-            else:
-                option.value_given = True
+    def __init_loop(self) -> None:
+        parts = "_".join(f"{label}_{self.options[name].get_str_value()}" for name, label in self.filename_options)
+        name = f"{self.model_name}_{parts}_{time.strftime('%Y-%m-%d_%H.%M.%S')}".replace("/", "_")
+        new_path = expand_home(self.save_path or "runs") / name
+        store = CheckpointStore(new_path, self.load_dic, lambda event: self.notify(event))
+        usual_path = store.latest.parent if store.latest else new_path
+        self.save_file = str(expand_home(self.save_file_override) if self.save_file_override else usual_path)
+        progress = stored_progress(self.load_dic)
+        store.keeps_loaded = had_finished(self.load_dic, progress)
+        self.__signals = SignalRequests(lambda: self.interrupt_batch())
+        feeds = self.make_feed(self.train_batch_range, test=False), self.make_feed(self.test_batch_range)
+        super().__init__(*feeds, store, progress, self.__signals)
 
     def start(self) -> NoReturn:
-        """`run`, and then the end of the process."""
+        """Calls `run`, and then ends the process."""
         try:
             self.run()
         except UserError as error:
             sys.exit(report_error(error))
         sys.exit(0)
 
-    def run(self) -> None:
-        """Trains or tests, as the options say. A failure or a signal raises, once what can be saved is saved."""
-        with self._run.active():
-            try:
-                if self.test_only:
-                    self._run.test(scheduled=False)
-                else:
-                    self.train()
-                if self.force_save and (self._run.unsaved or not self._run.store.last_saved):
-                    self.save_state()
-            finally:
-                self.cleanup()
+    # Options as attributes
 
-    def train(self) -> None:
-        with self._run.active():
-            TrainingLoop(self._run).train()
+    def __bind_options(self) -> None:
+        """From now on, an option's attribute reads and assigns the option itself, so the two cannot disagree."""
+        for name, option in self.options.items():
+            vars(self).pop(name, None)
+            option.assigned = ()
+        self._bound_options = self.options
 
-    def cleanup(self) -> None:
-        self._run.store.wait()
+    if not TYPE_CHECKING:  # a type checker would take any misspelt attribute for an option
+
+        def __getattribute__(self, name):
+            own = object.__getattribute__(self, "__dict__")
+            option = None if name in own else own.get("_bound_options", {}).get(name)
+            return option.value if option else object.__getattribute__(self, name)
+
+        def __setattr__(self, name, value):
+            own = vars(self)
+            option = None if name in own else own.get("_bound_options", {}).get(name)
+            # A script may use a newer option's name for something else, as in `self.precision = 0.9`.
+            if option and (not option.yields or option.accepts(value)):
+                option.assigned = (value,)
+            else:
+                object.__setattr__(self, name, value)
 
     # Construction
 
@@ -169,19 +192,17 @@ class IGPUModel(LogHooks, RecordHooks):
         pass
 
     def make_observers(self) -> list[Observer]:
-        from gpumodel.observers import standard_observers  # observers import this package
-
         return standard_observers(self)
 
     def init_data_providers(self) -> None:
-        self.test_data_provider = self._run.test_feed.make_provider()
+        self.test_data_provider = self.test_feed.make_provider()
         if not self.test_only:
-            self.train_data_provider = self._run.train_feed.make_provider()
+            self.train_data_provider = self.train_feed.make_provider()
 
     @cached_property
     def train_data_provider(self) -> DataProvider:
-        """With --test-only it is built only if something asks for it."""
-        return self._run.train_feed.make_provider()
+        """The provider of the training batches. With --test-only it is built only if something asks for it."""
+        return self.train_feed.make_provider()
 
     def init_model_state(self) -> None:
         """Fills `model_state` in a new run, and may revise it in a resumed one. Its keys then become attributes."""
@@ -194,43 +215,68 @@ class IGPUModel(LogHooks, RecordHooks):
 
     # Batches
 
+    def make_feed(self, batch_range: list[int], dp_params: dict[str, Any] | None = None, test: bool = True) -> Feed:
+        """Makes a feed that leaves the places of all others alone. `dp_params` stand in for the model's."""
+        seed = self.run_seed if self.owns_process else None
+        return Feed(batch_range, test, partial(self.__build_provider, dp_params), seed, self.__signals)
+
+    def __build_provider(self, dp_params: dict[str, Any] | None, feed: Feed) -> DataProvider:
+        dp_params = self.dp_params if dp_params is None else dp_params
+        if self.__providers:
+            return self.__providers(feed, dp_params)
+        refuse_stored_code(self.dp_type, self.op)
+        folder = self.data_path and os.path.expanduser(self.data_path)  # noqa: PTH111 (a final slash must stay)
+        return DataProvider.get_instance(
+            folder, feed.batch_range, *feed.next, type=self.dp_type, dp_params=dp_params, test=feed.test
+        )
+
+    def make_valid_feed(self) -> Feed | None:
+        if not self.watching.valid_batch_range:
+            return None
+        feed = self.make_feed(self.watching.valid_batch_range)
+        try:
+            feed.provider = feed.make_provider()
+        except DataProviderException as error:
+            raise DataProviderException(f"--valid-range: {error}") from error
+        return feed
+
+    def __feed(self, train: bool) -> Feed:
+        """The run's training or test feed, with the provider that a script may have put in the attribute."""
+        feed = self.train_feed if train else self.test_feed
+        feed.provider = self.train_data_provider if train else self.test_data_provider
+        return feed
+
     def load_batch(self, train: bool) -> Any:
-        """What the loop calls, while the batch before computes. It hands the result to `start_batch`."""
-        return self.get_next_batch(train=train)
+        return self.load_from(self.__feed(train))
+
+    def load_from(self, feed: Feed) -> Any:
+        """Loads the next batch of any feed, in the form that `start_batch` takes."""
+        return self.get_next_batch(train=feed.trains) if self.__replaces("get_next_batch") else self.__parse_next(feed)
+
+    def load_aside(self, feed: Feed) -> Any:
+        if not (self.__replaces("load_batch") or self.__replaces("get_next_batch")):
+            return self.load_from(feed)
+        # A script's own loader takes no feed. It reads the test provider, so this one stands in for the call.
+        usual = self.test_feed, self.test_data_provider
+        self.test_feed, self.test_data_provider = feed, feed.provider
+        try:
+            return self.load_batch(train=False)
+        finally:
+            self.test_feed, self.test_data_provider = usual
+
+    def __replaces(self, hook: str) -> bool:
+        return getattr(getattr(self, hook), "__func__", None) is not getattr(IGPUModel, hook)
 
     def get_next_batch(self, train: bool = True) -> Any:
-        with self._run.serving(train) as provider:
+        return self.__parse_next(self.__feed(train))
+
+    def __parse_next(self, feed: Feed) -> Any:
+        with feed.serving() as provider:
             batch_data = provider.get_next_batch()
-        return self.parse_batch_data(batch_data, train=train)
+        return self.parse_batch_data(batch_data, train=feed.trains)
 
     def parse_batch_data(self, batch_data: Any, train: bool = True) -> Any:
         return batch_data
-
-    def start_batch(self, batch_data: Any, train: bool = True) -> None:
-        """Starts on `(epoch, batchnum, data)`. A DataProviderException from here promises that nothing changed."""
-        raise NotImplementedError(f"{type(self).__name__} must define start_batch")
-
-    def finish_batch(self) -> Output:
-        """Waits, and returns the cost sums and the case count of the steps that ran since `start_batch`."""
-        raise NotImplementedError(f"{type(self).__name__} must define finish_batch")
-
-    def interrupt_batch(self) -> None:
-        """Asks the running batch, and no later one, to end after its current step. Called from a signal handler."""
-
-    def get_interrupted_step(self) -> int | None:
-        """After `finish_batch`: None if the batch is complete, else its steps so far, `skip_steps` included."""
-        return None
-
-    def sync_with_host(self) -> None:
-        """Brings the attributes that `model_state` names up to date, before a test or a checkpoint."""
-
-    def find_non_finite_layer(self) -> str | None:
-        """After a NaN or an infinity, and after `sync_with_host`: the name of the first layer affected."""
-        return None
-
-    def get_num_batches_done(self) -> int:
-        """The batch under way counts."""
-        return self._run.train_feed.order.count_through(self._run.position)
 
     def get_progress(self) -> float:
         total = self.num_epochs * len(self.train_batch_range)
@@ -238,29 +284,31 @@ class IGPUModel(LogHooks, RecordHooks):
 
     # Tests and checkpoints
 
-    def get_test_error(self) -> Output:
-        count = 1 if self.test_one and not self.test_only else len(self.test_batch_range)
-        return self.aggregate_test_outputs(self._run.test_batches(count))
+    def is_steered(self) -> bool:
+        """Whether an option shows that the user goes by the metric."""
+        settings = self.watching
+        return bool(settings.valid_batch_range or settings.watched_metric or settings.stop_patience)
 
-    def aggregate_test_outputs(self, test_outputs: list[Output]) -> Output:
-        return add_outputs(test_outputs)
+    def goes_by_metric(self) -> bool:
+        """Whether the metric decides anything: the rates, the end, or which checkpoint is kept."""
+        return self.is_steered() or bool(self.watching.keep_best)
+
+    def rotates_tests(self) -> bool:
+        """Follows --test-one, unless the tests decide something: their metrics must then be of the same cases."""
+        decides = self.goes_by_metric() and not self.watching.valid_batch_range
+        return bool(self.test_one) and len(self.test_batch_range) > 1 and not decides
 
     def conditional_save(self) -> None:
-        """Called after each test. The end of a run, a signal and a provider's error save regardless."""
         limit = self.max_test_err if self.has_test_data else None
         if limit is not None and (error := error_rate(self.test_outputs[-1])) > limit:
             self.notify(Notice(f"The test error, {error:g}, is above --max-test-err, so no checkpoint is due."))
         else:
             self.save_state()
 
-    def save_state(self) -> CheckpointWriter:
-        """Takes a snapshot of the attributes that `model_state` names, and returns the thread that writes it."""
-        return self._run.save()
-
     def set_var(self, var_name: str, var_val: Value) -> Value:
         check_storable({var_name: var_val})
         self.model_state[var_name] = var_val
-        setattr(self, var_name, var_val)
+        object.__setattr__(self, var_name, var_val)
         return var_val
 
     def get_var(self, var_name: str) -> Any:
@@ -269,27 +317,89 @@ class IGPUModel(LogHooks, RecordHooks):
     def has_var(self, var_name: str) -> bool:
         return var_name in self.model_state
 
-    # For observers
+    # The records
 
-    @property
-    def has_unsaved_work(self) -> bool:
-        return self._run.unsaved
+    def get_costs_per_case(self, output: Output) -> dict[str, list[float]]:
+        """Divides the sums by the cases. Empty for a model whose outputs have a form of their own."""
+        try:
+            costs, cases = output
+            return {str(name): [float(value) / cases for value in sums] for name, sums in costs.items()}
+        except (AttributeError, TypeError, ValueError, ZeroDivisionError):
+            return {}
 
-    def end_training(self, status: Status, reason: str) -> None:
-        """No further batch is started. The run is tested and saved as at the end of its last epoch."""
-        self._run.early_end = status, reason
+    def get_rates(self) -> dict[str, float]:
+        """The learning rates of the latest training batch."""
+        return {}
 
-    def measure(
-        self,
-        kind: str,
-        values: dict[str, float],
-        histograms: dict[str, Histogram] | None = None,
-        whole_range: bool | None = None,
-    ) -> None:
-        """Adds a line to the run's metrics."""
-        place = self.get_num_batches_done(), self.epoch, self.batchnum, round(self._run.seconds, 3)
-        self.notify(Measured(Measurement(kind, *place, values, histograms or {}, whole_range)))
+    def get_images(self) -> dict[str, NDArray[Any]]:
+        """Pictures for TensorBoard, at each test. In 0..1: (height, width), or (height, width, 3)."""
+        return {}
 
-    def notify(self, event: Event) -> None:
-        for observer in self.observers:
-            observer.notify(event)
+    def get_hyperparameters(self) -> dict[str, str]:
+        """Settings that are not options."""
+        return {}
+
+    def get_source_files(self) -> list[Path]:
+        """Files to copy into the run folder, beside the modules of the model and the provider."""
+        return []
+
+    # The log, which the console observer prints through these
+
+    def describe_device(self) -> str:
+        """What follows "Running on" in the banner."""
+        return f"CUDA device(s) {', '.join(map(str, self.device_ids))}" if self.device_ids else "the CPU"
+
+    def get_repeated_options(self) -> list[str]:
+        """Names of options that are not inherited, but that the printed commands should repeat if given."""
+        return ["gpu", "tensorboard_server"]
+
+    def describe_next_commands(self, checkpoint: Path, finished: bool) -> str:
+        """The commands that resume and evaluate the run, quoted for a shell."""
+        if self.resume_program is not None and not self.resume_program:
+            return ""
+        command = [*(self.resume_program or self.op.program), "--load-file", str(checkpoint)]
+        for name in self.get_repeated_options() + (["dp_type"] if names_a_file(self.dp_type) else []):
+            if (option := self.op.builtin(name)) and option.value_given:
+                command += [option.prefixed_letter, option.get_str_value()]
+        more_epochs = ["--epochs", str(2 * max(self.num_epochs, self.epoch))] if finished else []
+        resume, evaluate = shlex.join(command + more_epochs), shlex.join([*command, "--test-only"])
+        return f"To resume:   {resume}\nTo evaluate: {evaluate}\n"
+
+    def print_model_state(self) -> None:
+        pass
+
+    def print_iteration(self) -> None:
+        print(f"{self.epoch}.{self.batchnum} ({100 * self.get_progress():.2f}%)...", end=" ")
+
+    def print_costs(self, cost_outputs: Output) -> None:
+        """Prints the values per case, without ending the line."""
+        costs, cases = cost_outputs
+        for name, values in costs.items():
+            print(f"{name}:  {', '.join(f'{value / cases:.6f}' for value in values)}", end=" ")
+
+    def print_train_results(self) -> None:
+        self.print_costs(self.train_outputs[-1])
+
+    def print_test_results(self) -> None:
+        print(f"{'=' * 22}Test output".ljust(RULE_WIDTH, "="))
+        self.print_costs(self.test_outputs[-1])
+        print()
+        if not self.test_only:
+            print(f"{'-' * 22}Averages".ljust(RULE_WIDTH, "-"))
+            self.print_costs(self.aggregate_test_outputs(self.test_outputs[-len(self.test_batch_range) :]))
+            print()
+
+    def print_test_status(self) -> None:
+        pass
+
+    def print_elapsed_time(self, compute_time_py: float) -> None:
+        self.print_train_time(compute_time_py)
+
+    def print_train_time(self, compute_time_py: float) -> None:
+        print(f"({compute_time_py:.3f} sec)")
+
+    @staticmethod
+    def print_data_providers() -> None:
+        print("Available data providers:")
+        for name, description in sorted(dp_types.items()):
+            print(f"    {name}: {description}")

@@ -10,7 +10,7 @@ from types import FrameType
 
 
 class StopRequested(BaseException):
-    """Not an Exception, so that it passes through the `except Exception` of a user's provider."""
+    """Unwinds a run that a signal stops. It is no Exception, so a provider's `except Exception` lets it pass."""
 
     def __init__(self, signal: Signals) -> None:
         self.signal = signal
@@ -28,7 +28,7 @@ class SignalRequests:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        """Only the main thread can have handlers. Under nohup, SIGHUP stays ignored."""
+        """Installs the handlers, which only the main thread can have. Under nohup, SIGHUP stays ignored."""
         self._stop, self._save, self._process = None, False, os.getpid()
         numbers = [SIGINT, SIGTERM, SIGUSR1] + ([] if signal.getsignal(SIGHUP) is signal.SIG_IGN else [SIGHUP])
         if threading.current_thread() is not threading.main_thread():
@@ -81,7 +81,7 @@ class SignalRequests:
 
     @contextmanager
     def abandonable(self) -> Iterator[None]:
-        """For work whose result a stopping run doesn't need, such as a slow load: a stop raises inside it."""
+        """Lets a stop raise inside work whose result a stopping run doesn't need, such as a slow load."""
         try:
             self._may_raise = True
             self.raise_if_stopped()

@@ -1,21 +1,24 @@
 """From a command line to the options and the checkpoint that a model starts with."""
 
 import os
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 from gpumodel.checkpoint import BEST_LINK, Checkpoint, CheckpointError, checkpoint_files, load_checkpoint, load_for_use
-from gpumodel.errors import warn
-from gpumodel.options import OptionsParser
+from gpumodel.checkpoint.contents import MALFORMED
+from gpumodel.errors import ModelStateException, warn
+from gpumodel.options import OptionException, OptionsParser
 from gpumodel.runs import Metadata, RunRecordError
 from gpumodel.runs.metadata import read_metadata
+from gpumodel.runs.progress import RunProgress
 from providers.paths import expand_home
 
 
 def load_and_warn(path: str | os.PathLike[str], prefer_best: bool = False) -> Checkpoint:
     checkpoint = load_for_use(path) if prefer_best else load_checkpoint(path)
-    for problem in checkpoint["skipped"]:
-        warn(f"{problem} Taking {checkpoint['path']} instead.")
+    for warning in checkpoint.warnings:
+        warn(warning)
     return checkpoint
 
 
@@ -25,7 +28,7 @@ def parse_and_load(op: OptionsParser, argv: Sequence[str] | None) -> tuple[Optio
 
 
 def load_for(op: OptionsParser) -> tuple[OptionsParser, Checkpoint | None]:
-    """The checkpoint that parsed options name, and their merge with its own."""
+    """Loads the checkpoint that parsed options name, and merges them with its own."""
     options = op.options
     load_file, save_file = (
         options[name].value if name in options else "" for name in ("load_file", "save_file_override")
@@ -33,15 +36,15 @@ def load_for(op: OptionsParser) -> tuple[OptionsParser, Checkpoint | None]:
     checkpoint = None
     if source := _what_to_load(load_file, save_file):
         checkpoint = load_and_warn(source)
-        checkpoint["stored_values"] = {name: option.value for name, option in checkpoint["op"].options.items()}
-        checkpoint["op"].merge_from(op)
-        op = checkpoint["op"]
+        checkpoint.stored_values = {name: option.value for name, option in checkpoint.op.options.items()}
+        checkpoint.op.merge_from(op)
+        op = checkpoint.op
     op.eval_expr_defaults()
     return op, checkpoint
 
 
 def _what_to_load(load_file: str, save_file: str) -> str:
-    """A run folder that has checkpoints comes first, so that one command can start a run and also resume it."""
+    """Prefers a run folder that has checkpoints, so that one command can start a run and also resume it."""
     if not save_file:
         return load_file
     folder = expand_home(save_file)
@@ -64,7 +67,7 @@ def _what_to_load(load_file: str, save_file: str) -> str:
 
 
 def _may_stem_from(run: Path, source: Path) -> bool:
-    """It is in doubt, and so allowed, if the run has no record, or its parent has moved."""
+    """Whether the run can have started from `source`. It can if it has no record, or if its parent has moved."""
     if not (record := _record_of(run)):
         return True
     if not record.parent:
@@ -85,3 +88,37 @@ def _record_of(folder: Path) -> Metadata | None:
         return read_metadata(folder)
     except RunRecordError:
         return None
+
+
+def stored_progress(checkpoint: Checkpoint | None) -> RunProgress:
+    try:
+        return RunProgress(**checkpoint.progress) if checkpoint else RunProgress(steps_done=0)
+    except MALFORMED as error:
+        raise ModelStateException(f"The checkpoint's record of its progress is not valid: {error}") from error
+
+
+def had_finished(checkpoint: Checkpoint | None, progress: RunProgress) -> bool:
+    """Whether the checkpoint closed the last epoch that its own options asked for."""
+    if not checkpoint or progress.steps_done is not None or progress.test_pending:
+        return False
+    stored, state = checkpoint.stored_values, checkpoint.model_state
+    epochs, batches = stored.get("num_epochs"), stored.get("train_batch_range")
+    if not (isinstance(epochs, int) and isinstance(batches, list) and batches):
+        return False
+    return bool(state["epoch"] >= epochs and state["batchnum"] == batches[-1])
+
+
+def names_a_file(dp_type: str | None) -> bool:
+    return ".py:" in (dp_type or "")
+
+
+def refuse_stored_code(dp_type: str, op: OptionsParser) -> None:
+    """Refuses a provider's file that the checkpoint alone names: loading a checkpoint must run no code."""
+    if not names_a_file(dp_type):
+        return
+    option = op.options["dp_type"]
+    if dp_type != (option.default if option.inherited else option.recorded):
+        raise OptionException(
+            f"This run reads its data with the code in {dp_type}, and no code is run on a checkpoint's word "
+            f"alone. If you trust that file, add: --data-provider {shlex.quote(dp_type)}"
+        )

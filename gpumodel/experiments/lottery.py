@@ -8,7 +8,6 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from gpumodel.checkpoint import Checkpoint, RunFolder, load_checkpoint, load_for_use
-from gpumodel.driver import events
 from gpumodel.errors import UserError
 from gpumodel.experiments.command import Command, defining_options, has_checkpoint, reading_record
 from gpumodel.experiments.pruning import Cut, MaskedNet, Masks, Scope, current_masks, prunable, tally
@@ -16,6 +15,7 @@ from gpumodel.experiments.quiet import QuietNet
 from gpumodel.model import ConvNet
 from gpumodel.model.stored import stored_net
 from gpumodel.net.pinning import pinning
+from gpumodel.observers import events
 from gpumodel.options import OptionsParser
 from gpumodel.ranks import parse_among_ranks
 from gpumodel.runs.progress import error_rate
@@ -206,7 +206,7 @@ class _Opening(_Ticket):
         self._whole_run: int = op.get_value("num_epochs")
         super().__init__(op, checkpoint, {})
         self.num_epochs = epochs
-        reached = max(epochs, self._run.next_position.epoch - 1)
+        reached = max(epochs, self.next_position.epoch - 1)
         if reached >= self._whole_run:
             raise UserError(
                 f"The rounds would start after epoch {reached}, and --epochs is {self._whole_run}. "
@@ -214,10 +214,10 @@ class _Opening(_Ticket):
             )
 
     def train(self) -> None:
-        if self._run.next_position.epoch <= self.num_epochs:
+        if self.next_position.epoch <= self.num_epochs:
             print(f"Training to the end of epoch {self.num_epochs}, where every round will start")
             super().train()
-        elif self._run.store.is_branch or not self.load_dic:
+        elif self.starts_a_branch() or not self.load_dic:
             self.save_state()
 
     def get_batch_share(self) -> float:

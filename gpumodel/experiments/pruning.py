@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel.checkpoint import Checkpoint
-from gpumodel.driver.events import Event, Notice, TrainingEnded, WorkBegan
 from gpumodel.errors import UserError
 from gpumodel.model import ConvNet
 from gpumodel.net import Net, State
@@ -19,7 +18,8 @@ from gpumodel.net.forms import MatrixName
 from gpumodel.net.layers.trainable import WeightLayer
 from gpumodel.net.masks import Mask, get_mask, set_mask
 from gpumodel.net.state import COUNTS, SUFFIXES, item_of, set_item
-from gpumodel.observers.patience import ProgressWatcher
+from gpumodel.observers.events import Event, Notice, TrainingEnded
+from gpumodel.observers.steering import ProgressWatcher
 from gpumodel.options import OptionsParser
 from gpumodel.text import table
 
@@ -147,7 +147,7 @@ class PrunedNet(MaskedNet):
         return masks
 
     def _start_afresh(self) -> None:
-        if self._trains_on and self._run.next_position.epoch > self.num_epochs:
+        if self._trains_on and self.next_position.epoch > self.num_epochs:
             raise UserError(
                 f"--epochs counts from the start of the run, and {self._source} has had {self.epoch}. "
                 "Give more than that, or leave it out to prune without training."
@@ -160,13 +160,7 @@ class PrunedNet(MaskedNet):
         if self._trains_on:
             super().train()
             return
-        run, folder = self._run, self._run.store.open().path
-        self.notify(WorkBegan(folder.resolve(), run.store.is_branch))
-        run.drop_extra_tests()
-        run.test(scheduled=False)
-        self.save_state()
-        run.store.wait()
-        self.notify(TrainingEnded(True, folder))
+        self.test_and_save()
 
     def notify(self, event: Event) -> None:
         if isinstance(event, TrainingEnded):  # the commands that are printed now are for an ordinary run

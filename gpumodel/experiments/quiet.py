@@ -1,8 +1,8 @@
 """A `ConvNet` that keeps no log and no record of a run."""
 
-from gpumodel.driver import Observer, events
 from gpumodel.errors import warn
 from gpumodel.model import ConvNet
+from gpumodel.observers import Observer, events
 
 
 class Warnings(Observer):

@@ -23,7 +23,7 @@ from gpumodel.experiments.search_space import Axis, Point, choose_points, point_
 from gpumodel.experiments.sheet import SETTING, Cell, result_cells, sheet_of
 from gpumodel.model import ConvNet
 from gpumodel.net.pinning import pinning
-from gpumodel.observers.provenance import SOURCES_FOLDER
+from gpumodel.observers.run_record import SOURCES_FOLDER
 from gpumodel.options import OptionException, OptionsParser
 from gpumodel.options.parser import read_words, spellings
 from gpumodel.runs import RunRecordError, read_run

@@ -11,10 +11,8 @@ from numpy.typing import NDArray
 
 from gpumodel import example
 from gpumodel.checkpoint import Checkpoint, Output
-from gpumodel.driver import IGPUModel, Observer
-from gpumodel.driver.events import Notice
+from gpumodel.driver import IGPUModel
 from gpumodel.driver.feeds import Feed
-from gpumodel.driver.log_hooks import RULE_WIDTH
 from gpumodel.engine import TRAIN
 from gpumodel.errors import ModelStateException
 from gpumodel.inference.batches import BatchChecker, Checked
@@ -38,6 +36,9 @@ from gpumodel.model.tuning import Tuning, joint_tuning, with_scaled_rates
 from gpumodel.net import Net, State, arrange_state, parameter_changes, restore_net
 from gpumodel.net.errors import quoted, suggestion
 from gpumodel.net.masks import sparsity
+from gpumodel.observers import Observer
+from gpumodel.observers.console import RULE_WIDTH
+from gpumodel.observers.events import Notice
 from gpumodel.options import OptionsParser
 from gpumodel.plan.steps import Progress
 from providers import BATCH_META_FILE, DataProvider
@@ -178,7 +179,7 @@ class ConvNet(IGPUModel):
 
     def _sample_batches(self) -> Iterator[tuple[str, Sequence[Any]]]:
         """Serves the training batches in one test view, from a new provider, so that the run's keep their places."""
-        feed, usual = Feed(self, self.train_batch_range, test=True), self.dp_params
+        feed, usual = self.make_feed(self.train_batch_range), self.dp_params
         self.dp_params = {key: value for key, value in usual.items() if key != "test_views"} | {"multiview_test": 0}
         try:
             provider = self.make_sample_provider(feed)
@@ -255,7 +256,7 @@ class ConvNet(IGPUModel):
             self.notify(Notice(str(change)))
         if tuning.rate_factor != before.rate_factor:
             self.notify(Notice(f"Factor on all rates: {before.rate_factor:g} -> {tuning.rate_factor:g}"))
-        self._run.sync()
+        self.sync_if_stale()
         self.layers.update(arrange_state(revised, {name: dict(layer) for name, layer in self.layers.items()}))
         self.net, self.net_description = revised, revised.describe()
         del self.session.engine  # so that its memory is free before the next asks for as much
@@ -310,14 +311,14 @@ class ConvNet(IGPUModel):
         else:
             super().run()
 
-    def load_batch(self, train: bool) -> Any:
+    def load_from(self, feed: Feed) -> Any:
         """Loads and checks the next batch. Images stay 8-bit unless a script looks at them."""
+        train, provider = feed.trains, feed.provider
         if self._has_batch_hooks:
-            batch = self.get_next_batch(train=train)
+            batch = super().load_from(feed)
         else:
-            with self._run.serving(train) as provider:
+            with feed.serving():
                 batch = self._next_device_batch(provider, train)
-        provider = self._provider_for(train)
         require_applied(self._asked_of_providers, provider, train)
         require_still_images(self.net, provider)  # only its batches show what a subclass does
         if self._replaces("start_batch"):  # it may still edit the matrices, so `libmodel` checks them

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from gpumodel.driver.events import Notice
 from gpumodel.engine import Device, Engine, GpuFault, Note, Supervisor, target_for
 from gpumodel.engine.arrays import Layers
 from gpumodel.errors import ModelStateException
@@ -19,6 +18,7 @@ from gpumodel.inference.hardware import (
 from gpumodel.model.net_checks import require_memory
 from gpumodel.model.options import Settings
 from gpumodel.net import Net
+from gpumodel.observers.events import Notice
 from gpumodel.plan import Target
 from gpumodel.plan.loss_scale import LossScale
 from gpumodel.ranks import RankError, current_team

@@ -7,7 +7,6 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gpumodel.driver.events import Event, Notice
 from gpumodel.engine import TEST
 from gpumodel.inference.batches import Checked, as_floats
 from gpumodel.model.gradient_check import check_gradients
@@ -16,6 +15,7 @@ from gpumodel.model.options import Settings
 from gpumodel.model.provider_params import averaging_for
 from gpumodel.model.session import Floats, Session, TrainingTurn
 from gpumodel.net import Net
+from gpumodel.observers.events import Event, Notice
 from gpumodel.options import OptionException
 from providers import BATCH_META_FILE, DataProvider, save_pickle
 from providers.folder import batch_path

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from gpumodel.driver import events
 from gpumodel.engine import BatchResult
 from gpumodel.net.builder import Slot
 from gpumodel.net.errors import quoted, suggestion
 from gpumodel.net.layers.data import Data
 from gpumodel.net.overrides import matching_layers
+from gpumodel.observers import Observer, events
 from gpumodel.options import OptionException
 from gpumodel.plan import Purpose
 from gpumodel.runs import Histogram
@@ -26,7 +26,7 @@ BINS = 30
 AVERAGE_MEMORY = 0.9  # the share of a running average that each new value leaves in place
 
 
-class Monitor(events.Observer):
+class Monitor(Observer):
     """Runs one minibatch of the latest training batch again, without an update, so training is as it would be."""
 
     model: "ConvNet"

@@ -8,7 +8,6 @@ from typing import Any
 
 from gpumodel import net
 from gpumodel.checkpoint import Checkpoint
-from gpumodel.driver.events import Notice
 from gpumodel.driver.startup import load_and_warn
 from gpumodel.inference.batches import Checked, as_floats
 from gpumodel.model import fine_tuning, own_data
@@ -21,6 +20,7 @@ from gpumodel.net.errors import listed
 from gpumodel.net.layers.data import Data
 from gpumodel.net.state import Array
 from gpumodel.net.transfer import match_layers
+from gpumodel.observers.events import Notice
 from gpumodel.options import OptionException
 from providers import DataProvider, DataProviderException, conform
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpumodel import show
-from gpumodel.driver.feeds import SideFeed
 from gpumodel.model import ConvNet
 from gpumodel.net.layers.convolution import FilterLayer
 from gpumodel.net.layers.elementwise import Softmax
@@ -67,7 +66,7 @@ class Pictures:
             batches_per_epoch=len(model.train_batch_range),
             test_freq=model.testing_freq,
             index=index,
-            tested_after=model._run.progress.tested_after,
+            tested_after=model.run_progress.tested_after,
         )
         show.draw_cost(figure, curves)
 
@@ -75,6 +74,6 @@ class Pictures:
         """The same cases each time, so that one can watch them being learnt."""
         model = self._model
         if self._batch is None:
-            self._batch = SideFeed(model, model.test_batch_range[:1]).next_batch()
+            self._batch = model.load_aside(model.make_feed(model.test_batch_range[:1]))
         predictor = show.BatchPredictor(model, name, self._batch)
         show.draw_predictions(figure, predictor.sample(np.random.default_rng(model.run_seed)))

@@ -3,9 +3,9 @@
 from numbers import Real
 from typing import TYPE_CHECKING, ClassVar
 
-from gpumodel.driver import events
 from gpumodel.model.tuning import Tuner, Tuning
-from gpumodel.observers.patience import ProgressWatcher
+from gpumodel.observers import events
+from gpumodel.observers.steering import ProgressWatcher
 
 if TYPE_CHECKING:
     from gpumodel.model import ConvNet

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from gpumodel.driver import events
+from gpumodel.observers import Observer, events
 
 if TYPE_CHECKING:
     from gpumodel.model import ConvNet
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 SECONDS_BEFORE_TRAINING = 0.25
 
 
-class Preview(events.Observer):
+class Preview(Observer):
     """Test batches that miss the start follow one by one. Training batches wait: the first epoch meets them all."""
 
     model: "ConvNet"

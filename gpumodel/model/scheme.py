@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from gpumodel.driver import events
 from gpumodel.model.stages import Stage, read_stages, stored_stages
 from gpumodel.model.tuning import Tuner, Tuning
 from gpumodel.net import restore_net
+from gpumodel.observers import events
 from providers.paths import expand_home
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpumodel.driver import events
+from gpumodel.observers import Observer, events
 from gpumodel.options import OptionException
 from providers.atomic import writing
 from providers.paths import expand_home
@@ -23,7 +23,7 @@ def wants_pictures(model: "ConvNet") -> bool:
     return bool(model.settings.snapshot_freq) and (not model.test_only or model.settings.is_given_now("snapshot_freq"))
 
 
-class Snapshots(events.Observer):
+class Snapshots(Observer):
     model: "ConvNet"
 
     def __enter__(self) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from gpumodel.driver import Observer, events
 from gpumodel.net import Net, Override, restore_net
+from gpumodel.observers import Observer, events
 
 if TYPE_CHECKING:
     from gpumodel.model.convnet import ConvNet

@@ -12,17 +12,19 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from gpumodel.driver import IGPUModel, events
-from gpumodel.observers.bystander import Bystander
+from gpumodel.observers import events
+from gpumodel.observers.base import Bystander
+from gpumodel.observers.files import MeasuredModel
 from gpumodel.runs import Histogram, Measurement
 
 EVENTS_FOLDER = "tensorboard"
 
 
 class BoardEvents(Bystander):
+    model: MeasuredModel
     subject = "TensorBoard's events"
 
-    def __init__(self, model: IGPUModel) -> None:
+    def __init__(self, model: MeasuredModel) -> None:
         super().__init__(model)
         self._path: Path | None = None
 

@@ -5,7 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from gpumodel.driver import IGPUModel, events
+from gpumodel.observers import events
+from gpumodel.observers.base import ObservedModel, Observer
 
 # It leaves when its input closes, and so also if the run is killed. With `notf`, it loads no TensorFlow.
 SERVER = """
@@ -26,10 +27,10 @@ os._exit(0)
 """
 
 
-class BoardServer(events.Observer):
-    """Training does not wait for it to start."""
+class BoardServer(Observer):
+    """Runs TensorBoard in a process of its own. Training does not wait for it to start."""
 
-    def __init__(self, model: IGPUModel) -> None:
+    def __init__(self, model: ObservedModel) -> None:
         super().__init__(model)
         self._process: subprocess.Popen[str] | None = None
         self._has_reported = False

@@ -6,20 +6,89 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TextIO
 
-from gpumodel.driver import IGPUModel, events
-from gpumodel.driver.log_hooks import RULE_WIDTH
+from gpumodel.checkpoint import Output
 from gpumodel.errors import warn, write_through
-from gpumodel.observers.log_stream import LogStream
-from gpumodel.observers.next_commands import next_commands
+from gpumodel.observers import events
+from gpumodel.observers.base import ObservedModel, Observer
 from gpumodel.ranks import current_team
 
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+
+RULE_WIDTH = 55
 BANNER_RULE = "=" * 25
 BAR_FORMAT = "{percentage:3.0f}%|{bar:30}| {remaining} left{postfix}"  # short, so that an echoed ^C does not wrap
 
 
-class Console(events.Observer):
-    def __init__(self, model: IGPUModel, copy: Callable[[str], None] = lambda text: None) -> None:
+class LoggedModel(ObservedModel, Protocol):
+    model_name: str
+    num_epochs: int
+    train_outputs: list[Output]
+
+    def describe_device(self) -> str: ...
+    def describe_next_commands(self, checkpoint: Path, finished: bool) -> str: ...
+    def print_model_state(self) -> None: ...
+    def print_iteration(self) -> None: ...
+    def print_costs(self, cost_outputs: Output) -> None: ...
+    def print_train_results(self) -> None: ...
+    def print_test_results(self) -> None: ...
+    def print_test_status(self) -> None: ...
+    def print_elapsed_time(self, compute_time_py: float) -> None: ...
+
+
+class LogStream:
+    """Stands in for `sys.stdout`: it flushes whole lines above the progress bar, and outlives a closed pipe."""
+
+    def __init__(self, target: TextIO, copy: Callable[[str], None]) -> None:
+        self.target = target
+        self._copy = copy
+        self.closed_early = False
+        self.bar: tqdm[NoReturn] | None = None
+        self._unfinished = ""
+        self._lock = threading.RLock()
+
+    def write(self, text: str) -> int:
+        with self._lock:
+            *lines, self._unfinished = (self._unfinished + text).split("\n")
+            if lines:
+                self.send("".join(f"{line.rstrip(' ')}\n" for line in lines))
+        return len(text)
+
+    def flush(self) -> None:
+        if unfinished := self.take_unfinished():
+            self.send(unfinished)
+
+    def take_unfinished(self) -> str:
+        with self._lock:
+            unfinished, self._unfinished = self._unfinished, ""
+        return unfinished
+
+    def end_line(self) -> None:
+        if self._unfinished:
+            self.write("\n")
+
+    def send(self, text: str) -> None:
+        """Writes at once, ahead of a line that is still being put together."""
+        with self._lock:
+            if self.bar is not None:
+                self.bar.clear()
+            self._copy(text)
+            if not write_through(self.target, text):
+                self.closed_early = True
+            if self.bar is not None and text.endswith("\n"):
+                self.bar.refresh()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.target, name)
+
+
+class Console(Observer):
+    model: LoggedModel
+
+    def __init__(self, model: ObservedModel, copy: Callable[[str], None] = lambda text: None) -> None:
         """`copy` gets all that is printed, warnings included."""
         super().__init__(model)
         self._copy = copy
@@ -82,7 +151,7 @@ class Console(events.Observer):
             case events.TrainingEnded(finished, resume_from):
                 self._end_output()
                 if resume_from:
-                    self._print_commands(next_commands(model, resume_from, finished))
+                    self._print_commands(model.describe_next_commands(resume_from, finished))
 
     def _print_banner(self, folder: Path) -> None:
         model = self.model
@@ -91,8 +160,8 @@ class Console(events.Observer):
         print(BANNER_RULE)
         model.print_model_state()
         print(f"Running on {model.describe_device()}\nCurrent time: {time.asctime()}")
-        if model.load_dic and "path" in model.load_dic:
-            print(f"Resuming from {model.load_dic['path']}")
+        if model.load_dic and model.load_dic.path:
+            print(f"Resuming from {model.load_dic.path}")
         print(f"Saving checkpoints to {folder}\n{BANNER_RULE}")
 
     def _open_bar(self) -> None:

@@ -1,21 +1,73 @@
-"""The log and the metrics, in the run folder."""
+"""The run's measurements, and the files that hold them and the log."""
 
 from contextlib import suppress
-from typing import ClassVar, TextIO
+from typing import Any, ClassVar, Protocol, TextIO
 
-from gpumodel.driver import IGPUModel, events
-from gpumodel.observers.bystander import Bystander
+from numpy.typing import NDArray
+
+from gpumodel.checkpoint import Output
+from gpumodel.observers import events
+from gpumodel.observers.base import Bystander, ObservedModel, Observer
 from gpumodel.runs.metrics import METRICS_FILE, MetricsWriter
 
 LOG_FILE = "gpumodel.log"
+HINT_AFTER_SECONDS = 10
+HINT_ABOVE_SHARE = 0.25
+
+
+class MeasuredModel(ObservedModel, Protocol):
+    def get_rates(self) -> dict[str, float]: ...
+    def get_images(self) -> dict[str, NDArray[Any]]: ...
+
+
+def cost_values(model: ObservedModel, output: Output) -> dict[str, float]:
+    """The costs per case, under names such as `logprob[1]`."""
+    costs = model.get_costs_per_case(output)
+    return {f"{name}[{index}]": value for name, values in costs.items() for index, value in enumerate(values)}
+
+
+class Measures(Observer):
+    """Turns batches and tests into measurements, and warns if training mostly waits for data."""
+
+    model: MeasuredModel
+
+    def __init__(self, model: MeasuredModel) -> None:
+        super().__init__(model)
+        self._seconds = self._waited = 0.0
+        self._has_hinted = False
+
+    def notify(self, event: events.Event) -> None:
+        model = self.model
+        match event:
+            case events.BatchFinished(output=output, seconds=seconds, waited=waited):
+                values = cost_values(model, output)
+                if values:
+                    values["images_per_second"] = round(output[1] / seconds, 1)
+                values |= {"wait_seconds": round(waited, 6), "compute_seconds": round(seconds - waited, 6)}
+                model.measure("train", values | {f"rate/{name}": rate for name, rate in model.get_rates().items()})
+                self._watch_waiting(seconds, waited)
+            case events.TestFinished(output, whole_range=whole_range) if not model.test_only:
+                model.measure("test", cost_values(model, output), whole_range=whole_range)
+
+    def _watch_waiting(self, seconds: float, waited: float) -> None:
+        self._seconds += seconds
+        self._waited += waited
+        share = self._waited / self._seconds
+        if self._seconds >= HINT_AFTER_SECONDS and share > HINT_ABOVE_SHARE and not self._has_hinted:
+            self._has_hinted = True
+            text = (
+                f"Data is the bottleneck: {share:.0%} of the training time went on waiting for it. "
+                "Put it on a faster disk, store it ready to use, or let the provider do less."
+            )
+            self.model.notify(events.Notice(text, warning=True))
 
 
 class LogFile(Bystander):
-    """The console hands it all that it prints."""
+    """Writes all that the console prints to the run folder."""
 
     subject = f"The run's {LOG_FILE}"
 
-    def __init__(self, model: IGPUModel) -> None:
+    def __init__(self, model: ObservedModel) -> None:
         super().__init__(model)
         self._file: TextIO | None = None
         self._waiting: list[str] = []
@@ -42,12 +94,12 @@ class LogFile(Bystander):
 
 
 class MetricsFile(Bystander):
-    """Each checkpoint knows the file's length, so a resume cuts off what it is about to measure again."""
+    """Writes the measurements. Checkpoints hold the file's length, so a resume cuts off what it will measure again."""
 
     subject = f"The run's {METRICS_FILE}"
     state_types: ClassVar = {"bytes": int}
 
-    def __init__(self, model: IGPUModel) -> None:
+    def __init__(self, model: ObservedModel) -> None:
         super().__init__(model)
         self._writer: MetricsWriter | None = None
 

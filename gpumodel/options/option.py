@@ -53,10 +53,20 @@ class Option:
     relative_to: str = ""
     yields: bool = False
 
-    value: Any = None
+    recorded: Any = None  # the value that checkpoints and records get
+    assigned: tuple[Any, ...] = ()  # holds what a script has assigned to the model's attribute, for this launch only
     value_given: bool = False  # on this command line, or on an earlier one of the same run
     inherited: bool = False  # the value is the checkpoint's
     directory: str = field(default_factory=lambda: str(Path.cwd()))  # where a relative path starts
+
+    @property
+    def value(self) -> Any:
+        """The value in force. Storing a script's `self.rate /= 2` would have every resume halve the rate again."""
+        return self.assigned[0] if self.assigned else self.recorded
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        self.recorded, self.assigned = value, ()
 
     @property
     def prefixed_letter(self) -> str:
@@ -131,7 +141,7 @@ class Option:
         self.value = value
 
     def get_str_value(self, get_default_str: bool = False) -> str:
-        value = self.default if get_default_str else self.value
+        value = self.default if get_default_str else self.recorded
         if isinstance(value, OptionExpression):
             return value.expr
         return "" if value is None else self.parser.to_string(value)
@@ -142,7 +152,7 @@ class StoredText(str):
 
 
 def merged_option(stored: Option, fresh: Option) -> Option:
-    """The definition is always the running program's; only the value can come from the checkpoint."""
+    """Combines a checkpoint's option with the command line's. Only the value can come from the checkpoint."""
     if not fresh.save or stored.value is None:
         return fresh
     if fresh.value_given and not fresh.set_once and fresh.parser is not KeyValueOptionParser:
@@ -154,7 +164,7 @@ def merged_option(stored: Option, fresh: Option) -> Option:
     if fresh.set_once and fresh.value != old.value:
         raise OptionException(f"{fresh.title} cannot be changed: this run has {old.get_str_value()}. Leave it out.")
     if fresh.parser is KeyValueOptionParser:
-        return replace(fresh, value=KeyValueOptionParser.joined(old.value, fresh.value))
+        return replace(fresh, recorded=KeyValueOptionParser.joined(old.value, fresh.value))
     return fresh
 
 
@@ -167,7 +177,7 @@ def _inherit(stored: Option, fresh: Option) -> Option:
             fresh.check_limits(value)
     except (OptionException, ValueError) as error:
         raise OptionException(f"{fresh.title}, as stored in the checkpoint: {error}. Give it again.") from None
-    return replace(fresh, value=value, value_given=stored.value_given, inherited=True, directory=stored.directory)
+    return replace(fresh, recorded=value, value_given=stored.value_given, inherited=True, directory=stored.directory)
 
 
 def anchor_paths(options: Mapping[str, Option]) -> None:

@@ -182,7 +182,7 @@ class OptionsParser:
 
 
 class BuiltinValues:
-    """The present values of the options that `add_options` adds. A subclass annotates each one's name."""
+    """A typed, read-only view of the options that `add_options` adds, even if a script has taken or deleted them."""
 
     def __init__(self, op: OptionsParser, add_options: Callable[[OptionsParser], None]) -> None:
         self._op = op

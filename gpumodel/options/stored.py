@@ -27,7 +27,7 @@ def options_to_json(op: OptionsParser) -> dict[str, Any]:
 
 
 def _record(option: Option) -> dict[str, Any]:
-    value = option.value
+    value = option.recorded
     if not option.save:
         value = None if isinstance(option.default, OptionExpression) else option.default
     plain = _is_plain(value)
@@ -63,7 +63,7 @@ def options_from_json(records: Mapping[str, Mapping[str, Any]]) -> OptionsParser
             parser=parser if parser.is_type(value) else values.OptionParser,
             optional=True,
             relative_to=str(record.get("relative_to", "")),
-            value=value,
+            recorded=value,
             value_given=bool(record["given"]),
             inherited=True,
         )

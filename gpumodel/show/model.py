@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpumodel.checkpoint import Checkpoint
-from gpumodel.driver.events import Notice
 from gpumodel.inference.batches import BatchChecker
 from gpumodel.model import ConvNet, stored
 from gpumodel.model.layers import Layers
 from gpumodel.net import DataSpec, arrange_state, restore_net
+from gpumodel.observers.events import Notice
 from gpumodel.options import OptionsParser
 from gpumodel.options.usage import values_table
 from gpumodel.show import output
@@ -128,8 +128,8 @@ class ShowConvNet(ShowAttributes, ConvNet):
             test_freq=self.testing_freq,
             index=self.cost_idx,
             smoothing=len(self.test_batch_range) if self.smooth_test_errors and self.test_one else 1,
-            tested_after=self._run.progress.tested_after,
-            closing_tests=self._run.progress.extra_tests,
+            tested_after=self.run_progress.tested_after,
+            closing_tests=self.run_progress.extra_tests,
         )
         if not curves.tests_are_in_place:
             text = f"This run did not always test every {self.testing_freq} batches, so its tests are out of place."
@@ -163,7 +163,7 @@ class ShowConvNet(ShowAttributes, ConvNet):
         return figure
 
     def _first_test_batch(self) -> Any:
-        with self._run.active():  # whatever runs next then starts again at the first batch
+        with self.run_context():  # whatever runs next then starts again at the first batch
             return self.load_batch(train=False)
 
     def _save_predictions(self, predictor: BatchPredictor) -> None:

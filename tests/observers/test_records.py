@@ -10,7 +10,7 @@ import pytest
 
 from gpumodel import ConvNet
 from gpumodel.driver import NonFiniteError, events
-from gpumodel.observers import measures
+from gpumodel.observers import files
 from gpumodel.runs import RunRecordError, find_runs, read_run
 from tests.helpers.running import DEVICE, edit_batch, refusal, run, saved
 from tests.helpers.scripted_runs import RUN, figures, interrupt, kill, watched_by
@@ -172,8 +172,8 @@ def test_waiting_for_data_is_measured_and_named(monkeypatch, capsys):
                 time.sleep(0.03)
             return super().load_batch(train)
 
-    monkeypatch.setattr(measures, "HINT_AFTER_SECONDS", 0)
-    monkeypatch.setattr(measures, "HINT_ABOVE_SHARE", 0)
+    monkeypatch.setattr(files, "HINT_AFTER_SECONDS", 0)
+    monkeypatch.setattr(files, "HINT_ABOVE_SHARE", 0)
     run(RUN, Starved)
     first, last = (row.values["wait_seconds"] for row in read_run("run").metrics("train"))
     assert first >= 0.03 > last

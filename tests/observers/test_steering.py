@@ -7,7 +7,7 @@ import pytest
 from gpumodel import ConvNet
 from gpumodel.driver import events
 from gpumodel.net.masks import set_mask
-from gpumodel.observers import best, timers
+from gpumodel.observers import evaluator, steering
 from gpumodel.runs import read_run
 from tests.helpers.running import assert_same_run, make, refusal, run, saved, write_net
 from tests.helpers.scripted_runs import RUN, checkpoints, figures, interrupt, kill, scripted
@@ -19,7 +19,7 @@ SCHEME = "[fast]\nepochs=2\n[slow]\nepochs=1\nrate=0.5\nout.wc=0.01\n[last]\nepo
 @pytest.fixture
 def clock(monkeypatch):
     """Each look at it takes ten seconds."""
-    monkeypatch.setattr(timers, "monotonic", itertools.count(step=10).__next__)
+    monkeypatch.setattr(steering, "monotonic", itertools.count(step=10).__next__)
 
 
 def rates():
@@ -59,7 +59,7 @@ def test_a_link_that_a_crash_prevented_is_made_on_resume(monkeypatch):
     model = scripted(0.5, 0.2, 0.3, 0.4, 0.4)
     run(f"{RUN} --keep-best", model)
     with monkeypatch.context() as patch:
-        patch.setattr(best, "mark_best", lambda path: None)
+        patch.setattr(evaluator, "mark_best", lambda path: None)
         run("-f run --epochs 2", model)
     run("-f run --epochs 5", model)
     kept = ["1.2", "2.2", "4.2", "5.2"]

@@ -103,6 +103,6 @@ def test_tests_keep_their_places_when_a_resume_changes_their_frequency(tmp_path,
     assert (2 * shown.plot_cost().axes[0].lines[1].get_xdata()).tolist() == [0, 1, 2, 3, 4, 5, 6, 8]
     assert "out of place" not in capsys.readouterr().err
 
-    shown._run.progress.tested_after = []  # as in cuda-convnet's checkpoints
+    shown.run_progress.tested_after = []  # as in cuda-convnet's checkpoints
     shown.plot_cost()
     assert "did not always test every 4 batches" in capsys.readouterr().err

@@ -1,39 +1,22 @@
-"""The options that every model has, and the attributes that hold their values."""
+"""The options that every model has."""
 
+import os
+import random
 from functools import partial
 from typing import Any
 
-from gpumodel.driver.watch_options import add_watch_options
+from gpumodel.checkpoint import Checkpoint
+from gpumodel.observers.options import add_watch_options
 from gpumodel.options import BooleanOptionParser as Flag
 from gpumodel.options import FloatOptionParser as Float
 from gpumodel.options import IntegerOptionParser as Integer
 from gpumodel.options import KeyValueOptionParser as KeyValue
 from gpumodel.options import ListOptionParser as List
-from gpumodel.options import OptionsParser
+from gpumodel.options import OptionMissingException, OptionsParser
 from gpumodel.options import PathOptionParser as Path
 from gpumodel.options import RangeOptionParser as Range
 from gpumodel.options import StringOptionParser as String
-
-
-class OptionAttributes:
-    """The values here serve a subclass that has deleted the option."""
-
-    data_path: str = ""
-    dp_type: str = ""
-    train_batch_range: list[int]
-    test_batch_range: list[int]
-    num_epochs: int
-    seed: int = 0
-    run_seed: int  # the same, unless a script has an option `seed` of its own
-    testing_freq: int
-    test_one: int = 0
-    test_only: int = 0
-    load_file: str = ""
-    save_path: str = "runs"
-    save_file_override: str = ""
-    force_save: int = 0
-    max_test_err: float | None = None
-    max_filesize_mb: int = 0
+from gpumodel.options.parser import spellings
 
 
 def base_options() -> OptionsParser:
@@ -73,3 +56,34 @@ def base_options() -> OptionsParser:
     add("num-gpus", "num_gpus", Integer, "Number of GPUs (ignored)", default=1, minimum=1, yields=True)
     add_watch_options(op)
     return op
+
+
+def choose_seed(op: OptionsParser) -> int:
+    """Gives a run without a seed one to keep. A script's own --seed counts, as does cuda-convnet's variable."""
+    option = op.builtin("seed")
+    if option is None:
+        return 0
+    if option.value is None:
+        scripts = spellings(op.options.values()).get("--seed")
+        if scripts and scripts.value_given and isinstance(scripts.value, int) and scripts.value >= 0:
+            option.set_value(str(scripts.value))
+        else:
+            option.set_value(os.environ.get("CONVNET_RANDOM_SEED") or str(random.SystemRandom().randrange(2**31)))
+    return int(option.value)
+
+
+def require_ranges(op: OptionsParser) -> None:
+    """Refuses a run whose batch ranges were excused on the command line, and then not supplied."""
+    for name in ("train_batch_range", "test_batch_range"):
+        if not op.options[name].value:
+            raise OptionMissingException(f"{op.options[name].title} not supplied")
+
+
+def settle_test_one(op: OptionsParser, checkpoint: Checkpoint | None) -> None:
+    """Lets a run from cuda-convnet keep its inherited --test-one. Release 0.1.0's default gives way to today's."""
+    option = op.options.get("test_one")
+    if option and option.inherited and not option.value_given:
+        if checkpoint and checkpoint.imported_version:
+            option.value_given = True
+        else:
+            option.set_default()

@@ -1,16 +1,10 @@
 """What happens in a run. Observers get each event in order, on the thread that runs the loop."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
 
 from gpumodel.checkpoint import Output
-from gpumodel.errors import ModelStateException
 from gpumodel.runs import Measurement, Status
-
-if TYPE_CHECKING:
-    from gpumodel.driver.model import IGPUModel
 
 
 class Event:
@@ -64,11 +58,23 @@ class TestFinished(Event):
     output: Output
     scheduled: bool = True  # False if only the end of the run called for it
     whole_range: bool = True  # False under --test-one
+    validation: Output | None = None  # of --valid-range
 
 
 @dataclass(frozen=True)
 class ValidationFinished(Event):
     output: Output
+
+
+@dataclass(frozen=True)
+class Judged(Event):
+    """The metric of a test in training, sent ahead of its checkpoint."""
+
+    title: str  # such as valid/logprob[1], or test/max:hits[0]
+    basis: str  # values are comparable if this is equal
+    value: float
+    loss: float  # the same, signed so that lower is better
+    scheduled: bool
 
 
 @dataclass(frozen=True)
@@ -108,29 +114,3 @@ class TrainingEnded(Event):
     resume_from: Path | None  # what to give --load-file, if there is anything new to go on from
     status: Status = "finished"
     error: str = ""
-
-
-class Observer:
-    """Watches a run. It is entered, as a context manager, before the first event and left after the last."""
-
-    state_types: ClassVar[Mapping[str, type]] = {}  # what a checkpoint must hold under these keys of `state`
-
-    def __init__(self, model: "IGPUModel") -> None:
-        self.model = model
-        for key, kind in self.state_types.items():
-            if key in self.state and not isinstance(self.state[key], kind):
-                raise ModelStateException(f"The checkpoint's {type(self).__name__}.{key} is invalid. Use another.")
-
-    @property
-    def state(self) -> dict[str, Any]:
-        """Each checkpoint stores it, and a resume brings it back."""
-        return self.model._run.progress.observers.setdefault(type(self).__name__, {})
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *error: object) -> None:
-        pass
-
-    def notify(self, event: Event) -> None:
-        pass

@@ -1,0 +1,185 @@
+"""Gives each test one metric, from the validation batches if there are any, and keeps the best checkpoint."""
+
+import math
+import re
+from numbers import Real
+from pathlib import Path
+from typing import ClassVar, Protocol
+
+from gpumodel.checkpoint import BEST_LINK, Output, checkpoint_files, mark_best, name_order
+from gpumodel.observers import events
+from gpumodel.observers.base import Bystander, ObservedModel, Observer
+from gpumodel.observers.files import cost_values
+from gpumodel.options import OptionException, RangeOptionParser
+from providers.folder import batch_path
+from providers.paths import expand_home
+
+METRIC = re.compile(r"(max:)?(.*?)(?:\[(\d{1,9})\])?", re.DOTALL)
+
+
+class EvaluatedModel(ObservedModel, Protocol):
+    test_one: int
+    has_test_data: bool
+
+    def is_steered(self) -> bool: ...
+    def goes_by_metric(self) -> bool: ...
+    def rotates_tests(self) -> bool: ...
+
+
+class Evaluator(Observer):
+    """Sends `Judged` after each test, and checks that the metric comes from cases that are not trained on."""
+
+    model: EvaluatedModel
+
+    def __init__(self, model: EvaluatedModel) -> None:
+        super().__init__(model)
+        self._batches = model.watching.valid_batch_range
+        stored = model.load_dic.stored_values if model.load_dic else {}
+        # Release 0.1.0 evaluated one batch in turn. The values that it stored must not compete with whole ones.
+        self.state.setdefault("began_in_turn", bool(stored.get("test_one")) and len(model.test_batch_range) > 1)
+
+    def __enter__(self) -> None:
+        if not self.model.test_only:
+            self._check_held_out()
+
+    def notify(self, event: events.Event) -> None:
+        model = self.model
+        match event:
+            case events.TrainingStarted():
+                self._warn_of_overlap()
+                if model.test_one and len(model.test_batch_range) > 1 and not model.rotates_tests():
+                    text = "The tests decide this run's course or its best, so each takes the whole test range."
+                    model.notify(events.Notice(text))
+            case events.BatchFinished(output=output) if model.watching.watched_metric:
+                self._metric(output)  # so that a wrong name shows after one batch
+            case events.TestFinished(output, scheduled, whole_range, validation) if not model.test_only:
+                if validation:
+                    model.notify(events.ValidationFinished(validation))
+                    model.measure("valid", cost_values(model, validation))
+                if validation or whole_range:
+                    self._evaluate(validation or output, scheduled)
+
+    def _evaluate(self, output: Output, scheduled: bool) -> None:
+        if found := self._metric(output):
+            metric, value = found
+            title = f"{'valid' if self._batches else 'test'}/{metric}"
+            basis = f"{title} on {RangeOptionParser.to_string(self._batches or self.model.test_batch_range)}"
+            basis += " as a whole" * (bool(self.state["began_in_turn"]) and not self._batches)
+            self.model.notify(
+                events.Judged(title, basis, value, -value if metric.startswith("max:") else value, scheduled)
+            )
+
+    def _metric(self, output: Output) -> tuple[str, float] | None:
+        """The metric's full name and its value. None if the model reports no costs, and none was asked for."""
+        wanted, costs = self.model.watching.watched_metric, self.model.get_costs_per_case(output)
+        match = METRIC.fullmatch(wanted)
+        assert match
+        direction, name = match[1] or "", match[2] or next(iter(costs), "")
+        values = costs.get(name, [])
+        index = int(match[3]) if match[3] else int(len(values) > 1)
+        if index < len(values):
+            return f"{direction}{name}[{index}]", values[index]
+        if wanted:
+            known = ", ".join(list(cost_values(self.model, output))[:20])
+            raise OptionException(f"--metric {wanted}: the model reports no such value. Give one of: {known}")
+        return None
+
+    def _overlaps(self) -> dict[str, list[int]]:
+        """Maps the option of each held-out range to its batches that are also trained on."""
+        model = self.model
+        ranges = {"--valid-range": self._batches or (), "--test-range": model.test_batch_range * model.has_test_data}
+        shared = {option: sorted(set(batches) & set(model.train_batch_range)) for option, batches in ranges.items()}
+        return {option: batches for option, batches in shared.items() if batches}
+
+    def _check_held_out(self) -> None:
+        """Refuses an overlap, but not on a resume, nor without batch files, where one number can mean two batches."""
+        model, option = self.model, "--valid-range" if self._batches else "--test-range"
+        shared = self._overlaps().get(option)
+        if not shared or model.load_dic or not model.goes_by_metric():
+            return
+        if batch_path(expand_home(model.data_path or ""), shared[0]).exists():
+            raise OptionException(
+                f"--train-range and {option} overlap in {_named(shared)}, so the run would be judged by cases "
+                "that it has trained on. Give ranges that share no batch."
+            )
+
+    def _warn_of_overlap(self) -> None:
+        for option, shared in self._overlaps().items():
+            kind = "test" if option == "--test-range" else "validation"
+            text = f"--train-range and {option} overlap in {_named(shared)}, so the {kind} error will be too low."
+            self.model.notify(events.Notice(text, warning=True))
+
+
+def _named(batches: list[int]) -> str:
+    return f"batch {batches[0]}" if len(batches) == 1 else f"batches {batches[0]}-{batches[-1]}"
+
+
+class BestKeeper(Bystander):
+    """Links to the best checkpoint. Its metric is stored in that very checkpoint, so no crash can part the two."""
+
+    model: EvaluatedModel
+    subject = "The link to the best checkpoint"
+    state_types: ClassVar = {"loss": Real}
+
+    def __init__(self, model: EvaluatedModel) -> None:
+        super().__init__(model)
+        loaded = model.load_dic.path if model.load_dic else None
+        option = model.op.builtin("keep_best")
+        if loaded and option and option.value is None and self._is_own_link(loaded.with_name(BEST_LINK)):
+            option.value = 1  # after `--patience 0`, say, the link would otherwise go stale
+
+    def __enter__(self) -> None:
+        loaded = self.model.load_dic
+        if self.model.test_only and loaded and loaded.path and loaded.from_folder:
+            best = loaded.path.with_name(BEST_LINK)
+            if best.exists() and not best.samefile(loaded.path):
+                text = f"Taking {loaded.path}, the run's latest checkpoint. For its best, give --load-file {best}"
+                self.model.notify(events.Notice(text))
+
+    def record(self, event: events.Event) -> None:
+        model, state = self.model, self.state
+        match event:
+            case events.WorkBegan(branched=True):
+                state.clear()
+            case events.TrainingStarted(folder) if model.load_dic and model.load_dic.path:
+                if model.load_dic.path.parent.resolve() == folder.resolve():
+                    self._take_up(folder)
+            case events.Judged(title, basis, value, loss) if math.isfinite(loss):
+                if state.get("basis", basis) != basis:
+                    if self._keeps:
+                        model.notify(events.Notice(f"The best is now judged by {basis}, so the search starts afresh."))
+                    state.clear()
+                if loss < state.get("loss", math.inf):
+                    state.update(basis=basis, loss=loss, position=(model.epoch, model.batchnum))
+                    model.measure("best", {title: value})
+                    if self._keeps:
+                        model.notify(events.Notice(f"Best so far: {title} = {value:.6f}"))
+            case events.CheckpointSaved(path):
+                self._link_if_best(path)
+
+    @property
+    def _keeps(self) -> bool:
+        chosen = self.model.watching.keep_best
+        return self.model.is_steered() if chosen is None else bool(chosen)
+
+    def _take_up(self, folder: Path) -> None:
+        """Sets the link right on a resume: the run may have died before it set it, or --keep-best may have changed."""
+        link = folder / BEST_LINK
+        if not self._keeps:
+            if self._is_own_link(link):
+                link.unlink()
+        elif not self._is_own_link(link):
+            if best := next(filter(self._is_best, checkpoint_files(folder)), None):
+                mark_best(best)
+            elif not link.exists():
+                self.state.clear()
+
+    def _is_best(self, checkpoint: Path) -> bool:
+        return name_order(checkpoint.name)[:2] == self.state.get("position")
+
+    def _is_own_link(self, link: Path) -> bool:
+        return link.is_symlink() and link.exists() and self._is_best(link.readlink())
+
+    def _link_if_best(self, checkpoint: Path) -> None:
+        if self._keeps and self._is_best(checkpoint):
+            mark_best(checkpoint)
