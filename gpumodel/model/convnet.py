@@ -26,13 +26,12 @@ from gpumodel.model.monitor import Monitor
 from gpumodel.model.net_checks import require_memory, require_probabilities
 from gpumodel.model.origin import NetBuilder, data_spec
 from gpumodel.model.pixel_targets import require_still_images
-from gpumodel.model.plateau import Plateau
 from gpumodel.model.preview import Preview
 from gpumodel.model.provider_params import provider_params, require_applied
 from gpumodel.model.scheme import Scheme
 from gpumodel.model.session import CaseOrder, Session, TrainingTurn
 from gpumodel.model.snapshots import Snapshots, wants_pictures
-from gpumodel.model.tuning import Tuning, joint_tuning, with_scaled_rates
+from gpumodel.model.tuning import Plateau, Tuning, joint_tuning, with_scaled_rates
 from gpumodel.net import Net, State, arrange_state, parameter_changes, restore_net
 from gpumodel.net.errors import quoted, suggestion
 from gpumodel.net.masks import sparsity
@@ -181,7 +180,7 @@ class ConvNet(IGPUModel):
         """Serves the training batches in one test view, from a new provider, so that the run's keep their places."""
         feed, usual = self.make_feed(self.train_batch_range), self.dp_params
         self.dp_params = {key: value for key, value in usual.items() if key != "test_views"} | {"multiview_test": 0}
-        try:
+        try:  # a script's own hook finds them there
             provider = self.make_sample_provider(feed)
         finally:
             self.dp_params = usual

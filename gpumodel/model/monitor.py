@@ -2,37 +2,42 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel.engine import BatchResult
-from gpumodel.net.builder import Slot
-from gpumodel.net.errors import quoted, suggestion
-from gpumodel.net.layers.data import Data
-from gpumodel.net.overrides import matching_layers
-from gpumodel.observers import Observer, events
+from gpumodel.model.options import Settings
+from gpumodel.model.session import Floats, Session
+from gpumodel.observers import ObservedModel, Observer, events
 from gpumodel.options import OptionException
 from gpumodel.plan import Purpose
 from gpumodel.runs import Histogram
-
-if TYPE_CHECKING:
-    from gpumodel.model import ConvNet
-
-Floats = NDArray[np.float32]
+from gpumodel.session.net.builder import Slot
+from gpumodel.session.net.errors import quoted, suggestion
+from gpumodel.session.net.layers.data import Data
+from gpumodel.session.net.overrides import matching_layers
 
 BINS = 30
 AVERAGE_MEMORY = 0.9  # the share of a running average that each new value leaves in place
 
 
+class MonitoredModel(ObservedModel, Protocol):
+    settings: Settings
+    session: Session
+    testing_freq: int
+
+    def get_case_order(self, cases: int) -> NDArray[np.integer]: ...
+
+
 class Monitor(Observer):
     """Runs one minibatch of the latest training batch again, without an update, so training is as it would be."""
 
-    model: "ConvNet"
+    model: MonitoredModel
 
     def __enter__(self) -> None:
-        net = self.model.net
+        net = self.model.session.net
         hidden = {*net.costs, *net.inline_neurons.values()}
         known = [name for name, layer in net.layers.items() if name not in hidden and not isinstance(layer, Data)]
         self._outputs: dict[str, str] = {}  # from each layer to the one that has its activations
@@ -52,7 +57,7 @@ class Monitor(Observer):
     def _probe(self) -> BatchResult:
         session = self.model.session
         assert session.last_batch
-        has_weights = any(name in self.model.net.trainable for name in self._outputs)
+        has_weights = any(name in session.net.trainable for name in self._outputs)
         purpose = Purpose(True, "gradients" if has_weights else "none", tuple(self._outputs.values()))
         cases = self.model.get_case_order(session.last_batch.cases)[: session.engine.plan(purpose).max_cases]
         return session.run(session.last_batch.select(cases), purpose)
@@ -62,20 +67,20 @@ class Monitor(Observer):
         histograms = {}
         for name, output in self._outputs.items():
             activations = probe.features[output]
-            for title, array in [("activations", activations), *self._learnt_arrays(name, probe)]:
+            for title, array in [("activations", activations), *self._parameters(name, probe)]:
                 values[f"{name}/{title}/mean"] = float(array.mean(dtype=np.float64))
                 values[f"{name}/{title}/rms"] = _rms(array)
                 if histogram := _histogram(array):
                     histograms[f"{name}/{title}"] = histogram
-            units = activations.reshape(probe.cases, self.model.net.layers[output].shape.channels, -1)
+            units = activations.reshape(probe.cases, self.model.session.net.layers[output].shape.channels, -1)
             values[f"{name}/dead_share"] = float(np.mean(~units.any(axis=(0, 2))))
             values |= dict(self._update_ratios(name))
         self.model.measure("monitor", values | self._running_averages(values), histograms)
 
-    def _learnt_arrays(self, name: str, probe: BatchResult) -> Iterator[tuple[str, Floats]]:
-        if not (layer := self.model.net.trainable.get(name)):
+    def _parameters(self, name: str, probe: BatchResult) -> Iterator[tuple[str, Floats]]:
+        if not (layer := self.model.session.net.trainable.get(name)):
             return
-        arrays = self.model.layers[name]
+        arrays = self.model.session.layers[name]
         for index, weights in enumerate(arrays["weights"]):
             yield f"weights[{index}]", weights
             if (gradient := probe.gradients.get(Slot(name, "weights", index))) is not None:
@@ -84,8 +89,8 @@ class Monitor(Observer):
             yield "biases", arrays["biases"]
 
     def _update_ratios(self, name: str) -> Iterator[tuple[str, float]]:
-        if name in self.model.net.trainable:
-            arrays = self.model.layers[name]
+        if name in self.model.session.net.trainable:
+            arrays = self.model.session.layers[name]
             for index, (weights, step) in enumerate(zip(arrays["weights"], arrays["weightsInc"], strict=True)):
                 size = _rms(weights)
                 yield f"{name}/update_ratio[{index}]", _rms(step) / size if size else math.nan
@@ -103,7 +108,7 @@ def _rms(array: Floats) -> float:
 
 
 def _histogram(array: Floats) -> Histogram | None:
-    """None once the net has diverged."""
+    """Counts the values in bins. Gives None once the net has diverged."""
     low, high = float(array.min()), float(array.max())
     if not math.isfinite(high - low):
         return None

@@ -3,22 +3,19 @@
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-from gpumodel.observers import Observer, events
-
-if TYPE_CHECKING:
-    from gpumodel.model import ConvNet
+from gpumodel.observers import ObservedModel, Observer, events
 
 SECONDS_BEFORE_TRAINING = 0.25
 
 
 class Preview(Observer):
-    """Test batches that miss the start follow one by one. Training batches wait: the first epoch meets them all."""
+    """Checks as many batches as it can in a moment before training, and then one more test batch each round.
 
-    model: "ConvNet"
+    The training batches that are left need no check, since the first epoch meets them all.
+    """
 
-    def __init__(self, model: "ConvNet", check: Callable[[int, bool], object]) -> None:
+    def __init__(self, model: ObservedModel, check: Callable[[int, bool], object]) -> None:
         """`check` takes a batch's number, and whether it is for training."""
         super().__init__(model)
         self._check = check

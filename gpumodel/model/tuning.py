@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from numbers import Real
+from typing import ClassVar, Protocol
 
+from gpumodel.model.options import Settings
 from gpumodel.net import Net, Override, restore_net
-from gpumodel.observers import Observer, events
-
-if TYPE_CHECKING:
-    from gpumodel.model.convnet import ConvNet
+from gpumodel.observers import ObservedModel, Observer, events
+from gpumodel.observers.steering import ProgressWatcher
 
 
 @dataclass(frozen=True)
@@ -18,10 +18,18 @@ class Tuning:
     rate_factor: float = 1.0  # on every rate. The stored net is without it, so a resume cannot apply it twice.
 
 
+class TunedModel(ObservedModel, Protocol):
+    settings: Settings
+    net: Net
+    num_epochs: int
+
+    def retune(self) -> None: ...
+
+
 class Tuner(Observer):
     """An observer whose `tuning` the net follows. It is asked when the net is built, and before each batch."""
 
-    model: "ConvNet"
+    model: TunedModel
 
     def tuning(self) -> Tuning:
         raise NotImplementedError
@@ -29,6 +37,26 @@ class Tuner(Observer):
     def notify(self, event: events.Event) -> None:
         if isinstance(event, events.BatchStarted):
             self.model.retune()
+
+
+class Plateau(ProgressWatcher, Tuner):
+    """Lowers the rates when the metric has stopped improving."""
+
+    model: TunedModel
+    state_types: ClassVar = ProgressWatcher.state_types | {"factor": Real}
+
+    def notify(self, event: events.Event) -> None:
+        ProgressWatcher.notify(self, event)
+        Tuner.notify(self, event)
+
+    def tuning(self) -> Tuning:
+        return Tuning(rate_factor=self.state.get("factor", 1.0))
+
+    def consider(self) -> None:
+        settings = self.model.settings
+        if 0 < settings.plateau_tests <= self.stale_tests:
+            self.model.notify(events.Notice(f"Plateau: {self.describe_stall()}."))
+            self.state.update(stale=0, factor=self.tuning().rate_factor * settings.plateau_factor)
 
 
 def joint_tuning(observers: Iterable[Observer]) -> Tuning:
