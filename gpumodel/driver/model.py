@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from numpy.typing import NDArray
 
-from gpumodel.checkpoint import Checkpoint, Output, check_storable
+from gpumodel.checkpoint import BEST_LINK, Checkpoint, Output, check_storable
 from gpumodel.driver.feeds import Feed, SeedUse, seed_globals
 from gpumodel.driver.loop import TrainingLoop
 from gpumodel.driver.options import base_options, choose_seed, require_ranges, settle_test_one
@@ -354,15 +354,18 @@ class IGPUModel(TrainingLoop):
         return ["gpu", "tensorboard_server"]
 
     def describe_next_commands(self, checkpoint: Path, finished: bool) -> str:
-        """The commands that resume and evaluate the run, quoted for a shell."""
+        """The commands that resume the run and evaluate its best checkpoint, if it keeps one, quoted for a shell."""
         if self.resume_program is not None and not self.resume_program:
             return ""
-        command = [*(self.resume_program or self.op.program), "--load-file", str(checkpoint)]
+        load, repeated = [*(self.resume_program or self.op.program), "--load-file"], []
         for name in self.get_repeated_options() + (["dp_type"] if names_a_file(self.dp_type) else []):
             if (option := self.op.builtin(name)) and option.value_given:
-                command += [option.prefixed_letter, option.get_str_value()]
+                repeated += [option.prefixed_letter, option.get_str_value()]
         more_epochs = ["--epochs", str(2 * max(self.num_epochs, self.epoch))] if finished else []
-        resume, evaluate = shlex.join(command + more_epochs), shlex.join([*command, "--test-only"])
+        best = (checkpoint if checkpoint.is_dir() else checkpoint.parent) / BEST_LINK
+        result = best if best.is_symlink() and best.exists() else checkpoint
+        resume = shlex.join([*load, str(checkpoint), *repeated, *more_epochs])
+        evaluate = shlex.join([*load, str(result), *repeated, "--test-only"])
         return f"To resume:   {resume}\nTo evaluate: {evaluate}\n"
 
     def print_model_state(self) -> None:

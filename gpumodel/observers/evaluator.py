@@ -52,11 +52,12 @@ class Evaluator(Observer):
                     model.notify(events.Notice(text))
             case events.BatchFinished(output=output) if model.watching.watched_metric:
                 self._metric(output)  # so that a wrong name shows after one batch
-            case events.TestFinished(output, scheduled, whole_range, validation) if not model.test_only:
+            case events.TestFinished(output, scheduled, whole_range, validation):
+                self._label_training_error()
                 if validation:
                     model.notify(events.ValidationFinished(validation))
                     model.measure("valid", cost_values(model, validation))
-                if validation or whole_range:
+                if (validation or whole_range) and not model.test_only:
                     self._evaluate(validation or output, scheduled)
 
     def _evaluate(self, output: Output, scheduled: bool) -> None:
@@ -65,9 +66,8 @@ class Evaluator(Observer):
             title = f"{'valid' if self._batches else 'test'}/{metric}"
             basis = f"{title} on {RangeOptionParser.to_string(self._batches or self.model.test_batch_range)}"
             basis += " as a whole" * (bool(self.state["began_in_turn"]) and not self._batches)
-            self.model.notify(
-                events.Judged(title, basis, value, -value if metric.startswith("max:") else value, scheduled)
-            )
+            loss = -value if metric.startswith("max:") else value
+            self.model.notify(events.Judged(title, basis, value, loss, scheduled))
 
     def _metric(self, output: Output) -> tuple[str, float] | None:
         """The metric's full name and its value. None if the model reports no costs, and none was asked for."""
@@ -92,16 +92,32 @@ class Evaluator(Observer):
         return {option: batches for option, batches in shared.items() if batches}
 
     def _check_held_out(self) -> None:
-        """Refuses an overlap, but not on a resume, nor without batch files, where one number can mean two batches."""
+        """Refuses a new run that would go by its training cases. A resume may fold held-out batches into training."""
         model, option = self.model, "--valid-range" if self._batches else "--test-range"
         shared = self._overlaps().get(option)
         if not shared or model.load_dic or not model.goes_by_metric():
             return
-        if batch_path(expand_home(model.data_path or ""), shared[0]).exists():
+        if self._is_a_file(shared[0]):
             raise OptionException(
                 f"--train-range and {option} overlap in {_named(shared)}, so the run would be judged by cases "
                 "that it has trained on. Give ranges that share no batch."
             )
+
+    def _is_a_file(self, batchnum: int) -> bool:
+        """Without batch files, one number can mean one batch in training and another in a test."""
+        return batch_path(expand_home(self.model.data_path or ""), batchnum).exists()
+
+    def _label_training_error(self) -> None:
+        """Says below a test's result that it includes training cases, since a warning at the start scrolls away."""
+        model, trained = self.model, self.model.train_batch_range
+        if model.test_only:  # what counts is the checkpoint's training, and only if this is its data
+            stored, data = model.load_dic.stored_values if model.load_dic else {}, model.op.builtin("data_path")
+            is_own_data = data and (data.inherited or data.value == stored.get("data_path"))
+            trained = (stored.get("train_batch_range") or []) if is_own_data else []
+        shared = sorted(set(model.test_batch_range) & set(trained))
+        if shared and self._is_a_file(shared[0]):
+            text = f"This is not a test error: the test range includes {_named(shared)} of the training range."
+            model.notify(events.Notice(text))
 
     def _warn_of_overlap(self) -> None:
         for option, shared in self._overlaps().items():

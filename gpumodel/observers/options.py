@@ -12,7 +12,7 @@ from gpumodel.options import StringOptionParser as String
 
 
 def add_watch_options(op: OptionsParser) -> None:
-    """They all yield, since a script written for cuda-convnet may have its own."""
+    """Adds them. They all yield, since a script written for cuda-convnet may have its own."""
     add = partial(op.add_option, group="Steering", yields=True)
     add("valid-range", "valid_batch_range", Range, "Batches to validate on, at each test", optional=True)
     add("metric", "watched_metric", String, "What best means: [max:]cost[index]", default="")

@@ -82,7 +82,7 @@ class Option:
 
     @property
     def is_on(self) -> bool:
-        """Given, and not as a switched-off flag or an empty value."""
+        """Whether it was given, and not as a switched-off flag or an empty value."""
         if self.parser is BooleanOptionParser:
             return self.value_given and bool(self.value)
         return self.value_given and not (isinstance(self.value, str | list) and not self.value)

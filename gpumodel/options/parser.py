@@ -48,7 +48,7 @@ class OptionsParser:
         save: bool = True,
         **details: Any,
     ) -> None:
-        """Without a default the option is required. `details` are further fields of `Option`:
+        """Adds an option, which without a default is required. `details` are further fields of `Option`:
 
         optional          it may be left out, and is then None
         group             its heading in --help
@@ -130,7 +130,7 @@ class OptionsParser:
         return [option for option in self.options.values() if option.excuses == "all" or name in option.excuses]
 
     def missing_options(self) -> list[Option]:
-        """Those that are required, not given and not excused."""
+        """The options that are required, not given and not excused."""
         absent = [option for option in self.options.values() if option.required and not option.value_given]
         return [option for option in absent if not any(other.is_on for other in self._excusers(option.name))]
 
@@ -148,7 +148,7 @@ class OptionsParser:
                     raise OptionMissingException(f"{option.title} requires {self.options[name].prefixed_letter}")
 
     def merge_from(self, op2: "OptionsParser") -> None:
-        """Called on a checkpoint's parser with that of the command line, whose given values win."""
+        """Merges the command line's parser, whose given values win, into this one, a checkpoint's."""
         merged = {
             name: merged_option(self.options[name], fresh) if name in self.options else fresh
             for name, fresh in op2.options.items()
@@ -196,7 +196,7 @@ class BuiltinValues:
         return self._stock.options[name].default if option is None or option.value is None else option.value
 
     def was_chosen(self, name: str) -> bool:
-        """On a command line, or by a script's or the example's default."""
+        """Whether it was set on a command line, or by a script's or the example's default."""
         option = self._op.builtin(name)
         return bool(option and option.value_given) or getattr(self, name) != self._stock.options[name].default
 

@@ -43,7 +43,7 @@ def _summary(option: Option) -> str:
 
 
 def usage_table(options: Sequence[Option], excusers: dict[str, list[Option]] | None) -> str:
-    """With `excusers`, which maps each name to the options that excuse it, the constraints are shown too."""
+    """Lists the options. With `excusers`, which maps each name to those that excuse it, also the constraints."""
     flags = {option.name: option.prefixed_letter for option in options}
     rows = [["Option", "Description", "Default"] + (["Excused by", "Requires"] if excusers else [])]
     for option in sorted(options, key=lambda option: option.required):

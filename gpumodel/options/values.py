@@ -22,7 +22,7 @@ class OptionMissingException(OptionException):
 
 
 class OptionParser:
-    """Subclasses are passed to `add_option` as classes, so their methods are static."""
+    """Reads and prints a value. Subclasses are passed to `add_option` as classes, so their methods are static."""
 
     @staticmethod
     def parse(value: str) -> Any:
@@ -179,7 +179,7 @@ class KeyValueOptionParser(OptionParser):
 
     @staticmethod
     def joined(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
-        """In the order in which each key was last given."""
+        """Joins two values, in the order in which each key was last given."""
         return {key: item for key, item in earlier.items() if key not in later} | later
 
     @staticmethod
@@ -196,7 +196,7 @@ class KeyValueOptionParser(OptionParser):
 
 
 class ListOptionParser(OptionParser):
-    """Passed as an instance. One parser takes any number of items; a list of parsers takes one item each."""
+    """Reads a list, and is passed as an instance. One parser takes any number of items; several take one each."""
 
     def __init__(self, parsers: ValueParser | Sequence[ValueParser], sepchar: str = ",") -> None:
         self.parsers = parsers

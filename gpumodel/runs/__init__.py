@@ -1,7 +1,6 @@
 """What a run folder says about itself. docs/runs.md describes the files."""
 
-from gpumodel.runs.errors import RunRecordError
-from gpumodel.runs.metadata import Launch, Metadata, Parent, Status
+from gpumodel.runs.metadata import Launch, Metadata, Parent, RunRecordError, Status
 from gpumodel.runs.metrics import Histogram, Measurement
 from gpumodel.runs.record import Best, RunRecord, find_runs, read_run
 

@@ -5,8 +5,9 @@ import os
 from pathlib import Path
 
 from gpumodel.checkpoint import BEST_LINK, name_order
+from gpumodel.checkpoint.contents import MALFORMED
 from gpumodel.runs import metadata, metrics
-from gpumodel.runs.errors import MALFORMED, RunRecordError
+from gpumodel.runs.metadata import RunRecordError
 from providers.outputs import is_checkpoint
 
 LONGEST_HEADER = 1000
@@ -35,7 +36,7 @@ def make_room(folder: Path, is_resumed: bool, force: bool) -> None:
 
 
 def _is_metrics(path: Path) -> bool:
-    """A power cut may have left only the start of the header, or zeros."""
+    """Whether the file is ours. A power cut may have left only the start of the header, or zeros."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
@@ -48,7 +49,7 @@ def _is_metadata(path: Path) -> bool:
 
 
 def _is_harmless_best(path: Path) -> bool:
-    """A live link would be moved, and a checkpoint would pass for this run's. Any other file is left alone."""
+    """Whether it can stay. A live link would be moved, and a checkpoint would pass for this run's."""
     if path.is_symlink():
         return not path.exists() and bool(name_order(str(path.readlink())))
     return not (path.is_file() and is_checkpoint(path))

@@ -5,13 +5,28 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from gpumodel.runs.errors import MALFORMED, RunRecordError, check_header
+from gpumodel.checkpoint.contents import MALFORMED
+from gpumodel.errors import UserError
 from providers.atomic import replacing
 
 METADATA_FILE = "run.json"
 HEADER = {"format": "gpumodel-run", "version": 1}
 
 Status = Literal["running", "finished", "stopped early", "out of time", "interrupted", "failed", "killed"]
+
+
+class RunRecordError(UserError):
+    """A run's metadata, metrics or notes cannot be read or written."""
+
+
+def check_header(path: Path, found: Any, wanted: dict[str, Any]) -> None:
+    if found["format"] != wanted["format"]:
+        raise ValueError(f"its format is not {wanted['format']}")
+    if found["version"] != wanted["version"]:
+        raise RunRecordError(
+            f"{path} has format version {found['version']!r}, but this gpumodel reads version {wanted['version']}. "
+            "Upgrade gpumodel."
+        )
 
 
 @dataclass

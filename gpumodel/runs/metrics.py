@@ -6,7 +6,8 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpumodel.runs.errors import MALFORMED, RunRecordError, check_header
+from gpumodel.checkpoint.contents import MALFORMED
+from gpumodel.runs.metadata import RunRecordError, check_header
 
 METRICS_FILE = "metrics.jsonl"
 HEADER = {"format": "gpumodel-metrics", "version": 1}
@@ -68,7 +69,7 @@ class MetricsWriter:
         self._append(_line(entries))
 
     def _append(self, line: bytes) -> None:
-        """At `size`, so that it replaces what a failed write left."""
+        """Writes at `size`, so that it replaces what a failed write left."""
         written = 0
         while written < len(line):
             written += os.pwrite(self._file.fileno(), line[written:], self.size + written)
@@ -76,7 +77,7 @@ class MetricsWriter:
 
 
 def read_metrics(folder: Path, kind: str | None = None) -> list[Measurement]:
-    """A last line that is still being written is left out."""
+    """Reads the measurements, of one kind or all. A last line that is still being written is left out."""
     path = folder / METRICS_FILE
     try:
         lines = path.read_bytes().split(b"\n")[:-1]

@@ -7,8 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from gpumodel.checkpoint import BEST_LINK, is_in_use
-from gpumodel.runs.errors import RunRecordError
-from gpumodel.runs.metadata import METADATA_FILE, Metadata, read_metadata
+from gpumodel.runs.metadata import METADATA_FILE, Metadata, RunRecordError, read_metadata
 from gpumodel.runs.metrics import Measurement, read_metrics
 from providers.paths import expand_home
 
@@ -32,7 +31,7 @@ class RunRecord(Metadata):
 
     @property
     def command(self) -> list[str]:
-        """The one that started the run."""
+        """The command that started the run."""
         return self.launches[0].command if self.launches else []
 
     @property
@@ -61,7 +60,7 @@ class RunRecord(Metadata):
 
     @cached_property
     def best(self) -> Best | None:
-        """None before the first test."""
+        """The best metric so far, or None before the first test."""
         for found in self.metrics("best")[-1:]:
             for title, value in found.values.items():
                 measured_on, _, metric = title.partition("/")
@@ -71,7 +70,7 @@ class RunRecord(Metadata):
 
     @property
     def best_checkpoint(self) -> Path | None:
-        """Only a run that keeps its best has one."""
+        """The link to it, which only a run that keeps its best has."""
         link = self.folder / BEST_LINK
         return link if link.is_symlink() and link.exists() else None
 

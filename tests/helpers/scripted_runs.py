@@ -1,4 +1,4 @@
-"""The small net, with faults and figures on demand."""
+"""The small net, with faults and metrics on demand."""
 
 import os
 import shutil
@@ -62,7 +62,7 @@ def checkpoints(folder="run"):
     return [path.name for path in reversed(checkpoint_files(Path(folder)))]
 
 
-def figures(folder="run"):
+def metrics(folder="run"):
     """The metrics, without what depends on the clock."""
     rows = read_run(folder).metrics()
     return [(row.kind, row.step, {k: v for k, v in row.values.items() if "second" not in k}) for row in rows]

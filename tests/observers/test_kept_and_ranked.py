@@ -1,4 +1,4 @@
-"""The figure that stands for a run is that of the checkpoint which is kept and used, on the whole test range."""
+"""The metric that stands for a run is that of the checkpoint which is kept and used, on the whole test range."""
 
 import shutil
 from pathlib import Path
@@ -33,7 +33,7 @@ def test_a_run_is_ranked_by_the_checkpoint_that_is_used(words, expected):
     assert used_and_ranked() == used_and_ranked(metric="max:logprob") == expected
 
 
-def test_an_untested_checkpoint_has_no_figure():
+def test_an_untested_checkpoint_has_no_metric():
     interrupt(f"{RUN} --epochs 4", events.RoundFinished, 5, scripted(*ERRORS))
     assert used_and_ranked() == (3, None)
 
@@ -86,7 +86,7 @@ def test_tests_that_decide_take_no_turns(words, cases):
     assert run(f"{NEW_RUN} --test-freq 1 --test-one 1 {words}").test_outputs[0][1] == cases
 
 
-def test_a_figure_of_one_batch_or_of_training_cases_is_marked_and_comes_last():
+def test_a_metric_of_one_batch_or_of_training_cases_is_marked_and_comes_last():
     run(f"{NEW_RUN} --save-file fair", scripted(0.5))
     run(f"{NEW_RUN} --test-range 2-3 --save-file seen", scripted(0.25))
     interrupt(f"{NEW_RUN} --test-freq 1 --test-one 1 --save-file turn", events.RoundFinished, 1, scripted(0.125))
@@ -107,3 +107,21 @@ def test_a_mere_test_says_that_it_took_the_latest(capsys):
         "Taking run/3.2, the run's latest checkpoint. For its best, give --load-file run/best"
         in capsys.readouterr().out
     )
+
+
+@pytest.mark.parametrize(("words", "named"), [("--keep-best", "run/best"), ("", "run")])
+def test_the_printed_command_evaluates_what_is_ranked(words, named, capsys):
+    run(f"{RUN} --epochs 3 {words}", scripted(*ERRORS))
+    *_, resume, evaluate = capsys.readouterr().out.splitlines()
+    assert " --load-file run " in resume and f" --load-file {named} " in evaluate
+
+
+def test_a_result_on_training_batches_is_labelled(capsys):
+    def labels(line):
+        run(line)
+        return capsys.readouterr().out.count("This is not a test error: the test range includes batch 2 ")
+
+    shutil.copytree("data", "other")
+    assert labels(f"{RUN} --epochs 2 --test-range 2-3") == 2
+    assert labels("-f run --test-only") == labels("-f run --test-only --train-range 1") == 1
+    assert labels("-f run --test-only --test-range 3") == labels("-f run --test-only --data-path other") == 0

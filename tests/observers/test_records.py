@@ -13,7 +13,7 @@ from gpumodel.driver import NonFiniteError, events
 from gpumodel.observers import files
 from gpumodel.runs import RunRecordError, find_runs, read_run
 from tests.helpers.running import DEVICE, edit_batch, refusal, run, saved
-from tests.helpers.scripted_runs import RUN, figures, interrupt, kill, watched_by
+from tests.helpers.scripted_runs import RUN, interrupt, kill, metrics, watched_by
 from tests.helpers.tiny_runs import NEW_RUN as TINY_RUN
 from tests.helpers.tiny_runs import launch, read_until
 
@@ -79,7 +79,7 @@ def test_no_line_repeats_after_a_kill(step):
         file.write('{"kind":"tra')
     assert read_run("run").metrics("train")[-1].step == step
     run(line)
-    assert figures() == figures("unbroken")
+    assert metrics() == metrics("unbroken")
     assert read_run("run").id == read_run("unbroken").id
 
 
@@ -99,14 +99,14 @@ def test_statuses():
 
 def test_a_branch_names_its_parent():
     run(f"{RUN} --epochs 2")
-    before = figures()
+    before = metrics()
     run("-f run/1.2 --save-file deeper/branch --epochs 2 --set *.epsW=0.00001")
     parent, branch = find_runs([".", "run"])
     assert (branch.parent.id, branch.parent.checkpoint) == (parent.id, str(Path("run/1.2").resolve()))
     assert (branch.id != parent.id, branch.parent.epoch, branch.best.step) == (True, 1, 4)
     assert [row.step for row in branch.metrics("train")] == [3, 4]
     run("-f deeper/branch --epochs 3")
-    assert (read_run("deeper/branch").parent, figures()) == (branch.parent, before)
+    assert (read_run("deeper/branch").parent, metrics()) == (branch.parent, before)
 
 
 def test_notes():

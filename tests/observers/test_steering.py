@@ -10,7 +10,7 @@ from gpumodel.net.masks import set_mask
 from gpumodel.observers import evaluator, steering
 from gpumodel.runs import read_run
 from tests.helpers.running import assert_same_run, make, refusal, run, saved, write_net
-from tests.helpers.scripted_runs import RUN, checkpoints, figures, interrupt, kill, scripted
+from tests.helpers.scripted_runs import RUN, checkpoints, interrupt, kill, metrics, scripted
 
 NO_LENGTH = RUN.replace("--epochs 1", "")
 SCHEME = "[fast]\nepochs=2\n[slow]\nepochs=1\nrate=0.5\nout.wc=0.01\n[last]\nepochs=1\nconv.dropout=0.25\n"
@@ -116,7 +116,7 @@ def test_a_signal_anywhere_leaves_the_same_run(kind):
     Path("scheme.cfg").unlink()
     run("-f run")
     np.testing.assert_equal(saved()["layers"], saved("unbroken")["layers"])
-    assert [row for row in figures() if row[0] != "train"] == [row for row in figures("unbroken") if row[0] != "train"]
+    assert [row for row in metrics() if row[0] != "train"] == [row for row in metrics("unbroken") if row[0] != "train"]
 
 
 def test_max_time_ends_a_launch_and_leaves_no_trace(clock):

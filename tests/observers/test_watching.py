@@ -39,7 +39,7 @@ def test_watching_changes_no_weight():
     assert [row.step for row in read_run("run").metrics("monitor")] == [1, 2, 3, 4]
 
 
-def test_the_monitors_figures():
+def test_the_monitors_metrics():
     write_net(f"{INPUTS} {HEAD.format('data')} {COST}".replace("initW=0.05", "initW=0.001"))
     run(f"{RUN} --epochs 2 --mini 50 --monitor out --set out.epsW=1e-6")
     first, row = read_run("run").metrics("monitor")
