@@ -41,7 +41,7 @@ class Scheme(Tuner):
         self._announced: SchemeStage | None = None
         self.state["stages"] = [stage.as_stored() for stage in self._stages]
         if not model.op.options["num_epochs"].value_given:
-            model.num_epochs = model.op.options["num_epochs"].value = self._stages[-1].last_epoch
+            model.op.options["num_epochs"].value = self._stages[-1].last_epoch
 
     def __enter__(self) -> None:
         """Tries every stage on the net, so that a mistake in the last shows before the first."""

@@ -21,7 +21,6 @@ class Tuning:
 class TunedModel(ObservedModel, Protocol):
     settings: Settings
     net: Net
-    num_epochs: int
 
     def retune(self) -> None: ...
 

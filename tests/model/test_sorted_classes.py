@@ -42,6 +42,28 @@ def test_sorted_labels_of_a_multi_label_task_are_refused(capsys):
     assert "data shuffle" in refusal(NEW_RUN, capsys)
 
 
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_batches_sorted_by_one_target_are_refused_and_mixed_ones_taken(outputs, capsys):
+    edit_meta(task="regression", label_names=list("abc"[:outputs]))
+    targets = np.random.default_rng(0).lognormal(size=(4 * CASES, outputs))
+    head = "[gap] type=eltsum inputs=out,labels coeffs=1,-1 [cost] type=cost.sum2 inputs=gap"
+    write_net(
+        f"{INPUTS} [out] type=fc inputs=data outputs={outputs} {head}",
+        "[DEFAULT] epsW=1e-8 epsB=0 momW=0 momB=0 coeff=1",
+    )
+
+    def deal(rows):
+        for number, part in enumerate(np.split(rows, 4), 1):
+            edit_batch(number, labels=lambda _, part=part: part)
+
+    deal(targets[targets[:, -1].argsort()])
+    assert "sorted by target: batch 3 has other targets" in refusal(
+        f"{NEW_RUN} --train-range 1-3 --test-range 4", capsys
+    )
+    deal(targets)
+    assert len(run(f"{NEW_RUN} --train-range 1-3 --test-range 4").train_outputs) == 3
+
+
 def test_a_sorted_batch_of_all_classes_and_a_few_more_cases_of_one_are_taken():
     edit_batch(1, labels=np.sort)
     edit_batch(2, data=lambda data: data[:, :20], labels=lambda _: [2] * 20)
@@ -56,7 +78,9 @@ def test_a_fair_deal_is_never_taken_for_a_sorted_one(classes, cases):
         assert not are_sorted(rng.multinomial(cases, shares), cases, rng.multinomial(earlier, shares), earlier)
 
 
-@pytest.mark.parametrize(("classes", "each", "files"), [(2, 40, 2), (10, 600, 5), (10, 100, 50), (500, 20, 10)])
+@pytest.mark.parametrize(
+    ("classes", "each", "files"), [(2, 40, 2), (10, 600, 5), (10, 100, 50), (500, 20, 10), (100, 8, 5)]
+)
 @pytest.mark.parametrize("strays", [0, 0.03])
 def test_a_sorted_set_is_found_out(classes, each, files, strays):
     rng, labels = np.random.default_rng(0), np.arange(classes).repeat(each)
