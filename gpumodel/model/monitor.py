@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from gpumodel.engine import BatchResult
 from gpumodel.model.options import Settings
 from gpumodel.model.session import Floats, Session
+from gpumodel.net.builder import Slot
+from gpumodel.net.errors import quoted, suggestion
+from gpumodel.net.layers.data import Data
+from gpumodel.net.overrides import matching_layers
 from gpumodel.observers import ObservedModel, Observer, events
 from gpumodel.options import OptionException
 from gpumodel.plan import Purpose
 from gpumodel.runs import Histogram
-from gpumodel.session.net.builder import Slot
-from gpumodel.session.net.errors import quoted, suggestion
-from gpumodel.session.net.layers.data import Data
-from gpumodel.session.net.overrides import matching_layers
 
 BINS = 30
 AVERAGE_MEMORY = 0.9  # the share of a running average that each new value leaves in place
