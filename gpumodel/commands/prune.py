@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from gpumodel.commands.arguments import add_pruning_arguments, share, split_words
 from gpumodel.errors import UserError
 from gpumodel.experiments.command import Command
-from gpumodel.experiments.pruning import Cut, PrunedNet
+from gpumodel.experiments.pruning import Cut, prune_run
 
 USAGE = "prune CHECKPOINT --sparsity SHARE --out DIR [--epochs N]"
 
@@ -23,7 +23,5 @@ def main(argv: Sequence[str]) -> int:
     command = Command("prune", argv, words)
     if not args.load_file:
         raise UserError("There is nothing to prune. Name a checkpoint or a run folder first: gpumodel prune RUN ...")
-    op, checkpoint = command.options(f"--load-file={args.load_file}", f"--save-file={args.out}")
-    assert checkpoint
-    PrunedNet(op, checkpoint, Cut(args.sparsity, args.scope, args.layers)).run()
+    prune_run(command, args.load_file, args.out, Cut(args.sparsity, args.scope, args.layers))
     return 0

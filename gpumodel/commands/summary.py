@@ -5,15 +5,9 @@ import re
 from collections.abc import Sequence
 
 from gpumodel.commands.arguments import split_words
-from gpumodel.engine.engine import PRECISIONS
-from gpumodel.errors import UserError
-from gpumodel.experiments.summary import Summary
-from gpumodel.experiments.unbuilt_net import UnbuiltNet
-from gpumodel.model.options import Settings
-from gpumodel.model.stored import stored_net
+from gpumodel.experiments.summary import summarise
 from gpumodel.net import Shape
-from gpumodel.plan import Target, list_ops
-from providers.cores import usable_cores
+from gpumodel.plan import list_ops
 
 SHAPE = re.compile(r"[1-9]\d{0,9}(x[1-9]\d{0,9}x[1-9]\d{0,9})?")
 USAGE = "summary [CHECKPOINT] [--input-shape CxHxW] [--ops train|test]"
@@ -27,33 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(argv: Sequence[str]) -> int:
     args, words = split_words(argv, USAGE, __doc__, add_arguments)
-    op, checkpoint = UnbuiltNet.parse_options(UnbuiltNet.get_options_parser(), words)
-    settings, precision = Settings(op), "fp32"
-    if not checkpoint:
-        model = UnbuiltNet(op, args.input_shape)
-        net, layers = model.net, dict(model.layers)
-    elif args.input_shape:
-        raise UserError("A checkpoint has its own input shape. Leave out --input-shape.")
-    else:
-        net, layers = stored_net(checkpoint)
-        precision = checkpoint["model_state"].get("engine_precision", precision)
-
-    summary = Summary(net, layers, _target(settings, precision), settings.minibatch_size)
+    summary = summarise(words, args.input_shape)
     print(summary)
     if args.ops:
         print(f"\n{list_ops(summary.training if args.ops == 'train' else summary.testing)}")
     return 0
-
-
-def _target(settings: Settings, usual_precision: str) -> Target:
-    name = usual_precision if settings.precision == "auto" else settings.precision
-    return Target(
-        device="cuda" if settings.device == "cuda" else "cpu",
-        precision=PRECISIONS[name],
-        threads=settings.threads or usable_cores(),
-        library=True,
-        bf16=name == "bf16",
-    )
 
 
 def _shapes(text: str) -> list[Shape]:

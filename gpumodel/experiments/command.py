@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from gpumodel.checkpoint import Checkpoint, checkpoint_files
-from gpumodel.errors import UserError
+from gpumodel.errors import UserError, warn
 from gpumodel.model import ConvNet
+from gpumodel.observers import Observer, events
 from gpumodel.options import OptionsParser
 from gpumodel.options.parser import launch_words
 
@@ -32,6 +33,14 @@ class Command:
             if op.options[name].is_on:
                 raise UserError(f"gpumodel {self.verb} takes no {op.options[name].prefixed_letter}. Leave it out.")
         return op, checkpoint
+
+
+class Warnings(Observer):
+    """Prints a model's warnings. As its only observer, it leaves no log and no record of a run."""
+
+    def notify(self, event: events.Event) -> None:
+        if isinstance(event, events.Notice) and event.warning:
+            warn(event.text)
 
 
 def defining_options(op: OptionsParser) -> dict[str, str]:

@@ -4,28 +4,31 @@ import json
 import math
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 from gpumodel.checkpoint import Checkpoint, RunFolder, load_checkpoint, load_for_use
 from gpumodel.errors import UserError
-from gpumodel.experiments.command import Command, defining_options, has_checkpoint, reading_record
-from gpumodel.experiments.pruning import Cut, MaskedNet, Masks, Scope, current_masks, prunable, tally
-from gpumodel.experiments.quiet import QuietNet
+from gpumodel.experiments.command import Command, Warnings, defining_options, has_checkpoint, reading_record
+from gpumodel.experiments.pruning import Cut, Scope, current_masks, prunable, prune_model, tally
 from gpumodel.model import ConvNet
 from gpumodel.model.stored import stored_net
 from gpumodel.net.pinning import pinning
-from gpumodel.observers import events
+from gpumodel.observers import Observer, events
 from gpumodel.options import OptionsParser
 from gpumodel.ranks import parse_among_ranks
 from gpumodel.runs.progress import error_rate
 from gpumodel.text import table
 from providers.atomic import writing
+from providers.folder import as_ranges, batch_path
 from providers.outputs import OutputPath
+from providers.paths import expand_home
 
 VERSION = 1
 RECORD_FILE = "lottery.json"
 TABLE_FILE = "results.csv"
+REWIND_FOLDER = "rewind"
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ class Round:
 
 @dataclass
 class LotteryRecord:
+    """`lottery.json`: what a search has done so far."""
+
     folder: Path
     settings: dict[str, str]  # by option
     started: list[float]  # the sparsity asked of each round that has begun
@@ -44,7 +49,7 @@ class LotteryRecord:
 
     @classmethod
     def open(cls, folder: Path, settings: dict[str, str], sparsities: Sequence[float]) -> "LotteryRecord":
-        """The folder's own record, if it is of this search, or an empty one."""
+        """Reads the folder's record, and refuses that of another search. A new folder gets an empty one."""
         if not (folder / RECORD_FILE).exists():
             if any(not entry.name.startswith(".") for entry in folder.iterdir()):
                 raise UserError(f"{folder} is not empty, and holds no {RECORD_FILE}. Choose a new folder for --out.")
@@ -83,7 +88,7 @@ class LotteryRecord:
             file.write(self._csv())
 
     def check_table(self, force: bool) -> None:
-        """The record itself shows whether the table is as it was written, on any machine."""
+        """Refuses to replace a table that was edited. The record shows what was written, on any machine."""
         path = self.folder / TABLE_FILE
         if not (path.is_file() and self._csv().startswith(path.read_bytes())):
             OutputPath(path, "gpumodel lottery", force=force)
@@ -101,16 +106,13 @@ class LotteryRecord:
         return table([("round", "sparsity", "kept", "test error", "against round 0"), *rows])
 
 
-REWIND_FOLDER = "rewind"
-
-
 def even_steps(sparsity: float, rounds: int) -> list[float]:
-    """Each round prunes the same share of what is left."""
+    """The sparsities of rounds that each prune the same share of what is left."""
     return [1 - (1 - sparsity) ** (done / rounds) for done in range(1, rounds)] + [sparsity]
 
 
 class Lottery:
-    """Round 0 is the dense net."""
+    """A search in its folder. Round 0 is the dense net."""
 
     def __init__(self, folder: Path, command: Command, scope: Scope, layers: Sequence[str], rewind: int) -> None:
         self.folder = folder
@@ -120,7 +122,7 @@ class Lottery:
         self._rewind = rewind
 
     def run(self, sparsities: Sequence[float]) -> LotteryRecord:
-        """Goes on from where an earlier call stopped."""
+        """Trains the rounds that no earlier call has finished."""
         op = ConvNet.get_options_parser()
         parse_among_ranks(op, self._command.training_words)  # here, or the launcher would hold the lock
         with closing(RunFolder(self.folder)), pinning(self.folder, self._has_begun):  # the first for its lock
@@ -136,11 +138,11 @@ class Lottery:
         return record
 
     def _has_begun(self, _cfg_file: Path) -> bool:
-        """Every file counts from the first checkpoint on, since all rounds start there."""
+        """Whether there is a checkpoint. All rounds start from it, so every cfg file is fixed from then on."""
         return has_checkpoint(self.folder / REWIND_FOLDER) or has_checkpoint(self._round_folder(0))
 
     def _settings(self, op: OptionsParser) -> dict[str, str]:
-        """Those that all rounds must share."""
+        """The settings that all rounds must share."""
         given = defining_options(op)
         given.pop("--max-time", None)
         return given | {"--scope": self._scope, "--layers": ",".join(self._layers), "--rewind": str(self._rewind)}
@@ -154,78 +156,78 @@ class Lottery:
         return self._command.options(f"--save-file={folder}", *loading)
 
     def _save_rewind_point(self, record: LotteryRecord) -> None:
-        opening = _Opening(*self._options(self.folder / REWIND_FOLDER), self._rewind)
-        prunable(opening.net, self._layers)  # a wrong name is refused before anything is written
+        """Trains to the end of the epoch that every round is rewound to, on the schedule of the whole run."""
+        folder = self.folder / REWIND_FOLDER
+        model = ConvNet(*self._options(folder))
+        reached = max(self._rewind, model.next_position.epoch - 1)
+        if reached >= model.num_epochs:
+            raise UserError(
+                f"The rounds would start after epoch {reached}, and --epochs is {model.num_epochs}. "
+                "Give a larger --epochs, or rewind to an earlier point."
+            )
+        prunable(model.net, self._layers)  # a wrong name is refused before anything is written
+        _require_held_out_tests(model)
         record.save()
-        opening.run()
+        model.force_save = int(not has_checkpoint(folder))  # there may be nothing to train
+        _run_to_end(model, self._rewind)
 
     def _train(self, number: int, sparsity: float) -> None:
         folder, masks = self._round_folder(number), {}
         if number and not has_checkpoint(folder):
             trained = stored_net(load_checkpoint(self._round_folder(number - 1)))
             masks = Cut(sparsity, self._scope, self._layers).masks(*trained)
-        _Ticket(*self._options(folder, self.folder / REWIND_FOLDER), masks).run()
+        op, checkpoint = self._options(folder, self.folder / REWIND_FOLDER)
+        _run_to_end(ConvNet(op, checkpoint, prepare=partial(prune_model, masks)))
 
     def _result(self, number: int) -> Round:
-        op, checkpoint = self._command.options(f"--load-file={load_for_use(self._round_folder(number))['path']}")
+        op, checkpoint = self._command.options(f"--load-file={load_for_use(self._round_folder(number)).path}")
         op.set_value("test_only", "1")
         op.set_value("force_save", "0")
-        tester = QuietNet(op, checkpoint)
+        tester = ConvNet(op, checkpoint, observers=lambda model: [Warnings(model)])
         tester.run()
         count = tally(*current_masks(tester.layers, prunable(tester.net, self._layers)).values())
         return Round(count.sparsity, count.kept, error_rate(tester.test_outputs[-1]))
 
 
-class _Ticket(MaskedNet):
-    """One run of the search. One that has run out of patience is complete; one that has run out of time is not."""
+def _require_held_out_tests(model: ConvNet) -> None:
+    """Refuses test batches that are trained on. Without batch files, one number can mean two batches."""
+    shared = sorted(set(model.train_batch_range) & set(model.test_batch_range))
+    if shared and batch_path(expand_home(model.data_path or ""), shared[0]).exists():
+        raise UserError(
+            f"--train-range and --test-range overlap in data_batch_{as_ranges(shared)}, so the rounds would be "
+            "compared on cases that they have trained on. Give ranges that share no batch."
+        )
 
-    def __init__(self, op: OptionsParser, checkpoint: Checkpoint | None, masks: Masks) -> None:
-        self._masks = masks
-        self._is_complete = True
-        super().__init__(op, checkpoint)
 
-    def choose_masks(self) -> Masks:
-        return self._masks
+def _run_to_end(model: ConvNet, last_epoch: float = math.inf) -> None:
+    """Trains one run of the search. One that has run out of patience is complete; one out of time is not."""
+    end = _RunEnd(model, last_epoch)
+    model.observers.append(end)
+    model.resume_program = []  # the search is resumed as a whole
+    model.run()
+    if end.status not in ("finished", "stopped early"):
+        raise UserError(f"{model.save_file} has stopped before its end. Give the same command again to go on.")
 
-    def run(self) -> None:
-        super().run()
-        if not self._is_complete:
-            raise UserError(f"{self.save_file} has stopped before its end. Give the same command again to go on.")
+
+class _RunEnd(Observer):
+    """Ends a run after `last_epoch`, which leaves its schedules as they are, and notes how it has ended."""
+
+    model: ConvNet
+
+    def __init__(self, model: ConvNet, last_epoch: float) -> None:
+        super().__init__(model)
+        self._last_epoch = last_epoch
+        self.status = ""
+
+    def __enter__(self) -> None:
+        self._end_if_due()
 
     def notify(self, event: events.Event) -> None:
-        if isinstance(event, events.TrainingEnded):
-            self._is_complete = event.finished or event.status == "stopped early"
-            event = replace(event, resume_from=None)  # the search is resumed as a whole
-        super().notify(event)
+        if isinstance(event, events.BatchFinished):
+            self._end_if_due()
+        elif isinstance(event, events.TrainingEnded):
+            self.status = event.status
 
-
-class _Opening(_Ticket):
-    """Trains up to the epoch that every round is rewound to, on the schedule of the whole run, and saves."""
-
-    def __init__(self, op: OptionsParser, checkpoint: Checkpoint | None, epochs: int) -> None:
-        self._whole_run: int = op.get_value("num_epochs")
-        super().__init__(op, checkpoint, {})
-        self.num_epochs = epochs
-        reached = max(epochs, self.next_position.epoch - 1)
-        if reached >= self._whole_run:
-            raise UserError(
-                f"The rounds would start after epoch {reached}, and --epochs is {self._whole_run}. "
-                "Give a larger --epochs, or rewind to an earlier point."
-            )
-
-    def train(self) -> None:
-        if self.next_position.epoch <= self.num_epochs:
-            print(f"Training to the end of epoch {self.num_epochs}, where every round will start")
-            super().train()
-        elif self.starts_a_branch() or not self.load_dic:
-            self.save_state()
-
-    def get_batch_share(self) -> float:
-        return 1 / self.batches_of_whole_run
-
-    @property
-    def batches_of_whole_run(self) -> int:
-        return self._whole_run * len(self.train_batch_range)
-
-    def get_progress(self) -> float:
-        return (self.get_num_batches_done() - 1) / self.batches_of_whole_run
+    def _end_if_due(self) -> None:
+        if (epoch := self.model.next_position.epoch) > self._last_epoch:
+            self.model.end_training("finished", f"Every round will start from here, with epoch {epoch}.")

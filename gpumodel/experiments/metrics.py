@@ -87,7 +87,7 @@ def metrics_of(run: RunRecord, wanted: str = "") -> RunMetrics:
         best=best.values[metric] if best else None,
         best_epoch=_epochs(run, best) if best else None,
         test_at_best=test.values.get(metric) if test and _is_whole(run, test) else None,
-        flaw=_flaw(run, best) if best else "",
+        flaw=_flaw(run, best, train) if best else "",
     )
 
 
@@ -101,10 +101,13 @@ def _is_whole(run: RunRecord, measurement: Measurement) -> bool:
     return measurement.kind != "test" or not run.options.get("test-one") or len(_batches(run, "test")) <= 1
 
 
-def _flaw(run: RunRecord, best: Measurement) -> str:
+def _flaw(run: RunRecord, best: Measurement, train: Sequence[Measurement]) -> str:
+    # The options are the latest launch's, and an earlier one may have trained on other batches.
+    earlier = {m.batchnum for m in train if (m.epoch, m.batchnum) <= (best.epoch, best.batchnum)}
     measured, trained = _batches(run, best.kind), _batches(run, "train")
+    overlaps = max(measured.start, trained.start) < min(measured.stop, trained.stop)
     has_files = any(launch.data_fingerprint for launch in run.launches)  # or one number can mean two batches
-    if has_files and max(measured.start, trained.start) < min(measured.stop, trained.stop):
+    if has_files and (overlaps or any(number in measured for number in earlier)):
         return "trained on"
     return "" if _is_whole(run, best) else "one batch"
 

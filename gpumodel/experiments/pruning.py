@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpumodel.checkpoint import Checkpoint
+from gpumodel.driver.startup import load_and_warn
 from gpumodel.errors import UserError
+from gpumodel.experiments.command import Command, has_checkpoint
 from gpumodel.model import ConvNet
 from gpumodel.net import Net, State
 from gpumodel.net.builder import Slot
@@ -18,10 +18,10 @@ from gpumodel.net.forms import MatrixName
 from gpumodel.net.layers.trainable import WeightLayer
 from gpumodel.net.masks import Mask, get_mask, set_mask
 from gpumodel.net.state import COUNTS, SUFFIXES, item_of, set_item
-from gpumodel.observers.events import Event, Notice, TrainingEnded
+from gpumodel.observers.events import Notice
 from gpumodel.observers.steering import ProgressWatcher
-from gpumodel.options import OptionsParser
 from gpumodel.text import table
+from providers.paths import expand_home
 
 Scope = Literal["global", "layer"]
 Masks = dict[Slot, Mask]
@@ -38,8 +38,20 @@ class Tally:
         return 1 - self.kept / self.weights
 
 
+@dataclass(frozen=True)
+class Cut:
+    """How much to prune, and where."""
+
+    sparsity: float
+    scope: Scope = "global"
+    layers: Sequence[str] = ()
+
+    def masks(self, net: Net, layers: Arrays) -> Masks:
+        return magnitude_masks(layers, prunable(net, self.layers), self.sparsity, self.scope)
+
+
 def prunable(net: Net, names: Sequence[str] = ()) -> list[Slot]:
-    """The matrices that these layers read, or that any does. A shared one counts once, as its owner's."""
+    """The weight matrices of the named layers, or else of all. A shared one counts once, as its owner's."""
     layers = {name: layer for name, layer in net.layers.items() if isinstance(layer, WeightLayer)}
     if not layers:
         raise UserError("The net has no layer with a weight matrix, so there is nothing to prune.")
@@ -68,7 +80,7 @@ def magnitude_masks(layers: Arrays, slots: Sequence[Slot], sparsity: float, scop
 
 
 def _without_smallest(sizes: NDArray[np.float32], count: int) -> Mask:
-    """Of equal values, the earlier go first."""
+    """A mask that drops the `count` smallest values. Of equal ones, the earlier go first."""
     if count == 0:
         return np.ones(sizes.size, bool)
     threshold = np.partition(sizes, count - 1)[count - 1]
@@ -79,7 +91,7 @@ def _without_smallest(sizes: NDArray[np.float32], count: int) -> Mask:
 
 
 def impose(layers: State, masks: Masks) -> None:
-    """Weights and momenta change in place, so that the layers which borrow them follow."""
+    """Stores the masks and zeroes what they prune: in place, so that the layers which share a matrix follow."""
     for slot, mask in masks.items():
         entry, index = layers[slot.layer], slot.index or 0
         set_mask(entry, index, None if mask.all() else mask)
@@ -94,81 +106,63 @@ def tally(*masks: Mask) -> Tally:
     return Tally(sum(mask.size for mask in masks), sum(int(np.count_nonzero(mask)) for mask in masks))
 
 
-def emptied(masks: Masks) -> list[str]:
-    """A warning for each matrix that has no weight left."""
-    cure = "Use --scope layer, or leave it out with --layers."
-    return [f"Layer {quoted(slot.layer)} has no weight left. {cure}" for slot, mask in masks.items() if not mask.any()]
-
-
 def _matrix(layers: Arrays, slot: Slot) -> Any:
     return layers[slot.layer]["weights"][slot.index]
 
 
-@dataclass(frozen=True)
-class Cut:
-    sparsity: float
-    scope: Scope = "global"
-    layers: Sequence[str] = ()
+def prune_run(command: Command, source: str, out: str, cut: Cut) -> None:
+    """Prunes a checkpoint into a new run. That trains on if the command gives --epochs, and is otherwise tested."""
+    title = ""
+    if not has_checkpoint(expand_home(out)):
+        chosen = load_and_warn(source, prefer_best=True)
+        source, title = chosen.source, chosen.title
+        del chosen  # so that two copies of the weights are not in memory at once
+    op, checkpoint = command.options(f"--load-file={source}", f"--save-file={out}")
+    trains_on = op.options["num_epochs"].value_given and not op.options["num_epochs"].inherited
 
-    def masks(self, net: Net, layers: Arrays) -> Masks:
-        return magnitude_masks(layers, prunable(net, self.layers), self.sparsity, self.scope)
-
-
-class MaskedNet(ConvNet):
-    """A subclass chooses the masks."""
-
-    def choose_masks(self) -> Masks:
-        raise NotImplementedError
-
-    def init_model_state(self) -> None:
-        super().init_model_state()
-        if masks := self.choose_masks():
-            impose(self.layers, masks)
-            self.notify(Notice(sparsity_table(self.net, current_masks(self.layers, prunable(self.net)))))
-            for warning in emptied(masks):
-                self.notify(Notice(warning, warning=True))
-
-
-class PrunedNet(MaskedNet):
-    """Trains on if the command line gives --epochs, and otherwise tests. Either way the pruned net is saved."""
-
-    def __init__(self, op: OptionsParser, checkpoint: Checkpoint, cut: Cut) -> None:
-        self._cut = cut
-        self._source: Path = checkpoint["path"]
-        self._trains_on = op.options["num_epochs"].value_given and not op.options["num_epochs"].inherited
-        super().__init__(op, checkpoint)
-
-    def choose_masks(self) -> Masks:
-        masks = self._cut.masks(self.net, self.layers)
-        if self._source.resolve().parent != Path(self.save_file).resolve():
-            self._start_afresh()
-        elif tally(*masks.values()) != tally(*current_masks(self.layers, list(masks)).values()):
-            raise UserError(f"{self.save_file} holds a run that is not pruned as asked. Choose a new folder for --out.")
-        return masks
-
-    def _start_afresh(self) -> None:
-        if self._trains_on and self.next_position.epoch > self.num_epochs:
+    def prepare(model: ConvNet) -> None:
+        masks = cut.masks(model.net, model.layers)
+        if title:
+            _start_afresh(model, title, trains_on)
+        elif tally(*masks.values()) != tally(*current_masks(model.layers, list(masks)).values()):
             raise UserError(
-                f"--epochs counts from the start of the run, and {self._source} has had {self.epoch}. "
-                "Give more than that, or leave it out to prune without training."
+                f"{model.save_file} holds a run that is not pruned as asked. Choose a new folder for --out."
             )
-        for observer in self.observers:
-            if isinstance(observer, ProgressWatcher):  # the pruned net need not beat the whole one to go on
-                observer.state.clear()
+        prune_model(masks, model)
 
-    def train(self) -> None:
-        if self._trains_on:
-            super().train()
-            return
-        self.test_and_save()
-
-    def notify(self, event: Event) -> None:
-        if isinstance(event, TrainingEnded):  # the commands that are printed now are for an ordinary run
-            self.op.program = [*self.op.program[:-1], "train"]
-        super().notify(event)
+    model = ConvNet(op, checkpoint, prepare=prepare)
+    model.resume_program = [*op.program[:-1], "train"]  # the result is an ordinary run
+    if trains_on:
+        model.run()
+    else:
+        model.test_and_save()
 
 
-def sparsity_table(net: Net, masks: Masks) -> str:
+def _start_afresh(model: ConvNet, source: str, trains_on: bool) -> None:
+    if trains_on and model.next_position.epoch > model.num_epochs:
+        raise UserError(
+            f"--epochs counts from the start of the run, and {source} has had {model.epoch}. "
+            "Give more than that, or leave it out to prune without training."
+        )
+    model.notify(Notice(f"Pruning {source}"))
+    for observer in model.observers:
+        if isinstance(observer, ProgressWatcher):  # the pruned net need not beat the whole one to go on
+            observer.state.clear()
+
+
+def prune_model(masks: Masks, model: ConvNet) -> None:
+    """Imposes the masks on a model whose weights are not yet on the device, and logs what is left of each matrix."""
+    if not masks:
+        return
+    impose(model.layers, masks)
+    model.notify(Notice(_sparsity_table(model.net, current_masks(model.layers, prunable(model.net)))))
+    cure = "Use --scope layer, or leave it out with --layers."
+    for slot, mask in masks.items():
+        if not mask.any():
+            model.notify(Notice(f"Layer {quoted(slot.layer)} has no weight left. {cure}", warning=True))
+
+
+def _sparsity_table(net: Net, masks: Masks) -> str:
     def name(layer: str, index: int | None) -> str:
         return str(MatrixName(layer, index)) if len(net.trainable[layer].owners) > 1 else layer
 

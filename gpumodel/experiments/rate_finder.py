@@ -1,19 +1,25 @@
 """The range test of Smith (2017): a few steps of training, each at a higher factor on every rate."""
 
 import math
+import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpumodel.checkpoint import Checkpoint
 from gpumodel.engine import TRAIN
 from gpumodel.errors import UserError
-from gpumodel.experiments.quiet import QuietNet
+from gpumodel.experiments.command import Command, Warnings
 from gpumodel.inference.batches import Checked
+from gpumodel.model import ConvNet
 from gpumodel.net.schedules import Schedule
+from gpumodel.options import OptionsParser
+from gpumodel.show import output
+from providers.outputs import OutputPath
 
 Rates = dict[str, dict[str, tuple[Schedule, ...]]]  # by key and layer
 
@@ -46,7 +52,7 @@ class RateSweep:
 
     @property
     def suggestion(self) -> float | None:
-        """None if the cost never fell."""
+        """The factor to train with, or None if the cost never fell."""
         window = 2 * SMOOTHING_STEPS + 1
         if len(self.costs) <= window:
             return None
@@ -71,13 +77,17 @@ class _Scaled(Schedule):
         return self.base * progress
 
 
-class RateSweeper(QuietNet):
-    """Is never run, so it makes no folder. A schedule counts where the run stands, or after its warm-up."""
+class RateFinder:
+    """Trains a model that is never run, and so makes no folder."""
 
-    def init_model_lib(self) -> None:
+    def __init__(self, op: OptionsParser, checkpoint: Checkpoint | None) -> None:
         self.rates: Rates = {"epsW": {}, "epsB": {}}  # as given
-        progress = self.get_progress()
-        for name, layer in self.net.trainable.items():
+        self.model = ConvNet(op, checkpoint, observers=lambda model: [Warnings(model)], prepare=self._scale_rates)
+
+    def _scale_rates(self, model: ConvNet) -> None:
+        """Replaces each schedule by its rate where the run stands, or after its warm-up, times the factor."""
+        progress = model.get_progress()
+        for name, layer in model.net.trainable.items():
             if layer.frozen:
                 continue
             self.rates["epsW"][name] = layer.weight_rates
@@ -85,16 +95,15 @@ class RateSweeper(QuietNet):
             if layer.use_bias:
                 self.rates["epsB"][name] = (layer.bias_rate,)
                 layer.bias_rate = _Scaled(layer.bias_rate.warmed_up(progress))
-        if not any(layer.learns for layer in self.net.trainable.values()):
+        if not any(layer.learns for layer in model.net.trainable.values()):
             raise UserError("Every rate of the net is 0, so a factor changes nothing. Give epsW a value above 0.")
-        super().init_model_lib()
 
     def sweep(self, factors: Sequence[float]) -> RateSweep:
-        engine, costs = self.session.engine, list[float]()
+        engine, net, costs = self.model.session.engine, self.model.net, list[float]()
         for factor, minibatch in zip(factors, self._minibatches(), strict=False):
             engine.start_batch(minibatch, TRAIN, progress=factor)
             result = engine.finish_batch()
-            terms = (cost.coeff * result.costs[name][0] for name, cost in self.net.costs.items() if cost.coeff)
+            terms = (cost.coeff * result.costs[name][0] for name, cost in net.costs.items() if cost.coeff)
             objective = sum(terms) / result.cases
             if not math.isfinite(objective):
                 break
@@ -106,20 +115,57 @@ class RateSweeper(QuietNet):
         return RateSweep(list(factors[: len(costs)]), costs, diverged=len(costs) < len(factors))
 
     def _minibatches(self) -> Iterator[Checked]:
-        """A batch's last few cases are left out, since their cost would be noisier than the others."""
-        size = self.settings.minibatch_size
+        """Serves whole minibatches for ever. A batch's last few cases are left out, since their cost is noisier."""
+        model, size = self.model, self.model.settings.minibatch_size
         while True:
-            self.epoch, self.batchnum, batch = self.load_batch(train=True)
-            order = self.get_case_order(batch.cases)
+            model.epoch, model.batchnum, batch = model.load_batch(train=True)
+            order = model.get_case_order(batch.cases)
             for first in range(0, max(1, batch.cases - size + 1), size):
                 yield batch.select(order[first : first + size])
 
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+def find_rates(command: Command, factors: Sequence[float], path: Path, force: bool) -> RateSweep:
+    """Sweeps the factors, prints what was found, and plots it in `path`."""
+    output.check_suffix(path)
+    finder = RateFinder(*command.options())
+    out = OutputPath(path, "gpumodel find-lr", force=force, inputs=finder.model.get_output_rules().inputs)
+    print(f"Running on {finder.model.describe_device()}")
+    print(f"Trying factors from {factors[0]:g} to {factors[-1]:g} in {len(factors)} minibatches", flush=True)
+    sweep = finder.sweep(factors)
+    print(*_findings(sweep, finder.rates), sep="\n")
+    _plot(sweep, out)
+    print(f"Wrote {path}")
+    return sweep
 
 
-def draw_sweep(figure: "Figure", sweep: RateSweep) -> None:
+def _findings(sweep: RateSweep, rates: Rates) -> Iterator[str]:
+    if sweep.diverged:
+        yield f"Training diverged near factor {sweep.factors[-1]:.2g}, which ended the sweep."
+    if not sweep.suggestion:
+        cure = "a lower --min-factor" if sweep.diverged else "a higher --max-factor"
+        yield f"The cost did not fall, so there is no suggestion. Try {cure} or more --steps, or check the net."
+        return
+    yield f"The cost fell from {sweep.smooth[0]:.4g} to {sweep.smooth.min():.4g}, at factor {sweep.best:.2g}."
+    if sweep.was_still_falling:
+        yield "It was still falling at the end, so a higher --max-factor may find a better one."
+    yield f"Suggested factor: {sweep.suggestion:g}"
+    yield "To apply it, multiply every epsW and epsB of the parameter file by it, or add to the training command:"
+    yield "  " + shlex.join(word for setting in _settings(rates, sweep.suggestion) for word in ("--set", setting))
+
+
+def _settings(rates: Rates, factor: float) -> Iterator[str]:
+    for key, of_layers in rates.items():
+        texts = {
+            layer: ",".join(str(replace(rate, base=float(f"{rate.base * factor:.3g}"))) for rate in schedules)
+            for layer, schedules in of_layers.items()
+        }
+        if len(alike := set(texts.values())) == 1 and "," not in (text := alike.pop()):
+            texts = {"*": text}
+        yield from (f"{layer}.{key}={text}" for layer, text in texts.items())
+
+
+def _plot(sweep: RateSweep, out: OutputPath) -> None:
+    figure = output.file_figure()
     figure.set_layout_engine("constrained")
     axes = figure.subplots()
     axes.plot(sweep.factors, sweep.costs, color="tab:blue", alpha=0.3, linewidth=1, label="each minibatch")
@@ -135,3 +181,4 @@ def draw_sweep(figure: "Figure", sweep: RateSweep) -> None:
         axes.set_ylim(low - 0.05 * fall, start + 0.5 * fall)
     axes.grid(alpha=0.3)
     axes.legend(loc="lower left")
+    output.save_figure(figure, out)

@@ -1,19 +1,34 @@
-"""A net at a glance. The figures come from its plans, for which no device is needed."""
+"""A net at a glance. The numbers come from its plans, for which no device is needed."""
 
+import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 
+from gpumodel.driver.options import choose_seed
+from gpumodel.driver.startup import load_for
 from gpumodel.engine import TEST, TRAIN
+from gpumodel.engine.engine import PRECISIONS
+from gpumodel.errors import UserError, warn
 from gpumodel.experiments.pruning import Arrays, current_masks, tally
-from gpumodel.net import Layer, Net
+from gpumodel.model import ConvNet
+from gpumodel.model.options import Settings
+from gpumodel.model.origin import NetBuilder, data_spec
+from gpumodel.model.provider_params import provider_params
+from gpumodel.model.stored import stored_net
+from gpumodel.net import DataSpec, Layer, Net, Shape, State
 from gpumodel.net.layers.costs import Cost
 from gpumodel.net.layers.trainable import Trainable
 from gpumodel.net.masks import masked_slots
+from gpumodel.observers.events import Notice
+from gpumodel.options import OptionsParser
 from gpumodel.plan import Plan, Planner, Target
 from gpumodel.plan.graph import TYPE_BYTES
 from gpumodel.plan.methods import flops_per_case
 from gpumodel.text import table
+from providers import DataProvider
+from providers.cores import usable_cores
 
 HEADINGS = ("layer", "type", "inputs", "output", "parameters", "pruned", "FLOPs", "state", "outputs")
 
@@ -29,7 +44,7 @@ class LayerCounts:
 
 class Summary:
     def __init__(self, net: Net, layers: Arrays, target: Target, minibatch: int) -> None:
-        """`layers` is asked only for masks, and may be empty."""
+        """Plans the net for `target`. Of `layers` only the masks are read, so it may be empty."""
         self.net, self.target, self.minibatch = net, target, minibatch
         masks = current_masks(layers, masked_slots(layers))
         planner = Planner(net, target, minibatch, masks)
@@ -52,7 +67,7 @@ class Summary:
 
     @property
     def total(self) -> LayerCounts:
-        return LayerCounts(*map(sum, zip(*(vars(figures).values() for figures in self.layers.values()), strict=True)))
+        return LayerCounts(*map(sum, zip(*(vars(counts).values() for counts in self.layers.values()), strict=True)))
 
     def memory(self, plan: Plan) -> int:
         spaces = plan.spaces
@@ -93,6 +108,67 @@ class Summary:
             yield f"Cost '{name}': {'; '.join(notes)}"
 
 
+def summarise(words: Sequence[str], shapes: Sequence[Shape]) -> Summary:
+    """Summarises the checkpoint or the cfg files that the training options name. `shapes` stand in for the data."""
+    op = ConvNet.get_options_parser()
+    for name in "data_path", "train_batch_range", "test_batch_range":
+        op.options[name].optional = True
+    op.parse(argv=words)
+    op, checkpoint = load_for(op)
+    settings, precision = Settings(op), "fp32"
+    if not checkpoint:
+        net, layers = _read_net(op, shapes)
+    elif shapes:
+        raise UserError("A checkpoint has its own input shape. Leave out --input-shape.")
+    else:
+        net, layers = stored_net(checkpoint)
+        precision = checkpoint.model_state.get("engine_precision", precision)
+    return Summary(net, layers, _target(settings, precision), settings.minibatch_size)
+
+
+def _read_net(op: OptionsParser, shapes: Sequence[Shape]) -> tuple[Net, State]:
+    def pass_on(notice: Notice) -> None:
+        if notice.warning:
+            warn(notice.text)
+
+    settings, seed = Settings(op), choose_seed(op)
+    if shapes:
+        return NetBuilder(settings, _stated_data(shapes), seed, pass_on).new({})
+    provider = _test_provider(op, seed)
+    return NetBuilder(settings, data_spec(provider), seed, pass_on).new(provider.describe_preprocessing())
+
+
+def _stated_data(shapes: Sequence[Shape]) -> DataSpec:
+    """The sizes that --input-shape gives. A matrix that it leaves out has one value, as class numbers do."""
+    stated = dict(enumerate(shapes))
+    images = {matrix: shape for matrix, shape in stated.items() if shape.pixels > 1}
+    return DataSpec(lambda matrix: stated.get(matrix, Shape(1)).size, images)
+
+
+def _test_provider(op: OptionsParser, seed: int) -> DataProvider:
+    """Makes a provider that is asked only for sizes, of the test range or else of the folder's first batch."""
+    folder, kind = op.get_value("data_path") or "", op.get_value("dp_type")
+    if not (folder or kind):
+        raise UserError("The sizes depend on the input. Give --data-path DIR, or --input-shape such as 3x32x32.")
+    batches = op.get_value("test_batch_range") or (folder and DataProvider.get_batch_nums(folder)[:1]) or [1]
+    # A provider written for cuda-convnet2 may read the options through the model.
+    model = SimpleNamespace(op=op, options=op.options, **{name: option.value for name, option in op.options.items()})
+    params = {"seed": seed, **provider_params(Settings(op)), "convnet": model, **(op.get_value("dp_param") or {})}
+    folder = os.path.expanduser(folder)  # noqa: PTH111 (a final slash must stay)
+    return DataProvider.get_instance(folder, batches, 1, batches[0], type=kind, dp_params=params, test=True)
+
+
+def _target(settings: Settings, usual_precision: str) -> Target:
+    name = usual_precision if settings.precision == "auto" else settings.precision
+    return Target(
+        device="cuda" if settings.device == "cuda" else "cpu",
+        precision=PRECISIONS[name],
+        threads=settings.threads or usable_cores(),
+        library=True,
+        bf16=name == "bf16",
+    )
+
+
 def _sharing(layer: Trainable) -> str:
     lenders = dict.fromkeys(f"'{owner.name}'" for i, (owner, _) in enumerate(layer.owners) if not layer.owns(i))
     return f"Layer '{layer.name}' shares weights that are counted under {', '.join(lenders)}" if lenders else ""
@@ -105,9 +181,9 @@ def _shape(layer: Layer) -> str:
     return f"{shape.channels}x{shape.height}x{shape.width}" if shape.pixels > 1 else str(shape.size)
 
 
-def _cells(figures: LayerCounts) -> list[str]:
-    counts = [f"{count:,}" if count else "" for count in (figures.parameters, figures.pruned, figures.flops)]
-    return counts + [_size(size) if size else "" for size in (figures.state_bytes, figures.output_bytes)]
+def _cells(counts: LayerCounts) -> list[str]:
+    cells = [f"{count:,}" if count else "" for count in (counts.parameters, counts.pruned, counts.flops)]
+    return cells + [_size(size) if size else "" for size in (counts.state_bytes, counts.output_bytes)]
 
 
 def _size(size: int) -> str:

@@ -1,11 +1,13 @@
 import re
+import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from gpumodel.experiments.rate_finder import RateSweep, RateSweeper
-from tests.helpers.running import PLAIN_NET, RATES, make, run, write_net
+from gpumodel.experiments.command import Command
+from gpumodel.experiments.rate_finder import RateFinder, RateSweep
+from tests.helpers.running import DEVICE, PLAIN_NET, RATES, make, run, write_net
 from tests.helpers.verbs import TRAINING, printed, refusal
 
 FACTORS = np.geomspace(1e-3, 1e3, 61)
@@ -39,12 +41,12 @@ def test_noise_or_a_rise_suggests_nothing(costs):
 def test_a_factor_multiplies_every_rate():
     line = f"{TRAINING} --train-range 1 --mini 10 --epochs 1"
     write_net(params=f"{RATES} wc=0.1 [out] epsB=0")
-    sweeper = make(line, RateSweeper)
-    sweep = sweeper.sweep([4.0] * 5)
+    finder = RateFinder(*Command("find-lr", [], shlex.split(f"{line} {DEVICE}")).options())
+    sweep = finder.sweep([4.0] * 5)
     write_net(params=f"{RATES.replace('001', '004')} wc=0.1 [out] epsB=0")
     trained = run(line)
     swept = {name: {} for name in trained.layers}
-    sweeper.session.engine.read_state(swept)
+    finder.model.session.engine.read_state(swept)
     for name in "conv", "out":
         for key in "weights", "biases":
             np.testing.assert_array_equal(swept[name][key], trained.layers[name][key])

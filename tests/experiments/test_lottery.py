@@ -108,6 +108,7 @@ def test_a_checkpoint_can_be_the_rewind_point(capsys):
         ("--sparsity 0.5 --rewind 2 --out study", "Give a larger --epochs"),
         ("--sparsity 0.5 --layers probs --out study", "no layer with a weight matrix"),
         ("--sparsity 0.5 --test-only --out study", "takes no --test-only"),
+        ("--sparsity 0.5 --test-range 2-4 --out study", "overlap in data_batch_2,"),
         ("--sparsity 0.5 --out data", "data is not empty"),
     ],
 )

@@ -100,3 +100,11 @@ def test_refusals_write_nothing(words, message, capsys):
     before = files(".")
     assert message in refusal(f"prune {words}", capsys)
     assert files(".") == before
+
+
+def test_a_run_folder_stands_for_its_best_checkpoint(capsys):
+    verb(f"train {TRAINING} --epochs 2 --test-freq 1 --metric max:logprob[0] --save-file run")  # the first is best
+    assert not np.array_equal(weights("run/best"), weights("run"))
+    assert "(the run's best checkpoint)" in printed("prune run --sparsity 0.5 --out cut", capsys)
+    np.testing.assert_array_equal(weights("cut"), weights("run/best") * (weights("cut") != 0))
+    verb("prune run --sparsity 0.5 --out cut --epochs 3")

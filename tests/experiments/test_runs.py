@@ -140,3 +140,9 @@ def test_only_its_own_output_is_replaced_and_never_a_record(capsys, name):
     runs(capsys, "compare", "--out", name)
     Path("link.csv").symlink_to("runs/a/metrics.jsonl")
     assert "an input" in runs(capsys, "compare", "--out", "link.csv", "--force", status=1)
+
+
+def test_batches_that_an_earlier_launch_trained_on_are_not_held_out(capsys):
+    running.run(f"{running.FILES} --train-range 1-4 --test-range 3-4 --epochs 1 --save-file runs/a")
+    running.run("--load-file runs/a --train-range 1-2 --epochs 2")
+    assert "(trained on)" in runs(capsys, "list")

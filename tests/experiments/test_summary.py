@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from gpumodel.engine import device
@@ -76,3 +78,14 @@ def test_pruned_weights_and_the_ops_that_hold_them(capsys):
 )
 def test_refusals(words, message, capsys):
     assert message in refusal(f"summary {words}", capsys)
+
+
+def test_a_provider_may_read_the_options_through_the_model(capsys):
+    Path("own.py").write_text(
+        "from providers import CIFARDataProvider\n"
+        "class Own(CIFARDataProvider):\n"
+        "    def get_data_dims(self, idx=0):\n"
+        "        return self.dp_params['convnet'].minibatch_size if idx == 2 else super().get_data_dims(idx)\n"
+    )
+    write_net(f"{PLAIN_NET} [extra] type=data dataIdx=2 [fit] type=cost.sum2 inputs=extra")
+    assert rows(printed(f"summary {FILES} --data-provider own.py:Own --mini 7", capsys))["extra"][1] == "7"
