@@ -87,6 +87,7 @@ def test_a_trial_out_of_time_waits_for_retry(capsys, hold):
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.slow
 def test_a_stopped_sweep_leaves_no_process_and_goes_on_exactly(capsys, hold, tmp_path, number, status):
     line = f"--vary epochs 1 3 --out {tmp_path / 'grid'}"
     command = [sys.executable, "-m", "gpumodel", "sweep", *HELD.split(), *line.split()]

@@ -32,6 +32,7 @@ def shrunk(words):
     return small + NARROW if "--train-range" in words else small
 
 
+@pytest.mark.slow
 def test_the_study(capsys):
     pytest.importorskip("optuna")
     for words in commands():
