@@ -150,15 +150,11 @@ class TrainingLoop:
             observer.notify(event)
 
     def measure(
-        self,
-        kind: str,
-        values: dict[str, float],
-        histograms: dict[str, Histogram] | None = None,
-        whole_range: bool | None = None,
+        self, kind: str, values: dict[str, float], histograms: dict[str, Histogram] | None = None, **marks: bool
     ) -> None:
-        """Adds a line to the run's metrics."""
+        """Adds a line to the run's metrics. `marks` are further fields of `Measurement`."""
         place = self.get_num_batches_done(), *self.__position, round(time.perf_counter() - self.__clock_zero, 3)
-        self.notify(events.Measured(Measurement(kind, *place, values, histograms or {}, whole_range)))
+        self.notify(events.Measured(Measurement(kind, *place, values, histograms or {}, **marks)))
 
     def end_training(self, status: Status, reason: str) -> None:
         """Starts no further batch. The run is tested and saved as at the end of its last epoch."""

@@ -107,7 +107,7 @@ def _flaw(run: RunRecord, best: Measurement, train: Sequence[Measurement]) -> st
     measured, trained = _batches(run, best.kind), _batches(run, "train")
     overlaps = max(measured.start, trained.start) < min(measured.stop, trained.stop)
     has_files = any(launch.data_fingerprint for launch in run.launches)  # or one number can mean two batches
-    if has_files and (overlaps or any(number in measured for number in earlier)):
+    if best.trained_on or (has_files and (overlaps or any(number in measured for number in earlier))):
         return "trained on"
     return "" if _is_whole(run, best) else "one batch"
 

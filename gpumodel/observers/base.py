@@ -31,11 +31,7 @@ class ObservedModel(Protocol):
     def notify(self, event: Event) -> None: ...
     def end_training(self, status: Status, reason: str) -> None: ...
     def measure(
-        self,
-        kind: str,
-        values: dict[str, float],
-        histograms: dict[str, Histogram] | None = None,
-        whole_range: bool | None = None,
+        self, kind: str, values: dict[str, float], histograms: dict[str, Histogram] | None = None, **marks: bool
     ) -> None: ...
 
 

@@ -2,15 +2,20 @@
 
 import math
 import re
+from functools import cached_property
 from numbers import Real
 from pathlib import Path
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
 
 from gpumodel.checkpoint import BEST_LINK, Output, checkpoint_files, mark_best, name_order
 from gpumodel.observers import events
 from gpumodel.observers.base import Bystander, ObservedModel, Observer
 from gpumodel.observers.files import cost_values
 from gpumodel.options import OptionException, RangeOptionParser
+from providers import DataProvider
+from providers.digests import recorded_digests
 from providers.folder import batch_path
 from providers.paths import expand_home
 
@@ -20,6 +25,8 @@ METRIC = re.compile(r"(max:)?(.*?)(?:\[(\d{1,9})\])?", re.DOTALL)
 class EvaluatedModel(ObservedModel, Protocol):
     test_one: int
     has_test_data: bool
+    model_state: dict[str, Any]
+    test_data_provider: DataProvider
 
     def is_steered(self) -> bool: ...
     def goes_by_metric(self) -> bool: ...
@@ -27,7 +34,7 @@ class EvaluatedModel(ObservedModel, Protocol):
 
 
 class Evaluator(Observer):
-    """Sends `Judged` after each test, and checks that the metric comes from cases that are not trained on."""
+    """Records each test and sends its metric. It also checks that the held-out cases are not trained on."""
 
     model: EvaluatedModel
 
@@ -52,12 +59,19 @@ class Evaluator(Observer):
                     model.notify(events.Notice(text))
             case events.BatchFinished(output=output) if model.watching.watched_metric:
                 self._metric(output)  # so that a wrong name shows after one batch
+            case events.TestFinished() if model.test_only:
+                self._label_training_error()
             case events.TestFinished(output, scheduled, whole_range, validation):
                 self._label_training_error()
+                model.measure(
+                    "test", cost_values(model, output), whole_range=whole_range, trained_on=self._seen["test"] > 0
+                )
                 if validation:
                     model.notify(events.ValidationFinished(validation))
-                    model.measure("valid", cost_values(model, validation))
-                if (validation or whole_range) and not model.test_only:
+                    if seen := self._seen["valid"]:
+                        model.notify(events.Notice(f"This is not a validation error: {_seen_cases(seen)}."))
+                    model.measure("valid", cost_values(model, validation), trained_on=seen > 0)
+                if validation or whole_range:
                     self._evaluate(validation or output, scheduled)
 
     def _evaluate(self, output: Output, scheduled: bool) -> None:
@@ -118,12 +132,28 @@ class Evaluator(Observer):
         if shared and self._is_a_file(shared[0]):
             text = f"This is not a test error: the test range includes {_named(shared)} of the training range."
             model.notify(events.Notice(text))
+        elif seen := self._seen["test"]:
+            model.notify(events.Notice(f"This is not a test error: {_seen_cases(seen)}."))
+
+    @cached_property
+    def _seen(self) -> dict[str, int]:
+        """Counts the held-out cases that the net has trained on in any folder, as after a new split of its data."""
+        model, counts = self.model, {"test": 0, "valid": 0}
+        trained, meta = model.model_state.get("trained_digests"), getattr(model.test_data_provider, "batch_meta", {})
+        for kind, batches in ("test", model.test_batch_range), ("valid", self._batches):
+            if trained is not None and batches and (digests := recorded_digests(meta, batches)) is not None:
+                counts[kind] = int(np.isin(digests, trained).sum())
+        return counts
 
     def _warn_of_overlap(self) -> None:
         for option, shared in self._overlaps().items():
             kind = "test" if option == "--test-range" else "validation"
             text = f"--train-range and {option} overlap in {_named(shared)}, so the {kind} error will be too low."
             self.model.notify(events.Notice(text, warning=True))
+
+
+def _seen_cases(count: int) -> str:
+    return f"the net has trained on {count:,} of its cases"
 
 
 def _named(batches: list[int]) -> str:

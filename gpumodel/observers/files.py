@@ -27,7 +27,7 @@ def cost_values(model: ObservedModel, output: Output) -> dict[str, float]:
 
 
 class Measures(Observer):
-    """Turns batches and tests into measurements, and warns if training mostly waits for data."""
+    """Turns training batches into measurements, and warns if training mostly waits for data."""
 
     model: MeasuredModel
 
@@ -46,8 +46,6 @@ class Measures(Observer):
                 values |= {"wait_seconds": round(waited, 6), "compute_seconds": round(seconds - waited, 6)}
                 model.measure("train", values | {f"rate/{name}": rate for name, rate in model.get_rates().items()})
                 self._watch_waiting(seconds, waited)
-            case events.TestFinished(output, whole_range=whole_range) if not model.test_only:
-                model.measure("test", cost_values(model, output), whole_range=whole_range)
 
     def _watch_waiting(self, seconds: float, waited: float) -> None:
         self._seconds += seconds

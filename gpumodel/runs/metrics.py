@@ -32,6 +32,7 @@ class Measurement:
     values: dict[str, float]
     histograms: dict[str, Histogram] = field(default_factory=dict)
     whole_range: bool | None = None  # of a test: whether it took every test batch. Release 0.1.0 did not say.
+    trained_on: bool = False  # of a test or validation: the data's digests show training cases in it
 
 
 def _line(entries: object) -> bytes:
@@ -66,6 +67,8 @@ class MetricsWriter:
             del entries["histograms"]
         if measurement.whole_range is None:
             del entries["whole_range"]
+        if not measurement.trained_on:
+            del entries["trained_on"]
         self._append(_line(entries))
 
     def _append(self, line: bytes) -> None:
@@ -109,4 +112,5 @@ def _parse(line: bytes) -> Measurement:
         {name: math.nan if value is None else float(value) for name, value in stored["values"].items()},
         {name: Histogram(**entries) for name, entries in stored.get("histograms", {}).items()},
         stored.get("whole_range"),
+        bool(stored.get("trained_on")),
     )

@@ -3,12 +3,16 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from gpumodel.checkpoint import load_for_use
 from gpumodel.driver import events
 from gpumodel.experiments.metrics import metrics_of, ranked
 from gpumodel.runs import read_run
+from providers import save_pickle
+from providers.digests import DIGESTS_KEY
+from providers.folder import read_meta
 from tests.helpers.running import NEW_RUN, refusal, run
 from tests.helpers.scripted_runs import RUN, checkpoints, interrupt, scripted
 
@@ -125,3 +129,21 @@ def test_a_result_on_training_batches_is_labelled(capsys):
     assert labels(f"{RUN} --epochs 2 --test-range 2-3") == 2
     assert labels("-f run --test-only") == labels("-f run --test-only --train-range 1") == 1
     assert labels("-f run --test-only --test-range 3") == labels("-f run --test-only --data-path other") == 0
+
+
+def test_training_cases_are_known_after_a_new_split(capsys):
+    def record_digests(folder, *batches):
+        meta = read_meta(Path(folder)) | {DIGESTS_KEY: {n: np.array(cases) for n, cases in enumerate(batches, 1)}}
+        save_pickle(f"{folder}/batches.meta", meta)
+
+    shutil.copytree("data", "resplit")
+    record_digests("data", [1, 2], [3, 4], [5, 6], [7, 8])
+    record_digests("resplit", [1, 6], [7, 8], [5, 2], [3, 4])
+    run(f"{RUN} --valid-range 3")
+    assert "This is not" not in capsys.readouterr().out
+    run("-f run --epochs 2 --data-path resplit")
+    log = capsys.readouterr().out
+    assert "not a test error: the net has trained on 2 of" in log
+    assert "not a validation error: the net has trained on 1 of" in log
+    for kind in "test", "valid":
+        assert [row.trained_on for row in read_run("run").metrics(kind)] == [False, True]
