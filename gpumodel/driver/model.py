@@ -194,15 +194,15 @@ class IGPUModel(TrainingLoop):
     def make_observers(self) -> list[Observer]:
         return standard_observers(self)
 
-    def init_data_providers(self) -> None:
-        self.test_data_provider = self.test_feed.make_provider()
-        if not self.test_only:
-            self.train_data_provider = self.train_feed.make_provider()
-
     @cached_property
     def train_data_provider(self) -> DataProvider:
         """The provider of the training batches. With --test-only it is built only if something asks for it."""
         return self.train_feed.make_provider()
+
+    def init_data_providers(self) -> None:
+        self.test_data_provider = self.test_feed.make_provider()
+        if not self.test_only:
+            self.train_data_provider = self.train_feed.make_provider()
 
     def init_model_state(self) -> None:
         """Fills `model_state` in a new run, and may revise it in a resumed one. Its keys then become attributes."""
@@ -243,7 +243,8 @@ class IGPUModel(TrainingLoop):
     def __feed(self, train: bool) -> Feed:
         """The run's training or test feed, with the provider that a script may have put in the attribute."""
         feed = self.train_feed if train else self.test_feed
-        feed.provider = self.train_data_provider if train else self.test_data_provider
+        if train or hasattr(self, "test_data_provider"):  # a script with its own loader may have made none
+            feed.provider = self.train_data_provider if train else self.test_data_provider
         return feed
 
     def load_batch(self, train: bool) -> Any:

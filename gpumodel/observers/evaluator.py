@@ -139,9 +139,11 @@ class Evaluator(Observer):
     def _seen(self) -> dict[str, int]:
         """Counts the held-out cases that the net has trained on in any folder, as after a new split of its data."""
         model, counts = self.model, {"test": 0, "valid": 0}
-        trained, meta = model.model_state.get("trained_digests"), getattr(model.test_data_provider, "batch_meta", {})
+        if (trained := model.model_state.get("trained_digests")) is None:
+            return counts
+        meta = getattr(model.test_data_provider, "batch_meta", {})
         for kind, batches in ("test", model.test_batch_range), ("valid", self._batches):
-            if trained is not None and batches and (digests := recorded_digests(meta, batches)) is not None:
+            if batches and (digests := recorded_digests(meta, batches)) is not None:
                 counts[kind] = int(np.isin(digests, trained).sum())
         return counts
 
