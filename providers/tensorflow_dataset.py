@@ -10,7 +10,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import count, pairwise
+from itertools import chain, count, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -218,18 +218,48 @@ class TFDatasetProvider(PictureProvider):
 
     def _keep_split_fixed(self) -> None:
         """Each epoch has its own seed, so a split that follows the seed would deal test cases into training."""
-        if not self._split_moves():
-            return
-        self._fixes_unseeded = True
         if self._split_moves():
-            raise DataProviderException(
-                f"{type(self).__name__} picks other test cases each time that its data set is made, so they would be "
-                "trained on. Split with a fixed seed, as in shuffle(n, seed=0), and use make_dataset's seed only after."
+            self._fixes_unseeded = True
+            if self._split_moves():
+                raise self._leak(
+                    "picks other test cases each time that its data set is made",
+                    "Split with a fixed seed, as in shuffle(n, seed=0), and use make_dataset's seed only after",
+                )
+        if self.test:
+            return
+        cuts = [_cut_shuffles(side._built(1)) for side in self._sides()]
+        if all(cuts) and any(
+            is_repeated and shuffle._reshuffle_each_iteration for shuffle, is_repeated in chain(*cuts)
+        ):
+            raise self._leak(
+                "shuffles before take or skip, and so picks other test cases at each repeat()",
+                "Give that shuffle reshuffle_each_iteration=False",
             )
+        if self._sides_are_alike():
+            raise self._leak("serves its test cases in training too", "Return other cases if self.test is true")
 
-    def _split_moves(self) -> bool:
+    def _leak(self, problem: str, cure: str) -> DataProviderException:
+        return DataProviderException(f"{type(self).__name__} {problem}, so they would be trained on. {cure}.")
+
+    def _sides(self) -> tuple["TFDatasetProvider", "TFDatasetProvider"]:
+        """This provider as it is for training, and as it is for tests."""
         training, tests = copy.copy(self), copy.copy(self)
         training.test, tests.test = False, True
+        return training, tests
+
+    def _sides_are_alike(self) -> bool:
+        """Cases that recur among the tests, as a few bits do, prove nothing; nor do those made up from the seed."""
+        training, tests = self._sides()
+        tested = {case for case, count in Counter(tests._probe(1, chunks=1)).items() if count == 1}
+        if 2 * len(tested & set(training._probe(1, chunks=1))) <= len(tested):
+            return False
+        return 10 * len(tested & set(training._probe(2))) > len(tested)
+
+    def _split_moves(self) -> bool:
+        training, tests = self._sides()
+        seeds = [[(int(op._seed), int(op._seed2)) for op, _ in _cut_shuffles(tests._built(n))] for n in (1, 2)]
+        if seeds[0] != seeds[1] and _cut_shuffles(training._built(1)):
+            return True
         if tests._probe(1, chunks=1) == tests._probe(2, chunks=1):
             return False
         first, second = tests._probe(1), tests._probe(2)
@@ -277,6 +307,16 @@ def gist(error: Any) -> str:
     """TensorFlow's message without the names of its nodes."""
     lines = (line.rpartition("}} ")[2].partition("[Op:")[0].strip(" .") for line in error.message.splitlines())
     return " ".join(line.strip() for line in lines if line and "[[" not in line)
+
+
+def _cut_shuffles(dataset: Dataset, is_cut: bool = False, is_repeated: bool = False) -> list[tuple[Dataset, bool]]:
+    """The shuffles in a pipeline that a take or skip follows, each with whether a repeat follows that."""
+    kind = type(dataset).__name__.strip("_").removesuffix("Dataset")
+    found = [(dataset, is_repeated)] if is_cut and kind == "Shuffle" else []
+    is_repeated = kind != "Cache" and (is_repeated or (kind == "Repeat" and not is_cut))
+    for source in dataset._inputs():
+        found += _cut_shuffles(source, is_cut or kind in ("Take", "Skip"), is_repeated)
+    return found
 
 
 def _is_batched(shapes: list[Any]) -> bool:

@@ -23,7 +23,7 @@ RECORD_OVERHEAD = 1000  # bytes, roughly, for the tensors that hold it there
 FILES_AT_A_TIME = 128
 GZIP_MAGIC = b"\x1f\x8b\x08"
 
-OTHER_FILES = (".json", ".txt", ".csv", ".idx", ".md", ".py", ".cfg")
+OTHER_FILES = (".json", ".txt", ".csv", ".idx", ".index", ".md", ".py", ".cfg")
 
 _CURE = "name the files with --dp-param 'train=PATTERN' --dp-param 'test=PATTERN'"
 
@@ -40,9 +40,10 @@ class TFRecordProvider(TFDatasetProvider):
             return super()._cases(first)
         return self._parsed(self._records(self._seed).skip(first))
 
-    def _split_moves(self) -> bool:
+    def _keep_split_fixed(self) -> None:
         """The files fix the split, unless a subclass has its own data set."""
-        return self._replaces(TFRecordProvider, "make_dataset") and super()._split_moves()
+        if self._replaces(TFRecordProvider, "make_dataset"):
+            super()._keep_split_fixed()
 
     def _usual_recipe(self) -> Recipe | None:
         usual, own = super()._usual_recipe(), self._parser.recipe
@@ -150,6 +151,13 @@ def _head(path: Path, count: int) -> list[bytes]:
         raise _damaged(path, error) from error
 
 
+def _holds_records(path: Path) -> bool:
+    try:
+        return bool(_head(path, 1))
+    except DataProviderException:
+        return False
+
+
 def _compression(path: Path) -> str:
     try:
         with path.open("rb") as file:
@@ -207,6 +215,11 @@ def _by_names(folder: Path, files: list[Path], given_training: list[Path] | None
         return [path for path in files if parts[path] == set(wanted)]
 
     train = given_training or named(TRAIN) or named(TRAIN, VALIDATION)
+    for path in files if train and not given_training else ():
+        if not parts[path] and _holds_records(path):
+            raise DataProviderException(
+                f"{path}: holds records, but its name gives no part. Rename it, move it away, or {_CURE}."
+            )
     if any(VALIDATION in parts.get(path, parts_named_in(path.name)) for path in train):
         return {TRAIN: train, TEST: named(TEST)}
     return {TRAIN: train, TEST: named(VALIDATION) or named(VALIDATION, TEST) or named(TEST)}

@@ -114,6 +114,8 @@ class _Assembly:
         return path[::-1]
 
     def note_leftovers(self) -> None:
+        for layer in self.context.layers.values():
+            layer.sections.refuse_misplaced_keys(layer.keys.values())
         for file, other_file in (self.definition, "parameter"), (self.parameters, "definition"):
             self.context.notes += islice(group_notes(file, other_file, self.context.layers), limits.NOTES + 1)
             unread = [entry for entry in file.defaults.values() if not entry.used]

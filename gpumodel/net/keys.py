@@ -112,6 +112,14 @@ class Sections:
         entries = {key.name: self.definition.find(key.name) for key in keys if key.file == "either"}
         return {name: self.definition.text(entry) for name, entry in entries.items() if entry}
 
+    def refuse_misplaced_keys(self, keys: Iterable[Key]) -> None:
+        """Raises for a key that nothing has read in the wrong file, unless the right file gives it too."""
+        for key in keys:
+            wrong = self.parameters if key.file == "definition" else self.definition
+            if (entry := wrong.find(key.name)) and not entry.used and not self.find(key):
+                problem = f"{quoted(entry.key)} has no effect here; move it to the {key.file} file"
+                raise LayerParsingError(entry.place.about(wrong.name, problem))
+
     def note_unknown_keys(self, keys: Collection[Key], notes: list[str]) -> None:
         for section, other in ((self.definition, "parameter"), (self.parameters, "definition")):
             own = [key for key in keys if key.file != other]

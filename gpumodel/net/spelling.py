@@ -8,16 +8,18 @@ SHORTEST_WITH_TWO_SLIPS = 9
 
 # Our keys, each with what PyTorch, Keras, Caffe, darknet and others call it, in lower case and without separators.
 OTHER_WORDS = {
-    "epsW": "lr lrate learningrate learnrate baselr initiallr initlr lrmult lrw weightlr lrweights eta stepsize",
+    "epsW": "lr lrate learningrate learnrate baselr initiallr initlr lrmult lrw weightlr lrweights eta stepsize "
+    "maxlr lrdecay decayrate lrschedule lrscheduler lrpolicy scheduler",
     "epsB": "lrb lrbias biaslr biaslearningrate learningrateb",
     "momW": "momentum mom mu beta1 betas momentumw weightmomentum",
     "momB": "momentumb biasmomentum",
-    "wc": "weightdecay wd wdecay decay decaymult weightcost l2 l2reg l2penalty l2decay lambda reg regularization "
-    "regularizer kernelregularizer",
+    "wc": "weightdecay weightdecayrate wd wdecay decay decaymult weightcost l2 l2reg l2penalty l2decay lambda reg "
+    "regularization regularizer kernelregularizer",
     "optimizer": "optim opt solver solvertype nesterov updaterule",
     "beta2": "betas momentum2",
     "adamEps": "epsilon adamepsilon",
-    "clipNorm": "clip gradclip clipgrad clipgradnorm clipgradients gradientclip maxgradnorm clipvalue globalclipnorm",
+    "clipNorm": "clip gradclip clipgrad clipgradnorm clipgradients gradientclip maxgradnorm clipvalue globalclipnorm "
+    "gradclipnorm",
     "wball": "maxnorm",
     "average": "ema emadecay emamomentum useema",
     "frozen": "freeze trainable requiresgrad",

@@ -36,7 +36,7 @@ def read_labels(
 
     if not task and names and labels.shape[1] == 1 and not (labels % 1).any():
         task = CLASSES if len(names) > 1 or np.isin(labels, (0, 1)).all() else REGRESSION
-    task = task or label_rules.task_of_numbers(labels, asker)
+    task = task or label_rules.task_of_numbers(labels, asker, are_floats=labels.dtype.kind == "f")
     if task == CLASSES and labels.shape[1] == 1:
         return _from_class_numbers(labels[:, 0], names, asker)
     names = list(names or map(str, range(labels.shape[1])))

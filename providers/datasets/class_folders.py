@@ -1,12 +1,13 @@
 """Lists the images of a folder that has a folder for each class, perhaps inside train/ and val/."""
 
 import os
+import re
 import unicodedata
 from collections import Counter
 from pathlib import Path
 
 from providers.datasets.listing import Labelling, Listing, numbered
-from providers.datasets.splitting import PART_NAMES, TRAIN, part_named_in
+from providers.datasets.splitting import PART_NAMES, TRAIN, part_called, part_named_in
 from providers.errors import UserError
 from providers.paths import find_files, visible_entries
 from providers.tasks import CLASSES
@@ -48,7 +49,7 @@ def _part_folders(src: Path) -> dict[Path, str]:
     """The folders in `src` that are parts. There are none if "train" is a class like "bus"."""
     folders = _folders_in(src)
     parts = {folder: part for folder in folders if (part := part_named_in(folder.name))}
-    plain = {folder: part for folder, part in parts.items() if folder.name.casefold() in PART_NAMES}
+    plain = {folder: part for folder, part in parts.items() if part_called(folder.name)}
     if len(plain) > 1 and TRAIN in plain.values():  # "train_augmented" or "test_old" beside them are not meant
         parts = plain
     elif any(len(_folders_in(_unwrapped(folder))) > 1 for folder in folders if folder not in parts):
@@ -66,8 +67,10 @@ def _check_are_classes(src: Path) -> None:
     homes = Counter(own.name.casefold() for found in inner.values() for own in found)
     alike = [folder for folder, found in inner.items() if sum(homes[own.name.casefold()] > 1 for own in found) > 1]
     named = [folder for folder in folders if part_named_in(folder.name)]
-    plain = [folder for folder in named if folder.name.casefold() in PART_NAMES]
-    if len(plain) < 2 and not 1 < len(named) == len(folders):
+    plain = [folder for folder in named if part_called(folder.name)]
+    rests = {re.sub("|".join(sorted(PART_NAMES, reverse=True)), "", folder.name.casefold()) for folder in named}
+    are_paired = len(rests) < len(named)  # as train_cat and test_cat are
+    if len(plain) < 2 and not are_paired and not 1 < len(named) == len(folders):
         named = [folder for folder in named if len(inner.get(folder, ())) > 1]
     if doubtful := alike or named:
         raise UserError(
@@ -79,7 +82,7 @@ def _check_are_classes(src: Path) -> None:
 
 def _parts_inside(folder: Path) -> dict[Path, str]:
     """The parts of a class that has its own, as in cat/train and cat/test. Anything beside them is for training."""
-    parts = {entry: PART_NAMES.get(entry.name.casefold()) for entry in _folders_in(folder)}
+    parts = {entry: part_called(entry.name) for entry in _folders_in(folder)}
     if not parts or not all(parts.values()):
         return {}
     return {entry: parts.get(entry) or TRAIN for entry in visible_entries(folder) if entry.exists()}

@@ -63,7 +63,7 @@ class LabelReader:
         )
         if 2 * len(amounts) > len(self._cells) and not are_lists:
             return self._guess_from_numbers()
-        return label_rules.task_of_texts(self._cells, lambda cell: self._locate(cell.__eq__))
+        return label_rules.task_of_texts(self._cells, lambda cell: self._locate(cell.__eq__), self._names[0])
 
     def _guess_from_columns(self) -> str:
         if all(_tick(cell) is not None for cell in self._cells):

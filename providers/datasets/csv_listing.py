@@ -9,14 +9,14 @@ from providers.datasets.csv_labels import LabelFormat, LabelReader
 from providers.datasets.csv_table import INDEX_HEADING, Row, Table
 from providers.datasets.label_rules import CLASS_HEADINGS
 from providers.datasets.listing import Labelling, Listing
-from providers.datasets.splitting import PART_NAMES, TEST, TRAIN, part_named_in
+from providers.datasets.splitting import TEST, TRAIN, part_called, part_named_in
 from providers.errors import UserError
 from providers.tasks import LABELS
 
 _LABEL_HEADINGS = CLASS_HEADINGS | {"target"}
 _PART_HEADINGS = {"split", "set", "subset", "part", "partition"}
 _OTHER_HEADINGS = {"id", "note", "notes", "comment", "comments", "remark", "remarks"}
-_PART_FLAG = re.compile(r"is[ _]?(\w+)")  # as in "is_valid"
+_PART_FLAG = re.compile(r"is[ _]?(.+)")  # as in "is_valid"
 _FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 _LEAST_RUNNING_NUMBERS = 8  # fewer may count up by chance
 
@@ -68,8 +68,8 @@ def _numbers_the_rows(table: Table, column: int) -> bool:
     cells = [row.cells[column] for row in table.rows]
     if len(cells) < _LEAST_RUNNING_NUMBERS or not all(re.fullmatch("[0-9]{1,9}", cell) for cell in cells):
         return False
-    steps = [int(after) - int(before) for before, after in pairwise(cells)]
-    return min(steps) > 0 and 2 * steps.count(1) > len(steps)  # rows may have been removed
+    steps = [int(after) - int(before) for before, after in pairwise(sorted(cells, key=int))]
+    return min(steps) > 0 and 2 * steps.count(1) > len(steps)  # rows may have been removed or shuffled
 
 
 def _parts(table: Table, label_columns: list[int]) -> tuple[int | None, list[str]]:
@@ -86,7 +86,28 @@ def _parts(table: Table, label_columns: list[int]) -> tuple[int | None, list[str
         cells = [row.cells[column] for row in table.rows]
         if parts := _flagged_parts(heading, cells) or _named_parts(cells):
             return column, parts
+    if label_columns or any(heading.casefold() in _LABEL_HEADINGS for heading in table.header):
+        for column in headings:  # which are about to be passed over
+            _refuse_unclear_parts(table, column)
     return None, _parts_of_folders([row.file for row in table.rows]) or [TRAIN] * len(table.rows)
+
+
+def _refuse_unclear_parts(table: Table, column: int) -> None:
+    """Raises for a column that seems to divide the rows, since to ignore it would train on test cases."""
+    heading, cells = table.header[column], [row.cells[column] for row in table.rows]
+    if part_called(heading) and _are_flags(cells):
+        raise UserError(
+            f"{table.path}: the column {heading!r} may mark a part of the data. If it does, head it 'is_{heading}'. "
+            "If not, give it another heading."
+        )
+    parts = {cell: part_called(cell) for cell in set(cells)}
+    named = [parts[cell] for cell in cells if parts[cell]]
+    if TRAIN in named and len(cells) < 2 * len(named) < 2 * len(cells):
+        row = next(row for row in table.rows if not parts[row.cells[column]])
+        raise UserError(
+            f"{table.path}:{row.line}: {row.cells[column]!r} in {heading!r} is not train, val or test, as most cells "
+            "there are. Correct it, or remove the column."
+        )
 
 
 def _part_in(table: Table, row: Row, column: int) -> str:
@@ -107,10 +128,14 @@ def _named_parts(names: list[str]) -> list[str]:
 
 def _flagged_parts(heading: str, cells: list[str]) -> list[str]:
     match = _PART_FLAG.fullmatch(heading)
-    part = PART_NAMES.get(match[1]) if match else None
-    if not part or {_FLAGS.get(cell.casefold()) for cell in cells} != {True, False}:
+    part = part_named_in(match[1]) if match else None
+    if not part or not _are_flags(cells):
         return []
     return [part if _FLAGS[cell.casefold()] else TEST if part == TRAIN else TRAIN for cell in cells]
+
+
+def _are_flags(cells: list[str]) -> bool:
+    return {_FLAGS.get(cell.casefold()) for cell in cells} == {True, False}
 
 
 def _parts_of_folders(files: list[Path]) -> list[str]:

@@ -16,9 +16,11 @@ from providers.tasks import CLASSES, LABELS, REGRESSION
 CLASS_HEADINGS = {"label", "labels", "class", "classes", "category", "tags"}
 
 _AMOUNT_WORDS = {"age", "count", "counts", "amount", "price", "score", "rating", "weight", "height", "length", "year"}
+_AMOUNT_WORDS |= {"n", "num", "total", "days", "months", "years", "width", "depth", "distance"}
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "<na>"}
 _LIST_MARKS, _WORD_MARKS = ";|,", " /+&"  # the second kind also stands in many a class's name
 _QUOTED_ITEM = re.compile(r"""^(['"])(.*)\1$""")
+_NUMBER_LIST = re.compile(r"\[[-+.\deE,\s]*\d[.\s]*\]")
 _LARGEST_SMALL_NUMBER = 10
 _LEAST_VALUES_FOR_A_SHAPE = 7  # with fewer, unequal classes often rise and fall like a measurement by chance
 
@@ -40,8 +42,11 @@ class Asker(NamedTuple):
 # Numbers
 
 
-def task_of_numbers(values: NDArray[Any], asker: Asker, heading: str = "") -> str:
-    """`values` is (cases, columns), with NaN where one is missing. `heading` is that of a single column."""
+def task_of_numbers(values: NDArray[Any], asker: Asker, heading: str = "", are_floats: bool = False) -> str:
+    """`values` is (cases, columns), with NaN where one is missing. `heading` is that of a single column.
+
+    `are_floats` says that the user stored them as floats, which speaks for amounts if there are many.
+    """
     if values.shape[1] > 1 and np.isin(values, (0, 1)).all():
         return CLASSES if (values.sum(axis=1) == 1).all() else LABELS
     columns = [column[~np.isnan(column)] for column in values.T.astype(np.float64)]
@@ -49,10 +54,11 @@ def task_of_numbers(values: NDArray[Any], asker: Asker, heading: str = "") -> st
     if not whole:
         return REGRESSION
     if len(columns) == 1:
-        _require_class_numbers(whole[0], asker, heading)
+        _require_class_numbers(whole[0], asker, heading, are_floats)
         return CLASSES
     are_small = len(whole) == len(columns) and all(np.abs(column).max() <= _LARGEST_SMALL_NUMBER for column in whole)
-    if are_small or any(_counts_up(kinds := np.unique(column)) and 1 < len(kinds) < len(column) for column in whole):
+    most_kinds = max(len(np.unique(column)) for column in columns)
+    if are_small or any(_could_be_classes(column, most_kinds) for column in whole):
         raise UserError(
             f"{asker.where}: columns of small whole numbers could be amounts, or each a set of classes. For amounts, "
             f"give {asker.task_option.format(REGRESSION)}. For classes, keep one column, or choose a table's with "
@@ -61,10 +67,21 @@ def task_of_numbers(values: NDArray[Any], asker: Asker, heading: str = "") -> st
     return REGRESSION
 
 
-def _require_class_numbers(column: NDArray[np.float64], asker: Asker, heading: str) -> None:
+def _could_be_classes(column: NDArray[np.float64], most_kinds: int) -> bool:
+    """Whether whole numbers recur and have no gaps, or are a handful beside a column of many values."""
+    kinds = np.unique(column)
+    if not 1 < len(kinds) < len(column):
+        return False
+    recur = 5 * len(kinds) <= len(column)
+    is_handful = len(kinds) <= _LARGEST_SMALL_NUMBER and 5 * len(kinds) <= most_kinds
+    return _counts_up(kinds) or is_handful or (recur and kinds[-1] - kinds[0] < len(kinds))
+
+
+def _require_class_numbers(column: NDArray[np.float64], asker: Asker, heading: str, are_floats: bool) -> None:
     kinds, counts = np.unique(column, return_counts=True)
     words = set(re.findall("[a-z]+", heading.casefold()))
-    is_measured = words & _AMOUNT_WORDS or _are_spread_like_amounts(counts)
+    are_many_floats = are_floats and len(kinds) > _LARGEST_SMALL_NUMBER + 1
+    is_measured = words & _AMOUNT_WORDS or are_many_floats or _are_spread_like_amounts(counts)
     if not _counts_up(kinds) or (is_measured and not words & CLASS_HEADINGS):
         problem = f"the whole numbers from {kinds[0]:g} to {kinds[-1]:g} could be classes or amounts"
         raise asker.choose(problem, CLASSES, REGRESSION)
@@ -95,19 +112,30 @@ def is_missing(cell: str) -> bool:
     return cell.strip().casefold() in _MISSING
 
 
-def task_of_texts(cells: Sequence[str], locate: Callable[[str], tuple[Asker, str]]) -> str:
+def task_of_texts(cells: Sequence[str], locate: Callable[[str], tuple[Asker, str]], heading: str = "") -> str:
     """Whether the cells each name a class or list labels. `locate` gives a cell's place, and words for it."""
+    if _are_rows_of_numbers(cells):
+        asker, shown = locate(cells[0])
+        raise asker.choose(f"{shown} is a row of numbers. Give each a column, unless they name labels", LABELS)
     if has_lists(cells, ";") or has_lists(cells, "|") or (cells and all(map(_is_bracketed, cells))):
         return LABELS
     marks = ";|," if has_lists(cells, ",") else ";|"
     if mark := word_separator(cells):
         first, *others = {cell for cell in cells if mark in cell}
         marks += mark if others or set(_pieces(first, mark)) <= set(cells) else ""  # not for "dog" and "hot dog"
+    elif heading.casefold() in ("tags", "labels") and has_lists(cells, " "):
+        marks += " "
     for mark in marks:
         if cell := next((cell for cell in cells if mark in cell), None):
             asker, shown = locate(cell)
             raise asker.choose(f"{shown} could be one class or several", CLASSES, LABELS, separator=mark)
     return CLASSES
+
+
+def _are_rows_of_numbers(cells: Sequence[str]) -> bool:
+    """Lists of labels differ in length. Boxes, points and one-hot rows do not."""
+    lengths = {len(cell[1:-1].replace(",", " ").split()) for cell in cells}
+    return len(lengths) == 1 and lengths != {1} and all(map(_NUMBER_LIST.fullmatch, cells))
 
 
 def has_lists(cells: Collection[str], separator: str) -> bool:

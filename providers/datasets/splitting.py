@@ -100,6 +100,12 @@ def part_named_in(name: str) -> str | None:
     return parts.pop() if len(parts) == 1 else None
 
 
+def part_called(name: str) -> str | None:
+    """The part, if the name says nothing else: "Train" and "Validation Set" do, and "train_old" does not."""
+    match = _RUN_TOGETHER.fullmatch(re.sub(r"[\W_]", "", name.casefold()))
+    return PART_NAMES[match[1]] if match and not match[2] else None
+
+
 def find_originals(digests: Sequence[int], are_vectors: bool) -> list[int]:
     """For each case, the first case that is identical to it, which may be itself.
 

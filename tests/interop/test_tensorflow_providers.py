@@ -34,7 +34,7 @@ class Noisy(TFDatasetProvider):
     label_names = ["a", "b", "c"]
 
     def make_dataset(self, seed):
-        images = np.random.default_rng(0).integers(256, size=(300, 8, 8, 3), dtype=np.uint8)
+        images = np.random.default_rng(int(self.test)).integers(256, size=(300, 8, 8, 3), dtype=np.uint8)
         cases = tf.data.Dataset.from_tensor_slices((images, np.arange(300) % 3)).shuffle(50)
         return cases.map(lambda x, y: (tf.image.random_flip_up_down(x), y), num_parallel_calls=2).prefetch(9)
 """
@@ -165,6 +165,42 @@ def test_a_split_by_the_epochs_seed_is_refused(mix):
         splitting(mix)
 
 
+def numbered_cases(pipeline, test, **params):
+    """A provider of `pipeline(cases, test)`, in which a case's label is its number."""
+    cases = Dataset.range(200).map(lambda number: (tf.cast([number], tf.float32), number))
+    made = type("Own", (TFDatasetProvider,), {"make_dataset": lambda self, seed: pipeline(cases, self.test)})
+    return made(".", [1], 1, None, params, test)
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "cure"),
+    [
+        (lambda c, test: c.shuffle(200, 7).take(50) if test else c.shuffle(200, 7).skip(50).repeat(), "reshuffle_each"),
+        (lambda c, test: c, "other cases if self.test"),
+        (lambda c, test: c.shuffle(100), "other cases if self.test"),
+    ],
+)
+def test_a_data_set_that_would_leak_is_refused(pipeline, cure):
+    with pytest.raises(DataProviderException, match=cure):
+        numbered_cases(pipeline, False, cases=50)
+
+
+@pytest.mark.parametrize(
+    "mix",
+    [
+        lambda c: c.shuffle(200, 7, reshuffle_each_iteration=False),
+        lambda c: c.map(lambda x, y: (x + tf.random.normal([1]), y)).shuffle(200, reshuffle_each_iteration=False),
+    ],
+)
+def test_a_split_holds_under_a_repeat_and_above_noise(mix):
+    training, tests = (
+        numbered_cases(lambda c, test: mix(c).take(50) if test else mix(c).skip(50).repeat(2), test)
+        for test in (False, True)
+    )
+    trained = {*one_pass(training)[1].ravel(), *one_pass(training)[1].ravel()}
+    assert sorted([*trained, *one_pass(tests)[1].ravel()]) == list(range(200))
+
+
 def test_tensorflow_is_shown_no_gpu(monkeypatch):
     calls = []
     monkeypatch.setattr(tf.config, "set_visible_devices", lambda *arguments: calls.append(arguments))
@@ -217,6 +253,9 @@ def test_files_are_found_by_their_names():
     write_records("Train/part-10.tfrecord", pngs(IMAGES[:5]), range(5))
     write_records("Train/part-9.tfrecord", pngs(IMAGES[:5]), range(5, 10))
     write_records("trainee", pngs(IMAGES[:5]), range(10, 15))
+    with pytest.raises(DataProviderException, match="trainee: holds records, but its name gives no part"):
+        records(test=False)
+    Path("records/trainee").write_text("no records")
     Path("records/train.json").write_text("{}")
     Path("records/labels.txt").write_bytes("\ufeffcat\r\n\r\nhund ü\r\n".encode())
     made = records(test=False)
@@ -255,6 +294,7 @@ def test_no_file_is_on_both_sides(names, params, trained, tested):
     [
         (["train_val.rec", "val.rec"], {}, "is not for training too"),
         (["train_test.rec"], {}, "named for both"),
+        (["train_0.rec", "trainb.rec", "test.rec"], {}, "trainb.rec: holds records, but its name gives no part"),
         (["train/a", "val/train-1"], {}, "give two parts"),
         (["a-0", "a-1"], {"train": "a-*", "test": "a-1"}, "a-1: would be both trained and tested on"),
     ],

@@ -125,7 +125,8 @@ def test_setting_a_default_without_the_file_is_refused():
 
 
 def test_what_reaches_no_layer_warns():
-    net = net_from(STACK.replace("repeat", "widest=3 repeat"), f"{RATES} [@conv] wc=1 [@fc] wcFC=1 initW=1 [stem] wc=1")
+    layers = STACK.replace("repeat", "widest=3 repeat") + " [@fc] initW=2"
+    net = net_from(layers, f"{RATES} [@conv] wc=1 [@fc] wcFC=1 initW=1 [stem] wc=1")
     assert notes_of(net) == [
         "layers.cfg:18: Layer 'x': 'widest' is no parameter of its block; did you mean 'width'?",
         "params.cfg:7: no layer matches '@conv'",

@@ -84,8 +84,8 @@ def test_gpu_tells_the_dialect(tmp_path, keys, dialect):
 
 
 def test_unknown_keys_warn_with_the_nearest_or_the_right_file():
-    layer = "[x] type=conv inputs=data filters=%(width)s filterSize=3 striding=2 wc=1 colour=red width=4"
-    notes = net_from(around(layer), f"{RATES} typo=1 [x] initW=1 [a] [b] [c] [d] [e] [f]").notes
+    layer = "[x] type=conv inputs=data filters=%(width)s filterSize=3 striding=2 wc=1 colour=red width=4 initW=2"
+    notes = net_from(around(layer), f"{RATES} typo=1 [x] initW=1 wc=2 [a] [b] [c] [d] [e] [f]").notes
     assert [re.sub(r"^.*/", "", note) for note in notes] == [
         "layers.cfg:9: Layer 'x': 'striding' is ignored; did you mean 'stride'?",
         "layers.cfg:10: Layer 'x': 'wc' is ignored; it belongs in the parameter file",
@@ -123,3 +123,12 @@ BOMB = "[a] type=%(k0)s k9=x " + " ".join(f"k{i}=" + f"%(k{i + 1})s" * 20 for i 
 def test_limits(definition, message):
     with pytest.raises(LayerParsingError, match=message):
         net_from(definition)
+
+
+@pytest.mark.parametrize("section", ["x", "@fc", "DEFAULT"])
+def test_a_key_that_stands_only_in_the_wrong_file_is_refused(section):
+    layers = around("[x] type=fc inputs=data outputs=4")
+    with pytest.raises(LayerParsingError, match=r"layers.cfg:\d+: Layer 'x': 'wc' .* move it to the parameter file"):
+        net_from(f"{layers} [{section}] wc=0.1")
+    with pytest.raises(LayerParsingError, match=r"params.cfg:\d+: Layer 'x': 'initW' .* to the definition file"):
+        net_from(layers, f"{RATES} [{section}] initW=0.1")

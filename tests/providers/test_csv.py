@@ -129,10 +129,11 @@ def test_an_index_is_no_stand_in_for_files_that_are_missing():
         read(",id,label\n0,a7,cat\n1,b9,dog\n2,c4,cat\n3,d1,dog\n", "--image-dir", "im")
 
 
-def test_running_numbers_are_no_target():
+@pytest.mark.parametrize("step", [1, 4])
+def test_running_numbers_are_no_target(step):
     for value in range(4, 9):
         save(Path(f"im/{value}.png"), np.full((2, 2, 3), value))
-    assert read(table(*(f"{n + 1},{n}.5" for n in range(9)), header="file,nr,mass"))[1][7] == [7.5]
+    assert read(table(*(f"{n * step % 9 + 1},{n}.5" for n in range(9)), header="file,nr,mass"))[1][7] == [7.5]
 
 
 @pytest.mark.parametrize(
@@ -141,11 +142,30 @@ def test_running_numbers_are_no_target():
         ("Usage", ["Training", "Training", "PublicTest", "PublicTest"]),
         ("is_valid", ["False", "False", "True", "True"]),
         ("is_train", [1, 1, 0, 0]),
+        ("is_training_image", [1, 1, 0, 0]),
     ],
 )
 def test_a_column_of_parts_under_any_heading(heading, cells):
     read(table(*(f"{name},{cell}" for name, cell in zip("abab", cells, strict=True)), header=f"file,label,{heading}"))
     assert sorted(Path(path).stem for path in stored("out", "test", "paths")) == ["2", "3"]
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells", "message"),
+    [("test", [0, 0, 1, 1], "head it 'is_test'"), ("dataset", ["train", "train", "test", "other"], ":5: 'other' in")],
+)
+def test_a_column_that_seems_to_give_parts_is_not_ignored(heading, cells, message):
+    with pytest.raises(UserError, match=message):
+        read(
+            table(*(f"{name},{cell}" for name, cell in zip("abab", cells, strict=True)), header=f"file,label,{heading}")
+        )
+
+
+def test_tags_that_share_words_get_a_question():
+    text = table("sea sun", "sea sun", "sun tree", "sun tree", header="file,tags")
+    with pytest.raises(UserError, match="one class or several"):
+        read(text)
+    assert read(text, "--label-separator", " ")[1][0] == ["sea", "sun"]
 
 
 def test_the_paths_may_give_the_parts():

@@ -89,6 +89,10 @@ def test_the_only_sensible_reading_is_taken(read, labels, task, outputs):
         (["oak", "elm", "oak+elm"], "labels", 2),
         (["red car", "red bus", "blue car", "blue bus"], "classes", 4),
         (["Oak", "oak", "elm"], "classes", 3),
+        (["[1, 0, 0]", "[0, 1, 1]"], "labels", 2),
+        (["[1 0]", "[0 1]"], "labels", 2),
+        ([[10 + n % 3, 100 + n] for n in range(12)], "regression", 2),
+        ([[200 + 7 * n, (3, 7, 12)[n % 3]] for n in range(CASES)], "regression", 2),
     ],
 )
 def test_two_readings_get_a_question_whose_answer_works(read, labels, task, outputs):
@@ -117,6 +121,11 @@ def test_python_reads_an_array_of_objects_by_what_it_holds():
     assert (data(0.5, 1, 2, 3).task, data(0, 1, 0, 1).task, data(*"abab").task) == ("regression", "classes", "classes")
     with pytest.raises(UserError, match="case 2 has no label"):
         data("a", "b", None, "a")
+
+
+def test_many_whole_numbers_stored_as_floats_get_a_question():
+    with pytest.raises(UserError, match="classes or amounts"):
+        ArrayData((IMAGES, np.arange(CASES) % 40.0), None, None, None, 0)
 
 
 def test_the_count_of_each_class_is_told(tmp_path, capsys):

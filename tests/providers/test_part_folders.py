@@ -35,8 +35,14 @@ def test_parts_under_other_names(tmp_path, train, other, part):
     assert listed(tmp_path, folders) == (["x", "y"], {"train": 2, part: 2})
 
 
-def test_each_class_may_have_its_own_parts(tmp_path):
-    assert listed(tmp_path, "x/train,x/Test,y/train,y/Test") == (["x", "y"], {"train": 2, "test": 2})
+def test_a_part_with_a_longer_name_beside_plain_ones(tmp_path):
+    folders = ",".join(f"{part}/{name}" for part in ("train", "Validation Set", "test", "test_old") for name in "xy")
+    assert listed(tmp_path, folders)[1] == {"train": 2, "val": 2, "test": 2}
+
+
+@pytest.mark.parametrize("folders", ["x/train,x/Test,y/train,y/Test", "x/train_set,x/test_set,y/train_set,y/test_set"])
+def test_each_class_may_have_its_own_parts(tmp_path, folders):
+    assert listed(tmp_path, folders) == (["x", "y"], {"train": 2, "test": 2})
 
 
 @pytest.mark.parametrize(
@@ -54,6 +60,7 @@ def test_classes_that_only_look_like_parts(tmp_path, folders):
         "train/x,train/y,holdout/x,holdout/y",
         "train/x,train/y,unlabelled",
         "train,test",
+        "train_x,train_y,test_x,test_y,other",
         "my_train,my_test",
     ],
 )
