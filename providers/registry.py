@@ -1,24 +1,22 @@
 """From the value of --data-provider to a class."""
 
-import importlib.util
 import re
-import sys
-import zlib
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from providers import folder
 from providers.errors import DataProviderException
 from providers.paths import expand_home
 from providers.pickles import StrPath
+from providers.user_files import run_user_file
 
 dp_types: dict[str, str] = {}  # name to description
 dp_classes: dict[str, Any] = {}
 
 _DUMMY_NAME = re.compile(r"(dummy(?:-.+)?)-([1-9][0-9]*)")
+_run_once = cache(run_user_file)  # so that the training and the test provider are of one class
 
 
 @dataclass(frozen=True)
@@ -81,7 +79,7 @@ def _holds_jpegs(data_dir: StrPath, batches: list[int] | None) -> bool:
 def _class_in_file(path: Path, class_name: str) -> type:
     if not path.is_file():
         raise DataProviderException(f"{path}: no such file. Check the path in --data-provider.")
-    module = _import_file(path)
+    module = _run_once(path, DataProviderException)
     classes = {
         name: value
         for name, value in vars(module).items()
@@ -93,25 +91,3 @@ def _class_in_file(path: Path, class_name: str) -> type:
             f"{path}: has no subclass of providers.DataProvider named {class_name!r}; it defines {own or 'none'}."
         )
     return classes[class_name]
-
-
-@cache
-def _import_file(path: Path) -> ModuleType:
-    """Runs the file once, under a name that hides no other module; it may import the files beside it."""
-    name = f"user_provider_{zlib.crc32(bytes(path)):08x}"
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec and spec.loader
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
-    try:
-        spec.loader.exec_module(module)
-    except SyntaxError as error:
-        raise DataProviderException(
-            f"{error.filename}:{error.lineno}: {error.msg}. If this is Python 2, see docs/data.md on porting it."
-        ) from error
-    except ImportError as error:
-        raise DataProviderException(
-            f"{path}: {error}. Install what is missing; cuda-convnet's data, convdata and util are now `providers`."
-        ) from error
-    return module

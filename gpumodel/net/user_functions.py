@@ -2,7 +2,6 @@
 
 import importlib
 import importlib.machinery
-import importlib.util
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -13,8 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from gpumodel.errors import UserError
 from gpumodel.net.forms import Call
 from gpumodel.net.layer import Layer
+from providers.user_files import run_user_file
 
 CheckpointLoader = Callable[[str], Mapping[str, Any]]
 
@@ -73,6 +74,8 @@ class UserFunctions:
             with _searching(folders), _seeded(generator):
                 function = self._find(call, folders)
                 return np.asarray(function(layer.name, *arguments, params=list(call.arguments)))
+        except UserError as error:
+            raise layer.error(f"{layer.keys[attribute].name}={call} failed: {error}", attribute) from error
         except Exception as error:  # the user's code may raise anything
             frames = traceback.extract_tb(error.__traceback__)
             own = [frame for frame in frames if Path(frame.filename).stem == call.module]
@@ -95,16 +98,9 @@ def _import(name: str, folders: list[str]) -> ModuleType:
     """A file in the folders wins over any module of that name that is installed or loaded."""
     importlib.invalidate_caches()
     spec = importlib.machinery.PathFinder.find_spec(name, folders)
-    if spec is None or spec.loader is None:
-        return importlib.import_module(name)
-    module = importlib.util.module_from_spec(spec)
-    unclaimed = sys.modules.setdefault(name, module) is module  # dataclasses look their module up there
-    try:
-        spec.loader.exec_module(module)
-    finally:
-        if unclaimed:
-            del sys.modules[name]
-    return module
+    if spec and spec.origin and spec.origin.endswith(".py"):
+        return run_user_file(Path(spec.origin))
+    return importlib.import_module(name)
 
 
 @contextmanager

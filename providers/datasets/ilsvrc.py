@@ -1,6 +1,5 @@
 """Turns ILSVRC 2012 into JPEG batches, reading the publisher's three archives in place."""
 
-import io
 import math
 import tarfile
 import zlib
@@ -14,6 +13,7 @@ from typing import IO, Literal, NamedTuple
 import numpy as np
 
 from providers.datasets.assembling import COUNTS_KEY, ImageSums, count_classes, shape_entries
+from providers.datasets.matlab import read_mat
 from providers.datasets.parallel import map_pieces, pieces, with_progress
 from providers.datasets.splitting import TEST, TRAIN
 from providers.errors import UserError
@@ -116,13 +116,11 @@ def make_ilsvrc(src: Path, folder: Path, layout: JpegLayout, seed: int) -> Meta:
 
 def _read_devkit(path: Path) -> tuple[dict[str, str], list[int]]:
     """Descriptions by WordNet id, in the order of the labels; and the validation images' labels."""
-    from scipy.io import loadmat
-
     with _archive(path, "r:*") as tar:
-        table = io.BytesIO(_member(tar, f"{_DEVKIT_DATA}/meta.mat").read())
-        synsets = sorted(tuple(synset)[:3] for synset in loadmat(table, squeeze_me=True)["synsets"])
+        table = read_mat(_member(tar, f"{_DEVKIT_DATA}/meta.mat").read())["synsets"]
+        synsets = sorted((row["ILSVRC2012_ID"].item(), row["WNID"], row["words"]) for row in table)
         truth = _member(tar, f"{_DEVKIT_DATA}/ILSVRC2012_validation_ground_truth.txt").read()
-        classes = {str(wordnet): str(words) for number, wordnet, words in synsets if number <= _CLASSES}
+        classes = {wordnet: words for number, wordnet, words in synsets if number <= _CLASSES}
         return classes, [int(number) - 1 for number in truth.split()]
 
 

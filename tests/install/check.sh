@@ -59,6 +59,7 @@ try_install() {
     logged bin/gpumodel evaluate run --out scores
     log_has "Accuracy"
     test -s scores/confusion.png
+    logged bin/python -c 'from convnet import ConvNet, Driver; from shownet import ShowConvNet, ShowNetError'
     logged bin/gpumodel completion bash
     log_has "--train-range"
     cd "$work"

@@ -7,7 +7,7 @@ import tarfile
 import zipfile
 from pathlib import Path
 
-PACKAGES = ("gpumodel/", "providers/")
+PACKAGES = ("gpumodel/", "providers/", "convnet.py", "shownet.py")
 FOR_BUILDING = ("csrc/", "setup.py", "pyproject.toml", "README.md", "LICENSE")
 MADE_FOR_THE_SDIST = ("gpumodel.egg-info/", "PKG-INFO", "setup.cfg")
 

@@ -1,15 +1,17 @@
-import io
+from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy.io import savemat
 
 from providers.datasets import ilsvrc
+from providers.datasets.matlab import read_mat
 from providers.errors import UserError
 from tests.helpers.batch_folders import decoded, encode, provider
 from tests.providers.making import make, tar_of
 
 SYNSETS = [(1, "n00000009", "fox, vixen"), (2, "n00000003", "hen"), (1001, "n00000001", "animal")]
+# SYNSETS with the other fields of the real file, compressed, as scipy.io.savemat wrote them.
+META_MAT = Path(__file__).with_name("meta.mat").read_bytes()
 SHAPES = [(24, 36), (40, 20), (4, 4)]
 COLOURS = np.random.default_rng(0).integers(30, 220, size=(2, 6, 3), dtype=np.uint8)  # class, image, channel
 
@@ -20,10 +22,7 @@ def photo(colour, shape):
 
 @pytest.fixture
 def src(tmp_path):
-    table = io.BytesIO()
-    fields = [("ILSVRC2012_ID", "O"), ("WNID", "O"), ("words", "O")]
-    savemat(table, {"synsets": np.array(SYNSETS, fields).reshape(-1, 1)})
-    devkit = {"meta.mat": table.getvalue(), "ILSVRC2012_validation_ground_truth.txt": b"2\n1\n"}
+    devkit = {"meta.mat": META_MAT, "ILSVRC2012_validation_ground_truth.txt": b"2\n1\n"}
     train = {
         f"{wordnet}.tar": tar_of({f"{wordnet}_{n}.JPEG": photo(c, SHAPES[n % 3]) for n, c in enumerate(colours)})
         for (_, wordnet, _), colours in zip(SYNSETS, COLOURS, strict=False)
@@ -88,3 +87,16 @@ def test_damage_is_named_and_leaves_nothing(src):
         with pytest.raises(UserError, match=message):
             convert(src, "out")
         assert not (src / "out").exists()
+
+
+def test_the_table_of_synsets_is_read():
+    rows = read_mat(META_MAT)["synsets"]
+    assert [(row["ILSVRC2012_ID"].item(), row["WNID"], row["words"]) for row in rows] == SYNSETS
+    assert [row["children"].tolist() for row in rows] == [[], [], [1, 2]]
+    assert rows[1]["gloss"] == "une poule, née d'un œuf"
+
+
+def test_a_table_that_is_cut_short_is_refused():
+    for size in range(129, len(META_MAT)):
+        with pytest.raises(ValueError):
+            read_mat(META_MAT[:size])

@@ -107,5 +107,5 @@ def test_the_example_provider_on_the_example_data(monkeypatch):
 
 
 def test_importing_loads_nothing_heavy():
-    code = "import providers, sys; print({'PIL', 'gpumodel', 'scipy', 'tqdm', 'urllib.request'} & set(sys.modules))"
+    code = "import providers, sys; print({'PIL', 'gpumodel', 'tqdm', 'urllib.request'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"
