@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 from gpumodel.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from gpumodel.api import Model, Prediction, load, train
+    from gpumodel.api import Model, Prediction, load
     from gpumodel.checkpoint import CheckpointWriter
     from gpumodel.driver import IGPUModel, ModelStateException, Observer
     from gpumodel.errors import UserError
+    from gpumodel.experiments.array_training import train
     from gpumodel.model import ConvNet
 
 __all__ = [
@@ -37,7 +38,7 @@ _HOMES = {
     "Prediction": "gpumodel.api",
     "UserError": "gpumodel.errors",
     "load": "gpumodel.api",
-    "train": "gpumodel.api",
+    "train": "gpumodel.experiments.array_training",
 }
 
 

@@ -3,6 +3,5 @@
 from gpumodel.api.errors import InputError
 from gpumodel.api.head import Prediction
 from gpumodel.api.model import History, Model, load
-from gpumodel.api.training import train
 
-__all__ = ["History", "InputError", "Model", "Prediction", "load", "train"]
+__all__ = ["History", "InputError", "Model", "Prediction", "load"]

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-from collections.abc import Sequence
 from pathlib import Path
 
 from gpumodel.checkpoint import BEST_LINK, Checkpoint, CheckpointError, checkpoint_files, load_checkpoint, load_for_use
@@ -20,11 +19,6 @@ def load_and_warn(path: str | os.PathLike[str], prefer_best: bool = False) -> Ch
     for warning in checkpoint.warnings:
         warn(warning)
     return checkpoint
-
-
-def parse_and_load(op: OptionsParser, argv: Sequence[str] | None) -> tuple[OptionsParser, Checkpoint | None]:
-    op.parse(argv=argv)
-    return load_for(op)
 
 
 def load_for(op: OptionsParser) -> tuple[OptionsParser, Checkpoint | None]:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gpumodel
-from gpumodel.api.training import ArrayConvNet
+from gpumodel.model import ConvNet
 from tests.helpers.small_nets import DEVICE, images, linear_net, rates, train_on_images
 
 RNG = np.random.default_rng(0)
@@ -23,7 +23,7 @@ def test_without_test_cases_nothing_is_called_a_test(capsys):
 
 
 def test_the_training_error_that_earlier_runs_stored_as_tests_is_not_given(monkeypatch):
-    monkeypatch.setattr(ArrayConvNet, "has_test_data", property(lambda _: True, lambda *_: None))
+    monkeypatch.setattr(ConvNet, "has_test_data", property(lambda _: True, lambda *_: None))
     with pytest.warns(UserWarning, match="overlap"):
         model = train_on_images()
     assert model.checkpoint["model_state"]["test_outputs"] and model.history.test == {}

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gpumodel.api.dataset import ArrayData
+from gpumodel.experiments.array_data import ArrayData
 from providers.digests import case_digest, recorded_digests
 from providers.errors import UserError
 from tests.helpers.image_files import meta_of, save, served, stored

@@ -7,11 +7,17 @@ import numpy as np
 import pytest
 
 import gpumodel
-from gpumodel.api.training import ArrayConvNet
 from gpumodel.driver import NonFiniteError
+from gpumodel.model import ConvNet
 from tests.helpers.small_nets import DEVICE, images, linear_net, rates, train_on_images
 
 POINTS = np.random.default_rng(0).normal(size=(300, 4)).astype(np.float32)
+
+
+@pytest.fixture(autouse=True)
+def small_project(tmp_path, monkeypatch):
+    """Replaces this folder's fixture with an empty working directory, since arrays need no files."""
+    monkeypatch.chdir(tmp_path)
 
 
 def test_it_learns_quietly_and_leaves_no_files(capfd):
@@ -39,8 +45,8 @@ def test_the_process_keeps_its_signals_hook_and_random_state(monkeypatch):
         handlers = [signal.getsignal(number) for number in signal.Signals if number.name not in ("SIGKILL", "SIGSTOP")]
         return handlers, sys.excepthook, random.getstate(), np.random.get_state()[1].tobytes()
 
-    before, during, finish = state(), [], ArrayConvNet.finish_batch
-    monkeypatch.setattr(ArrayConvNet, "finish_batch", lambda self: during.append(state()) or finish(self))
+    before, during, finish = state(), [], ConvNet.finish_batch
+    monkeypatch.setattr(ConvNet, "finish_batch", lambda self: during.append(state()) or finish(self))
     train_on_images(test=images(9, 1)).predict(images(3)[0])
     assert [*during, state()] == [before] * 7
 
@@ -63,7 +69,7 @@ def test_a_run_folder_of_other_data_or_layers_is_refused():
 
 
 def test_an_interrupt_is_passed_on_and_the_run_can_go_on(monkeypatch):
-    finish = ArrayConvNet.finish_batch
+    finish = ConvNet.finish_batch
 
     def interrupted(self):
         if self.epoch == 3:
@@ -71,7 +77,7 @@ def test_an_interrupt_is_passed_on_and_the_run_can_go_on(monkeypatch):
         return finish(self)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(ArrayConvNet, "finish_batch", interrupted)
+        patch.setattr(ConvNet, "finish_batch", interrupted)
         train_on_images(run_folder="run")
     np.testing.assert_array_equal(train_on_images(run_folder="run").weights("out"), train_on_images().weights("out"))
 
@@ -142,3 +148,9 @@ def test_bad_input_raises_and_never_exits(changes, message):
     good = {"x": POINTS[:4], "y": [0, 1, 0, 1], "layers": linear_net("classes", 2), "params": rates(0.1), **DEVICE}
     with pytest.raises(gpumodel.UserError, match=message):
         gpumodel.train(**good | changes)
+
+
+@pytest.mark.parametrize("holder", [list, lambda lists: np.array(lists, object)])
+def test_lists_of_labels_are_refused_with_the_form_that_works(holder):
+    with pytest.raises(gpumodel.UserError, match="such as 'a;b'"):
+        gpumodel.train(POINTS, holder([["a"], ["a", "b"]] * 150))

@@ -1,36 +1,32 @@
 """Trains on arrays with the loop, the checkpoints and the random numbers of any other run."""
 
-import os
 import sys
 import warnings
 import zlib
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
-from gpumodel.api.dataset import ArrayData, Pair
 from gpumodel.api.errors import InputError
 from gpumodel.api.model import DeviceName, Model, PrecisionName, StrPath, open_model
-from gpumodel.checkpoint import Checkpoint, Output
-from gpumodel.driver.feeds import Feed
-from gpumodel.driver.startup import parse_and_load
+from gpumodel.checkpoint import Output
+from gpumodel.driver.startup import load_for
 from gpumodel.example.starter import LAYERS_FILE, PARAMS_FILE, starter_for
+from gpumodel.experiments.array_data import ArrayData, Pair
 from gpumodel.model import ConvNet
+from gpumodel.model.options import Settings
 from gpumodel.observers import Observer, events
 from gpumodel.observers.console import Console
 from gpumodel.observers.events import Event
 from gpumodel.observers.files import LogFile
-from gpumodel.options import OptionsParser
 from gpumodel.runs.progress import add_outputs
-from providers import CIFARDataProvider, CroppedCIFARDataProvider, DataProvider
 from providers.datasets.splitting import TEST, TRAIN
-from providers.folder import as_ranges
-from providers.paths import expand_home
 
-PROVIDERS = {"cifar": CIFARDataProvider, "cifar-cropped": CroppedCIFARDataProvider}
+FINGERPRINT = "arrays_fingerprint"  # its key in a checkpoint
 EPOCHS = 10  # for the caller's own net; the starter net brings its number
 
 
@@ -54,8 +50,9 @@ def train(
     gpu: int | None = None,
     options: Mapping[str, object] | None = None,
 ) -> Model:
-    """`layers` and `params` are the two cfg files, or their text; without them, a starter net is made to fit.
+    """Trains a net on the inputs `x` and the labels `y`, and returns it.
 
+    `layers` and `params` are the two cfg files, or their text; without them, a starter net is made to fit.
     `run_folder` keeps the checkpoints, and is resumed if it has any. `options` are further ones of convnet.py, such as
     `{"inner-size": 24}`.
     """
@@ -100,17 +97,34 @@ def _as_file(given: StrPath, place: Path) -> StrPath:
 
 
 def _data_options(data: ArrayData) -> dict[str, Any]:
-    """Each epoch ends with a test of the whole range, and a checkpoint. A run needs a test range even if it is idle."""
+    """The ranges, and a test and a checkpoint after each epoch. A run needs a test range even without test cases."""
     parts = data.meta["parts"]
-    ranges = {"train-range": as_ranges(list(parts[TRAIN])), "test-range": as_ranges(list(parts.get(TEST, [1])))}
+    ranges = {"train-range": list(parts[TRAIN]), "test-range": list(parts.get(TEST, [1]))}
     return ranges | {"test-freq": len(parts[TRAIN])}
 
 
 def _run(data: ArrayData, settings: Mapping[str, Any], verbose: bool) -> str:
+    """Trains, and returns the run's folder."""
     op = ConvNet.get_options_parser()
     op.options["data_path"].default = ""
-    words = [f"--{key}={_as_text(value)}" for key, value in settings.items()]
-    model = ArrayConvNet(*parse_and_load(op, words), data, verbose)
+    op.parse_values(settings)
+    op, checkpoint = load_for(op)
+    fingerprint = _fingerprint(data, Settings(op))
+    # A notebook's cell is often edited and run again, and a resume would then quietly give the old model.
+    if checkpoint and not op.get_value("load_file") and checkpoint.model_state.get(FINGERPRINT) != fingerprint:
+        folder = op.get_value("save_file_override")
+        raise InputError(f"{folder} holds a run with other data or layers. Choose another run_folder.")
+    model = ConvNet(
+        op,
+        checkpoint,
+        observers=partial(_observers, verbose),
+        providers=partial(data.make_provider, op.get_value("dp_type")),
+        owns_process=False,
+        has_test_data=TEST in data.meta["parts"],
+    )
+    if not model.has_test_data and (model.goes_by_metric() or model.max_test_err is not None):
+        raise InputError("These options go by the test error, and there are no test cases. Give test=(x, y).")
+    model.set_var(FINGERPRINT, fingerprint)
     try:
         model.run()
     except KeyboardInterrupt:
@@ -119,55 +133,29 @@ def _run(data: ArrayData, settings: Mapping[str, Any], verbose: bool) -> str:
     return model.save_file
 
 
-def _as_text(value: object) -> str:
-    if isinstance(value, os.PathLike):
-        return os.fsdecode(value)
-    return str(int(value) if isinstance(value, bool) else value)
+def _fingerprint(data: ArrayData, settings: Settings) -> int:
+    definition = settings.cfg_path(settings.layer_def)
+    return zlib.crc32(definition.read_bytes() if definition.is_file() else b"", data.fingerprint())
 
 
-class ArrayConvNet(ConvNet):
-    owns_process = False
+def _observers(verbose: bool, model: ConvNet) -> list[Observer]:
+    """Those of any run, without its log."""
+    silent = [observer for observer in model.make_observers() if not isinstance(observer, Console | LogFile)]
+    return [PythonWarnings(model), *([EpochLog(model)] if verbose else []), *silent]
 
-    def __init__(self, op: OptionsParser, load_dic: Checkpoint | None, data: ArrayData, verbose: bool) -> None:
-        self._data, self._verbose = data, verbose
-        self.has_test_data = TEST in data.meta["parts"]
-        super().__init__(op, load_dic)
-        if not self.has_test_data and (self.is_steered() or self.watching.keep_best or self.max_test_err is not None):
-            raise InputError("These options go by the test error, and there are no test cases. Give test=(x, y).")
 
-    def make_observers(self) -> list[Observer]:
-        silent = [observer for observer in super().make_observers() if not isinstance(observer, Console | LogFile)]
-        return [EpochLog(self), *silent] if self._verbose else silent
+class PythonWarnings(Observer):
+    """Passes a run's warnings to Python's, where the caller can filter them."""
 
     def notify(self, event: Event) -> None:
         if isinstance(event, events.Notice) and event.warning:
             warnings.warn(event.text, stacklevel=1)
-        super().notify(event)
-
-    def init_model_state(self) -> None:
-        """A notebook's cell is often edited and run again, and a resume would then quietly give the old model."""
-        definition = expand_home(Path(self.settings.layer_path, self.settings.layer_def))
-        fingerprint = zlib.crc32(definition.read_bytes() if definition.is_file() else b"", self._data.fingerprint())
-        if self.load_dic and not self.load_file and self.model_state.get("arrays_fingerprint") != fingerprint:
-            raise InputError(f"{self.save_file} holds a run with other data or layers. Choose another run_folder.")
-        super().init_model_state()
-        self.model_state["arrays_fingerprint"] = fingerprint
-
-    def init_data_providers(self) -> None:
-        if self.dp_type not in PROVIDERS:
-            raise InputError(f"Arrays are served by {' or '.join(PROVIDERS)}, not by {self.dp_type}. Choose one.")
-        provider = self._data.provider_class(PROVIDERS[self.dp_type])
-        epoch, batchnum = self.next_position
-        self.train_data_provider = provider("x", self.train_batch_range, epoch, batchnum, self.dp_params, False)
-        self.test_data_provider = provider("test x", self.test_batch_range, 1, None, self.dp_params, True)
-
-    def make_sample_provider(self, feed: Feed) -> DataProvider:
-        provider = self._data.provider_class(PROVIDERS[self.dp_type])
-        return provider("x", self.train_batch_range, 1, None, self.dp_params, True)
 
 
 class EpochLog(Observer):
-    """A line for each epoch. The console's log would offer commands, which cannot reach the arrays."""
+    """Prints a line for each epoch. The console's log would offer commands, which cannot reach the arrays."""
+
+    model: ConvNet
 
     def notify(self, event: Event) -> None:
         model = self.model

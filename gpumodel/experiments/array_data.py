@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gpumodel.api.arrays import as_array, as_numbers
+from gpumodel.api.arrays import as_numbers
 from gpumodel.api.errors import InputError
-from providers import CIFARDataProvider, DataProvider
+from gpumodel.driver.feeds import Feed
+from providers import CIFARDataProvider, CroppedCIFARDataProvider, DataProvider
 from providers.datasets.array_labels import ArrayLabels, read_labels
 from providers.datasets.assembling import shape_entries
 from providers.datasets.label_rules import Asker
@@ -24,6 +25,7 @@ from providers.tasks import CLASSES, LABELS, REGRESSION, TASKS
 
 Pair = tuple[ArrayLike, ArrayLike]
 
+PROVIDERS = {"cifar": CIFARDataProvider, "cifar-cropped": CroppedCIFARDataProvider}
 MOST_CASES_IN_A_BATCH = 10_000
 MOST_VALUES_IN_A_BATCH = 1 << 27
 MOST_USUAL_CHANNELS = 4
@@ -36,7 +38,7 @@ class ArrayData:
     def __init__(
         self, train: Pair, test: Pair | None, task: str | None, names: Sequence[str] | None, seed: int
     ) -> None:
-        """The training cases are dealt into batches at random, since arrays often come sorted by class."""
+        """Checks the arrays and deals the cases into batches: at random, since arrays often come sorted by class."""
         x, y = _checked(train, "x", "y")
         self._parts = {TRAIN: (x, y)}
         if test is not None:
@@ -75,9 +77,14 @@ class ArrayData:
             lines.append(f"{part.capitalize()} cases: {each}")
         return lines
 
-    def provider_class(self, base: type[CIFARDataProvider]) -> type[DataProvider]:
+    def make_provider(self, kind: str, feed: Feed, dp_params: dict[str, Any]) -> DataProvider:
+        """Makes a built-in provider that reads these arrays in place of files."""
+        if kind not in PROVIDERS:
+            raise InputError(f"Arrays are served by {' or '.join(PROVIDERS)}, not by {kind}. Choose one.")
         methods = {"get_batch_meta": lambda _, folder: self.meta, "get_batch": lambda _, number: self._batch(number)}
-        return type(base.__name__, (base,), methods)
+        provider: type[DataProvider] = type(PROVIDERS[kind].__name__, (PROVIDERS[kind],), methods)
+        name = "test x" if feed.batch_range[0] in self.meta["parts"].get(TEST, ()) else "x"
+        return provider(name, feed.batch_range, *feed.next, dp_params, feed.test)
 
     def fingerprint(self) -> int:
         return zlib.crc32(self.meta["data_mean"].tobytes() + self._labels[TRAIN].tobytes())
@@ -122,15 +129,10 @@ class ArrayData:
 
 
 def _checked(pair: Pair, x_name: str, y_name: str) -> tuple[NDArray[Any], NDArray[Any]]:
-    """(cases, height, width, channels) and (cases, columns). A vector is an image of one pixel."""
+    """Gives x as (cases, height, width, channels), where a vector is one pixel, and y as (cases, columns)."""
     if len(pair) != 2:
         raise InputError("test must be a pair: (x, y).")
-    x, y = as_numbers(pair[0], x_name), as_array(pair[1], y_name)
-    if y.dtype.kind == "O":  # as a table's column may be, whatever it holds
-        items = ["" if item is None else item for item in y.ravel().tolist()]
-        are_numbers = all(isinstance(item, Real) for item in items)
-        y = np.array(items if are_numbers else list(map(str, items))).reshape(y.shape)
-    y = y if y.dtype.kind in "US" else as_numbers(y, y_name)
+    x, y = as_numbers(pair[0], x_name), _label_array(pair[1], y_name)
     if x.ndim not in (2, 3, 4) or not x.size or (x.ndim == 4 and x.shape[1] <= MOST_USUAL_CHANNELS < x.shape[3]):
         raise InputError(
             f"{x_name} has shape {x.shape}. Give (cases, values), (cases, height, width) or "
@@ -141,6 +143,24 @@ def _checked(pair: Pair, x_name: str, y_name: str) -> tuple[NDArray[Any], NDArra
     if x.ndim < 4:
         x = x[:, None, None, :] if x.ndim == 2 else x[..., None]
     return x, y.reshape(len(y), -1)
+
+
+def _label_array(given: ArrayLike, name: str) -> NDArray[Any]:
+    """Gives the labels as numbers or as texts."""
+    lists = InputError(
+        f"{name}: the cases have lists of labels. Give each case one text, such as 'a;b', or a row of one length."
+    )
+    try:
+        y = np.asarray(given)
+    except ValueError:
+        raise lists from None
+    if y.dtype.kind == "O":  # as a table's column may be, whatever it holds
+        items = ["" if item is None else item for item in y.ravel().tolist()]
+        if any(isinstance(item, list | tuple | set | np.ndarray) for item in items):
+            raise lists
+        are_numbers = all(isinstance(item, Real) for item in items)
+        y = np.array(items if are_numbers else list(map(str, items))).reshape(y.shape)
+    return y if y.dtype.kind in "US" else as_numbers(y, name)
 
 
 def _read_labels(parts: list[NDArray[Any]], task: str | None, names: Sequence[str] | None) -> ArrayLabels:
@@ -157,7 +177,7 @@ def _read_labels(parts: list[NDArray[Any]], task: str | None, names: Sequence[st
 
 
 def _digests(inputs: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[np.int64]:
-    """In the training cases' type, so that a copy is known in any other."""
+    """Digests each case in the training cases' type, so that a copy is recognised in any other."""
     with np.errstate(invalid="ignore", over="ignore"):
         return digests_of(case.astype(dtype, copy=False) for case in inputs.transpose(0, 3, 1, 2))
 
