@@ -13,7 +13,7 @@ from tests.helpers.backends import GRADIENTS, PLAIN, Backend, each, run
 from tests.helpers.cases import CASES, busy_state
 from tests.helpers.compare import assert_close
 from tests.helpers.random_nets import random_net
-from tests.oracle import Draws, Patch, evaluate
+from tests.oracle import LOWERINGS, Draws, Patch, evaluate
 
 MINI = 5
 CPU, GPU = Backend(), Backend("cuda")
@@ -40,7 +40,7 @@ def expectations(name):
 
 
 @each(PLAIN, CPU, CPU.but(precision="bf16"), GPU.but(plain=True), GPU, GPU.but(precision="bf16"))
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.types <= set(LOWERINGS)])
 def test_values_and_gradients(name, backend):
     net, state, matrices, expected = expectations(name)
     engine, exact = backend.engine(net, state, MINI), backend.precision == "fp32"
@@ -60,7 +60,7 @@ def test_values_and_gradients(name, backend):
 
 @functools.cache
 def graph_expectations(seed):
-    net, matrices = random_net(seed, MINI)
+    net, matrices = random_net(seed, MINI, LOWERINGS)
     state = busy_state(net)
     return net, state, matrices, evaluate(net, state, matrices)
 

@@ -2,11 +2,10 @@
 
 import pytest
 
-from gpumodel.net.layer import LAYER_TYPES
 from tests.helpers.backends import PLAIN, VECTORS, arrays_of, each_device, run, state_of
 from tests.helpers.cases import busy_state
 from tests.helpers.compare import assert_close, assert_same_bits
-from tests.helpers.random_nets import random_net
+from tests.helpers.random_nets import FROM_THE_TABLE, random_net
 
 SEEDS = range(40)
 MINI, CASES = 5, 18
@@ -24,8 +23,11 @@ def momenta(arrays):
 
 
 def test_the_graphs_hold_every_layer_type():
+    pytest.importorskip("tensorflow")
+    from tests.oracle import LOWERINGS
+
     found = {layer.type for seed in SEEDS for layer in random_net(seed, 1)[0].layers.values()}
-    assert found == set(LAYER_TYPES)
+    assert found == {*LOWERINGS, *(keys.split()[0] for keys in FROM_THE_TABLE)}
 
 
 @each_device

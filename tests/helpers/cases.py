@@ -1,6 +1,8 @@
 """One table of small nets that covers every layer type, neuron and cost, at awkward sizes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -20,6 +22,7 @@ class Case:
     parameters: str = ""
     image: Shape = WIDE
     exact_gradient: bool = True  # false where finite differences are meant to disagree
+    formula: Callable | None = None  # the test output of `x` in NumPy, from its inputs as (cases, values)
 
     def net(self):
         source = f"[data] type=data dataIdx=0 [in] type=local inputs=data filters={self.image.channels} filterSize=1"
@@ -31,6 +34,10 @@ class Case:
             head = "[out] type=fc inputs=x outputs=2 initW=0.1 [cost] type=cost.sum2 inputs=out"
         data = DataSpec({0: self.image.size, 1: 1, 2: CLASSES, 3: CLASSES}, {0: self.image})
         return net_from(f"{source} {self.layers} {head}", f"{RATES} {self.parameters}", data)
+
+    @cached_property
+    def types(self):
+        return {layer.type for layer in self.net().layers.values()}
 
     def matrices(self, cases=3, seed=0):
         """Images, class numbers, tags of 0 or 1, and soft targets."""
@@ -179,7 +186,7 @@ CASES = {
     ),
     "elementwise-large": Case(CHAIN, image=LARGE),
     "nrelu": one("type=neuron neuron=nrelu", exact_gradient=False),
-    "softmax": one("type=softmax"),
+    "softmax": one("type=softmax", formula=lambda x: np.exp(x) / np.exp(x).sum(1, keepdims=True)),
     "dropout": one("type=dropout", "keep=0.7"),
     "dropout2": one("type=dropout2", "keep=0.7"),
     "dropout2-disabled": one("type=dropout2", "keep=0.7 enable=false"),

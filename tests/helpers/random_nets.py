@@ -5,6 +5,8 @@ import random
 import numpy as np
 
 from gpumodel.net import DataSpec, Shape
+from gpumodel.net.layer import LAYER_TYPES
+from tests.helpers.cases import CASES
 from tests.helpers.net_files import net_from
 
 IMAGE, CLASSES = Shape(3, 7, 7), 4
@@ -14,11 +16,19 @@ INLINE = ["", "", "relu", "relu", "relu", "logistic", "tanh[1,1]", "abs", "brelu
 INLINE += ["gelu", "silu", "lrelu[0.1]"]
 COSTS = {"logreg": "softmax", "crossent": "softmax", "bce": "neuron neuron=logistic", "dce": "neuron neuron=logistic"}
 
+# The type and keys of each row of the table that has a formula and keeps the shape of its one input.
+FROM_THE_TABLE = [
+    case.layers.partition("type=")[2]
+    for case in CASES.values()
+    if case.formula and case.layers.startswith("[x] inputs=in ") and case.net().layers["x"].shape == case.image
+]
+
 
 class Sketch:
     """Every image in it is square; `shapes` has its channels and side."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, rows):
+        self.rows = rows
         self.random = random.Random(seed)
         self.sections = [f"[{name}] type=data dataIdx={i}" for i, name in enumerate(("data", "labels", "tags"))]
         self.parameters = [RATES]
@@ -65,7 +75,7 @@ class Sketch:
     def single(self, x, channels, side):
         same, half = (channels, side), (channels, (side + 1) // 2)
         norm = "size=3 scale=0.5 pow=0.75"
-        options = [(kind, same) for kind in ("dropout", "dropout2", "droppath", "softmax")]
+        options = [(kind, same) for kind in ("dropout", "dropout2", "droppath", *self.rows)]
         options.append((f"sum stride={channels}", (1, side)))
         images = [(f"{kind} {norm}", same) for kind in ("rnorm", "cnorm", "cmrnorm")]
         images += [(keys, same) for keys in ("batchnorm epsilon=0.1", "href", "blur filterSize=3 stdev=1")]
@@ -97,9 +107,9 @@ class Sketch:
         return net_from(" ".join(self.sections), " ".join(self.parameters), DATA)
 
 
-def random_net(seed, cases):
-    """A net, and a batch for it."""
-    sketch = Sketch(seed)
+def random_net(seed, cases, types=LAYER_TYPES):
+    """A net, and a batch for it. Of the table's rows, it takes only those of these types."""
+    sketch = Sketch(seed, [keys for keys in FROM_THE_TABLE if keys.split()[0] in types])
     for _ in range(sketch.random.randint(4, 14)):
         sketch.grow()
     generator = np.random.default_rng(seed)

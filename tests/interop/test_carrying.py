@@ -50,8 +50,10 @@ def test_in_the_engine(backend, training):
 
 @each(PLAIN, Backend(), Backend("cuda"))
 def test_the_gradient_stops_at_the_start_of_a_piece(backend):
-    lowering = pytest.importorskip("tests.oracle")
-    expected = lowering.evaluate(NET, STATE, PIECES[1], recalled=lowering.evaluate(NET, STATE, PIECES[0]).remembered)
+    pytest.importorskip("tensorflow")
+    from tests.oracle import evaluate
+
+    expected = evaluate(NET, STATE, PIECES[1], recalled=evaluate(NET, STATE, PIECES[0]).remembered)
     np.testing.assert_allclose(expected.outputs["x"], SECOND, atol=1e-9)
     engine = backend.engine(NET, STATE, 4)
     run(engine, PIECES[0], TRAIN)

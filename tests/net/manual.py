@@ -52,8 +52,9 @@ def own_keys(layer):
     return [key for key in layer.keys.values() if not any(key is other for other in listed)]
 
 
-def type_entries(names):
-    layers = [LAYER_TYPES[name] for name in names]
+def type_entries(files):
+    """The entries of all types that these files of gpumodel/net/layers define."""
+    layers = [layer for file in files for layer in LAYER_TYPES.values() if layer.__module__.endswith(f".{file}")]
     parts = [(f"### `{layer.type}`\n", inspect.getdoc(layer) + "\n", key_table(own_keys(layer))) for layer in layers]
     return "\n".join(text for part in parts for text in part if text)
 
