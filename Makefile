@@ -2,7 +2,7 @@
 # make cpu        the same, without the CUDA library
 # make cuda       the same, with it, even without a GPU
 # make demo       train the built-in example
-# make test       run the tests, several at a time
+# make test       run the tests, several at a time; SLOW=1 adds those marked slow
 # make lint       run ruff and mypy
 # make gpu-check  try everything on this machine's GPU, offline, and write a report: see docs/gpu-check.md
 # make gpu-kit    gather the packages that gpu-check needs beside PyTorch's; FOR_PYTHON=3.12 for another Python
@@ -44,7 +44,7 @@ demo: all
 	$(VENV_PYTHON) convnet.py --train-range 1-5 --test-range 6
 
 test: all .venv/has-test
-	$(VENV_PYTHON) -m pytest -q --numprocesses logical --maxprocesses 8
+	$(VENV_PYTHON) -m pytest -q --numprocesses logical --maxprocesses 8 $(if $(SLOW),,-m 'not slow')
 
 lint: .venv/has-lint .venv/has-test
 	.venv/bin/ruff check
