@@ -13,7 +13,7 @@ _CACHE_LINE = 64
 
 
 def as_numbers(value: object) -> NDArray[Any] | None:
-    """None for text, ragged lists and anything else that is not an array of real numbers."""
+    """The value as an array, or None for text, ragged lists and anything else that is not an array of real numbers."""
     try:
         array = np.asarray(value)
         if array.dtype.hasobject:

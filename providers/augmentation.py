@@ -31,7 +31,7 @@ TEST_VIEWS: dict[str, dict[View, float]] = {
 
 @dataclass(frozen=True)
 class Augmentation:
-    """The options of the same names. With the defaults, a batch stays as its provider made it."""
+    """What is done to a training batch, as the options of the same names say. The defaults do nothing."""
 
     flip: str = "auto"
     shift: int = 0
@@ -71,7 +71,7 @@ class Augmentation:
         return [images, *targets]
 
     def _flips(self, rng: np.random.Generator, count: int, fixed: np.random.Generator, epoch: int) -> Ints:
-        """`fixed` is the same in every epoch."""
+        """Draws which images are mirrored. `fixed` is the same in every epoch."""
         if self.flip == "alternate":
             return fixed.integers(2, size=count, dtype=np.int32) ^ (epoch % 2)
         return rng.integers(1 + (self.flip == "on"), size=count, dtype=np.int32)
@@ -99,7 +99,7 @@ class Augmentation:
 
     @property
     def moving_options(self) -> list[str]:
-        """Those in use that take pixels to other places, apart from --flip."""
+        """The options in use that take pixels to other places, apart from --flip."""
         values = {"--shift": self.shift, "--resized-crop": self.resized_crop, "--cutmix": self.cutmix}
         return [option for option, value in values.items() if value]
 
@@ -109,7 +109,7 @@ def _generator(*key: int) -> np.random.Generator:
 
 
 def boxes_round_random_pixels(rng: np.random.Generator, sides: NDArray[np.integer], image: Size) -> Ints:
-    """(top, left, bottom, right) for each (height, width), less what sticks out of the image."""
+    """Draws a box (top, left, bottom, right) for each (height, width), less what sticks out of the image."""
     corners = rng.integers(image, size=sides.shape) - sides // 2
     boxes: Ints = np.clip(np.hstack([corners, corners + sides]), 0, (*image, *image)).astype(np.int32)
     return boxes
@@ -128,7 +128,7 @@ def boxes_to_resize(
 
 
 def jitter_maps(rng: np.random.Generator, count: int, channels: int, strengths: Sequence[float]) -> Floats:
-    """`strengths` are of the brightness, the contrast, the saturation and the hue."""
+    """Draws a colour map for each image. `strengths` are of brightness, contrast, saturation and hue."""
     brightness, contrast, saturation, hue = (rng.uniform(-1, 1, (count, 4)) * strengths).T
     return colour_maps(channels, 1 + brightness, 1 + contrast, 1 + saturation, hue)
 
@@ -140,7 +140,7 @@ def colour_maps(
     saturation: NDArray[np.floating],
     hue: NDArray[np.floating],
 ) -> Floats:
-    """Three factors, and turns from red towards yellow. Only three channels have a saturation and a hue."""
+    """Affine maps of colour. The hue is in turns from red towards yellow; it and the saturation need 3 channels."""
     maps = np.empty((len(hue), channels, channels + 1), np.float32)
     mixes = _chroma_maps(saturation, hue) if channels == 3 else np.eye(channels)
     maps[:, :, :-1] = mixes * (brightness * contrast)[:, None, None]
@@ -149,7 +149,7 @@ def colour_maps(
 
 
 def _chroma_maps(saturation: NDArray[np.floating], hue: NDArray[np.floating]) -> NDArray[np.floating]:
-    """They scale and turn the plane of I and Q, and so keep the luma and every grey."""
+    """Matrices that scale and turn the plane of I and Q, and so keep the luma and every grey."""
     in_yiq = np.zeros((len(hue), 3, 3))
     in_yiq[:, 0, 0] = 1
     in_yiq[:, 1, 1] = in_yiq[:, 2, 2] = saturation * np.cos(2 * np.pi * hue)
@@ -162,7 +162,7 @@ def _chroma_maps(saturation: NDArray[np.floating], hue: NDArray[np.floating]) ->
 def mixed(
     rng: np.random.Generator, images: PixelBatch, targets: Sequence[NDArray[Any]], mixup: float, cutmix: float
 ) -> list[Any]:
-    """`mixup` and `cutmix` are the parameters of their beta distributions. With both, each case gets one of them."""
+    """Blends each case with another, by mixup or cutmix. These two are the parameters of beta distributions."""
     cases, (height, width, _) = images.shape[1], images.mean.shape
     partners = rng.permutation(cases)
     is_cut = rng.random(cases) < (0.5 if mixup and cutmix else bool(cutmix))
@@ -181,7 +181,7 @@ def mixed(
 
 
 def _mixed_targets(matrix: NDArray[Any], partners: NDArray[np.integer], shares: Floats) -> MixedLabels | Floats:
-    """A single row may hold class numbers, which have no average. Errors are counted against the first of the two."""
+    """Blends the targets. A single row may hold class numbers, so both are kept, with the greater share first."""
     own, other = matrix.astype(np.float32), matrix[:, partners].astype(np.float32)
     if len(matrix) > 1:
         return own + shares * (other - own)
@@ -189,7 +189,7 @@ def _mixed_targets(matrix: NDArray[Any], partners: NDArray[np.integer], shares: 
 
 
 def with_views(images: PixelBatch, views: Sequence[View]) -> PixelBatch:
-    """From the centre crop of each image to all its views, view by view. A shift reflects the crop's own edge."""
+    """Goes from the centre crop of each image to all its views, view by view. A shift reflects the crop's own edge."""
     height, width, _ = images.mean.shape
     if min(height, width) == 1:
         raise DataProviderException("--tta mirrors and shifts images, and these cases are vectors. Leave it out.")
@@ -207,7 +207,7 @@ class Averaging:
 
     @classmethod
     def of_crops(cls, views: int) -> "Averaging":
-        """--multiview-test"""
+        """The averaging of --multiview-test."""
         return cls((1.0,) * views, False, views - 1)
 
     @classmethod
@@ -220,7 +220,7 @@ class Averaging:
         return len(self.weights)
 
     def combine(self, outputs: Iterable[NDArray[Any]], is_softmax: bool) -> NDArray[np.float64]:
-        """From each view's (images, outputs). The logarithms of a softmax are its inputs, but for a constant."""
+        """Averages the views' (images, outputs). The logarithms of a softmax are its inputs, but for a constant."""
         in_logs = self.of_scores and is_softmax
         total: Any = 0.0
         for weight, view in zip(self.weights, outputs, strict=True):

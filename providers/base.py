@@ -205,7 +205,7 @@ class DataProvider:
         dp_params: Params | None = None,
         test: bool = False,
     ) -> "DataProvider":
-        """`type` is a registered name, `file.py:Class`, or empty to infer it; the result's `dp_type` says which."""
+        """Builds the provider that `type` names: a registered one, `file.py:Class`, or if empty the folder's own."""
         batches = None if batch_range is None else list(batch_range)
         params = complete_params(dp_params)
         found = registry.find_provider(type or registry.infer_name(data_dir, batches))
@@ -225,7 +225,7 @@ def _is_built_in(cls: type) -> bool:
 
 
 def _reads_batch_files(cls: Any, data_dir: StrPath) -> bool:
-    """A user's class may find its data anywhere, so it counts only if it and the folder follow the convention."""
+    """Whether a provider reads data_batch_N files. A user's class counts only if it and the folder keep to that."""
     if _is_built_in(cls):
         return True
     keeps_names = all(getattr(cls, name) is getattr(DataProvider, name) for name in ("get_batch", "get_data_file_name"))
@@ -238,7 +238,7 @@ class LabeledDataProvider(DataProvider):
 
 
 class MemoryDataProvider(DataProvider):
-    """The range is loaded when `data_dic` is first read, so a provider that never serves costs nothing."""
+    """Holds its whole range in the list `data_dic`, which is loaded when it is first read."""
 
     _data_dic: Any = None
 
@@ -261,7 +261,7 @@ class MemoryDataProvider(DataProvider):
 
 
 class LabeledMemoryDataProvider(MemoryDataProvider, LabeledDataProvider):
-    """Labels become float32, and a flat list of them becomes a column."""
+    """Holds labelled batches in memory. Labels become float32, and a flat list of them becomes a column."""
 
     def _load_entry(self, batchnum: int) -> Any:
         batch = self.whole_batch(batchnum, "labels")

@@ -18,7 +18,7 @@ Arrays = list[NDArray[Any]]
 
 
 class BatchCache:
-    """Nothing is evicted: batches come round in a cycle, so evicting the oldest would miss every time."""
+    """Keeps batches while a memory budget lasts. They come round in a cycle, so evicting any would gain nothing."""
 
     def __init__(self, params: Params) -> None:
         self._bytes_left = int_param(params, "cache_mb", min(DEFAULT_BUDGET_MB, (usable_memory() >> 20) // 4)) << 20
@@ -28,7 +28,7 @@ class BatchCache:
         return batchnum in self._kept
 
     def get(self, batchnum: int, load: Callable[[int], Arrays], keep: bool = True) -> Arrays:
-        """The arrays are read-only."""
+        """A batch, kept or loaded now. The arrays are read-only."""
         if batchnum in self._kept:
             return self._kept[batchnum]
         arrays = load(batchnum)
@@ -42,7 +42,7 @@ class BatchCache:
 
 
 class RecycledBuffer:
-    """Memory is used again only once nothing refers to the array that it was lent as."""
+    """Lends one large buffer again once nothing refers to it, which saves the page faults of fresh memory."""
 
     def __init__(self) -> None:
         self._spare: deque[NDArray[np.uint8]] = deque(maxlen=1)

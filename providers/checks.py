@@ -69,7 +69,7 @@ def check_labels(matrix: NDArray[Any], classes: int, where: str) -> None:
 
 
 def check_probabilities(targets: NDArray[Any], cost: str, where: str) -> None:
-    """`targets` is (outputs, cases). Outside 0 to 1, a cross-entropy falls without end."""
+    """Raises if (outputs, cases) targets leave 0 to 1, where a cross-entropy falls without end."""
     if targets.min() >= -ROUNDING and targets.max() <= 1 + ROUNDING:
         return
     case, row = np.argwhere(((targets < -ROUNDING) | (targets > 1 + ROUNDING)).T)[0]
@@ -142,7 +142,7 @@ def _check_finite(matrix: NDArray[np.float32], where: str) -> None:
 def checked_pixels(batch: PixelBatch, where: str) -> PixelBatch:
     """A copy that no provider will change."""
     pixels = batch.pixels
-    need = batch.misfit()
+    need = batch.shape_problem()
     if need or pixels.dtype != np.uint8 or pixels.shape[3] != batch.mean.shape[2]:
         need = need or "uint8 pixels, with as many channels as the mean"
         raise DataProviderException(f"{where}: a PixelBatch needs {need}.")
@@ -182,7 +182,7 @@ def _check_boxes(boxes: NDArray[Any], crop: NDArray[Any], where: str) -> None:
 
 
 def _check_limits(rows: NDArray[Any], smallest: Any, largest: Any, title: str, where: str) -> None:
-    """`largest` may differ from row to row."""
+    """Raises for a row outside the limits. `largest` may differ from row to row."""
     inside = (rows >= smallest) & (rows <= largest)
     if not inside.all():
         case = int(inside.all(axis=1).argmin())

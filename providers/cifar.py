@@ -21,7 +21,7 @@ from providers.tasks import CLASSES, PLACES, stated_task, target_matrix
 
 
 class CIFARDataProvider(PictureProvider, LabeledMemoryDataProvider):
-    """In dialect 1, whole images minus the mean. In dialect 2, mirrored crops minus the mean and `scalar_mean`."""
+    """Serves uncompressed images minus the mean; in dialect 2 as mirrored crops, and minus `scalar_mean` too."""
 
     _renumbers_classes = True
 
@@ -94,7 +94,7 @@ class CIFARDataProvider(PictureProvider, LabeledMemoryDataProvider):
 
     @property
     def _serves_data_dic(self) -> bool:
-        """Without augmentation `data_dic` holds the finished matrices, which a subclass may have edited."""
+        """Whether batches come from `data_dic`, which a subclass may have edited. With augmentation they cannot."""
         return self._data_dic is not None and not self._augments
 
     def _choose_crop(self, stored: Shape) -> Size:
@@ -175,7 +175,7 @@ class CIFARDataProvider(PictureProvider, LabeledMemoryDataProvider):
 
 
 class CroppedCIFARDataProvider(CIFARDataProvider):
-    """Mirrored crops that leave out `crop_border` pixels on each side, minus the mean."""
+    """Serves mirrored crops that leave out `crop_border` pixels on each side, minus the mean."""
 
     @property
     def _augments(self) -> bool:

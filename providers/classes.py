@@ -9,7 +9,7 @@ NAMES_IN_ERRORS = 6
 
 
 class ClassMismatch(DataProviderException):
-    """Its text is a clause about the data, for the caller to put into a sentence."""
+    """The data's classes are not the net's. The text is a clause, for the caller to put into a sentence."""
 
 
 def class_places(names: Sequence[str], known: Sequence[str]) -> list[int]:

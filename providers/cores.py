@@ -21,7 +21,7 @@ def usable_cores() -> int:
 
 
 def usable_memory() -> int:
-    """In bytes."""
+    """The memory that this process may use, in bytes."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
         limits.append(address_space)
@@ -41,7 +41,7 @@ def _groups(controller: str) -> Iterator[Path]:
 
 
 def _mounts(controller: str) -> list[Path]:
-    """In version 1. Controllers that share a folder may stand in any order in its name."""
+    """A controller's folders in cgroup version 1. Those that share a folder stand in any order in its name."""
     return [folder for folder in CGROUP_ROOT.glob("*") if controller in folder.name.split(",")]
 
 

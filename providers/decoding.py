@@ -39,7 +39,7 @@ _UPRIGHT = {
 
 
 class UnreadableImage(DataProviderException):
-    """The message is the file's name, a colon and the reason."""
+    """An image file that cannot be decoded. The message is the file's name, a colon and the reason."""
 
 
 class Inspection(NamedTuple):
@@ -50,7 +50,9 @@ class Inspection(NamedTuple):
 def decode_image(
     source: ImageSource, channels: int, least_side: int, name: str, levels: Levels | None = None
 ) -> "Image":
-    """In mode L or RGB. A large JPEG is decoded at a fraction of its size, but no smaller than `least_side`.
+    """Decodes an image file, in mode L or RGB.
+
+    A large JPEG is decoded at a fraction of its size, but no smaller than `least_side`.
 
     An image of more than 8 bits a channel is scaled by `levels`, or else by those that its own values suggest.
     """

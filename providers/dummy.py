@@ -28,7 +28,7 @@ class DummyDataProvider(DataProvider):
 
 
 class LabeledDummyDataProvider(DummyDataProvider, LabeledDataProvider):
-    """In dialect 1, a dict of new rows each time. In dialect 2, a list of the same few columns each time."""
+    """Serves random labelled cases: in dialect 1 a dict of new rows, in dialect 2 a list of the same few columns."""
 
     def __init__(self, data_dim: int, num_classes: int = 10, num_cases: int | None = None) -> None:
         super().__init__(data_dim)

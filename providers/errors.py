@@ -5,7 +5,7 @@ import sys
 
 
 class UserError(Exception):
-    """Names the file, the place and the cure. Commands print it without a traceback and exit non-zero."""
+    """An error that names the file, the place and the cure. Commands print it without a traceback."""
 
 
 class DataProviderException(UserError):

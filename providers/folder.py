@@ -147,7 +147,7 @@ def append_sub_batch(main: dict[str, Any], sub: dict[str, Any], meta: Meta) -> N
 
 
 def _join_labels(main: Any, sub: Any, cases: int, data_axis: int) -> Any:
-    """Labels that don't number the sub-batch's cases cover the whole batch already, as cuda-convnet needed."""
+    """Joins labels. Any that don't number the sub-batch's cases cover the whole batch, as cuda-convnet needed."""
     if isinstance(sub, list | tuple):
         return [*main, *sub] if len(sub) == cases else main
     axes = [axis for axis, size in enumerate(sub.shape) if size == cases]

@@ -67,7 +67,7 @@ def nine_views(rows: int, columns: int) -> list[View]:
 
 
 def crop_corners(max_top: int, max_left: int, multiview: bool, fractions: Iterable[float] | None) -> list[Size]:
-    """Of one image's crops: all views, or the place that two random fractions pick, or without those the centre."""
+    """The corners of one image's crops: all views, the place that two random fractions pick, or else the centre."""
     if multiview:
         return five_crops(max_top, max_left)
     if fractions is None:

@@ -101,7 +101,7 @@ class ImageDataProvider(PictureProvider):
 
     @property
     def _decoded_size(self) -> geometry.Size:
-        """A resized crop is taken, by the device, from a square of the stored size."""
+        """The size to decode to. The device takes a resized crop from a square of the stored size."""
         return self.stored_shape[1:] if self._augmentation and self._augmentation.resized_crop else self.crop_size
 
     def _sample_images(self, count: int) -> NDArray[Any]:
@@ -125,7 +125,7 @@ class ImageDataProvider(PictureProvider):
         return jpegs, [np.tile(matrix, (self.data_mult, 1)).T for matrix in self._labels(labels, rng, where)]
 
     def _images(self, crops: NDArray[np.uint8], rng: np.random.Generator) -> PixelBatch:
-        """`crops` is (crops of an image, images, height, width, 3), and has yet to be filled."""
+        """Wraps `crops`, which is (crops of an image, images, height, width, 3) and has yet to be filled."""
         images = crops.shape[1]
         pixels = crops.reshape(-1, *crops.shape[2:])
         pixels.flags.writeable = False

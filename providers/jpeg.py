@@ -18,7 +18,7 @@ Corners = Callable[[int, int, int], Sequence[tuple[int, int]]]
 
 
 def decode(encoded: bytes | str, where: str) -> NDArray[np.uint8]:
-    """(height, width, 3). Python 2's byte strings arrive as latin-1 text."""
+    """Decodes a JPEG to (height, width, 3). Python 2's byte strings arrive as latin-1 text."""
     import simplejpeg
     from PIL import Image, UnidentifiedImageError
 

@@ -36,7 +36,7 @@ class Span(NamedTuple):
 
 
 def levels_for(spans: Sequence[Span]) -> Levels:
-    """One scale for all, so that a dark image stays darker than a bright one.
+    """Chooses one scale for all, so that a dark image stays darker than a bright one.
 
     It is that of the least even number of bits that holds the values. If they lie in a narrow band of it, as a thermal
     camera's do, or are negative, it is that band with a margin.

@@ -9,7 +9,7 @@ from providers.errors import DataProviderException
 
 
 class MatricesDataProvider(LabeledDataProvider):
-    """The meta is {'dims': [..], 'num_classes': n}, and a batch is {'matrices': [(dims, cases), ..]}."""
+    """Serves batches {'matrices': [(dims, cases), ..]}. The meta is {'dims': [..], 'num_classes': n}."""
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)

@@ -104,7 +104,7 @@ class OutputPath:
         return _real(path).is_relative_to(self._target) if self._is_folder else path.samefile(self._target)
 
     def _check_nothing_else_goes(self, new: Path) -> None:
-        """Forcing replaces an output of the same kind. It empties no folder of other things."""
+        """Raises if forcing would do more than replace an output of the same kind, such as empty another folder."""
         if self._target.exists() and not self._is_own():
             for entry in sorted(self._target.iterdir()):
                 if not (new / entry.name).exists():

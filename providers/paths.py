@@ -12,7 +12,7 @@ _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin
 
 
 def expand_home(path: str | os.PathLike[str]) -> Path:
-    """As a shell does it: `~data`, where there is no such user, stays as it is. Path's own method raises."""
+    """Expands `~` as a shell does: `~data` stays as it is if there is no such user, where Path's method raises."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 

@@ -29,11 +29,11 @@ StrPath = str | os.PathLike[str]
 
 
 class Refused(Exception):
-    """The pickle may be whole, but asks for something that we don't build."""
+    """A pickle asks for something that we don't build, though it may be whole."""
 
 
 class LimitedStream:
-    """Raises `past_limit` before reading, so that a huge length field costs no memory."""
+    """A stream that raises `past_limit` before reading, so that a huge length field costs no memory."""
 
     def __init__(self, stream: IO[bytes] | BufferedIOBase, limit: int, past_limit: Exception) -> None:
         self._stream = stream
@@ -58,7 +58,7 @@ class LimitedStream:
         return line
 
     def drain(self) -> None:
-        """Compressed streams verify their checksum only at their end."""
+        """Reads to the end. Compressed streams verify their checksum only at their end."""
         while data := self._stream.read(1 << 20):
             self._spend(len(data))
 
@@ -258,7 +258,7 @@ def _content(file: IO[bytes]) -> Iterator[LimitedStream]:
 
 
 def save_pickle(path: StrPath, value: object, compress: bool = False) -> None:
-    """After any crash, `path` is either as it was or complete."""
+    """Writes a pickle atomically. After any crash, `path` is either as it was or complete."""
     target = Path(path)
     try:
         with replacing(target) as file:

@@ -45,7 +45,7 @@ class PixelBatch:
     def shape(self) -> tuple[int, int]:
         return self.mean.size, len(self.placements if self.blends is None else self.blends)
 
-    def misfit(self) -> str | None:
+    def shape_problem(self) -> str | None:
         """What it needs and lacks, if its arrays do not fit one another. A device cannot see where they end."""
         if (self.pixels.ndim, self.mean.ndim) != (4, 3):
             return "pixels of shape (images, height, width, channels) and a mean of (height, width, channels)"
@@ -77,7 +77,7 @@ class PixelBatch:
         return replace(self, **{name: array[cases] for name, array in arrays.items() if array is not None})
 
     def images_read(self) -> Ints:
-        """Their places in `pixels`, each once."""
+        """The places in `pixels` of the images that the cases read, each once."""
         crops = slice(None) if self.blends is None else self.blends[:, :2].ravel()
         return np.unique(self.placements[crops, 0])
 
@@ -131,7 +131,7 @@ class PixelBatch:
         return pixels
 
     def _in_boxes(self, boxes: Ints) -> NDArray[np.bool_]:
-        """(boxes, height, width, 1)"""
+        """Which pixels lie in each box, as (boxes, height, width, 1)."""
         top, left, bottom, right = boxes.T[..., None, None, None]
         rows, columns = np.arange(self.mean.shape[0])[:, None, None], np.arange(self.mean.shape[1])[:, None]
         inside: NDArray[np.bool_] = ((top <= rows) & (rows < bottom)) & ((left <= columns) & (columns < right))

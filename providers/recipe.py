@@ -39,7 +39,7 @@ class Recipe:
 
     @property
     def least_decoded_side(self) -> int | None:
-        """A large JPEG is decoded at a fraction of its size, but no smaller than this. None asks for the whole."""
+        """The shortest side to which a large JPEG may shrink while it is decoded. None asks for the whole."""
         if self.shorter_side:  # a draft would not give the pixels that such a net was trained on
             return None
         return _DRAFT_MARGIN * max(self.height, self.width)
@@ -150,7 +150,7 @@ def _resampling(recipe: Recipe, factor: float) -> int:
 def _part_of_resized(
     image: "Image", resized: tuple[int, int], corner: tuple[int, int], recipe: Recipe, resampling: int
 ) -> "Image":
-    """Only the part that is kept is resized: a thin strip, enlarged whole, could fill the memory."""
+    """Resizes only the part that is kept: a thin strip, enlarged whole, could fill the memory."""
     (width, height), (left, top) = resized, corner
     box = (
         left * image.width / width,

@@ -33,7 +33,7 @@ def _positive_count(value: object, what: str) -> int:
 
 
 def _as_steps(sequence: object, where: str) -> Numbers:
-    """(steps, values), in the type that it came in. A flat sequence has one value a step."""
+    """A sequence as (steps, values), in the type that it came in. A flat sequence has one value a step."""
     steps = _finite_numbers(sequence, where)
     if steps.ndim not in (1, 2) or not steps.size:
         raise DataProviderException(f"{where} has shape {steps.shape}. Give (steps, values), with at least one step.")
@@ -174,7 +174,7 @@ class SequenceDataProvider(LabeledDataProvider):
 
     @property
     def label_task(self) -> str | None:
-        """Any targets go under REGRESSION here, marks too, so only their scaling shows that they are amounts."""
+        """The task, if known. Marks too go under REGRESSION here, so only their scaling shows targets to be amounts."""
         is_known = self._form.task != REGRESSION or "target_std" in self.batch_meta
         return self._form.task if is_known and type(self) is SequenceDataProvider else None
 

@@ -24,7 +24,7 @@ def task_of(meta: Meta) -> str:
 
 
 def stated_task(meta: Meta) -> str | None:
-    """Other programs' metas may use the key for something else."""
+    """The task that a meta states, if any. Other programs' metas may use the key for something else."""
     task = meta.get("task")
     return task if isinstance(task, str) and task in TASKS else None
 
@@ -37,7 +37,7 @@ def target_scaling(meta: Meta) -> tuple[NDArray[np.float64], NDArray[np.float64]
 
 
 def target_matrix(labels: Any, meta: Meta, where: str) -> NDArray[np.float32]:
-    """(outputs, cases), for the tasks other than CLASSES: 1 at each of a case's classes, or its scaled targets."""
+    """The (outputs, cases) targets of a task other than CLASSES: 1 at each of a case's labels, or scaled amounts."""
     outputs = len(meta["label_names"])
     if task_of(meta) == REGRESSION:
         if as_floats(labels, f"{where}: 'labels'").shape[1:] != (outputs,):

@@ -39,7 +39,7 @@ _BUILDING = threading.RLock()  # TensorFlow has one global seed for all threads
 
 
 class TFDatasetProvider(PictureProvider):
-    """An epoch is one pass over `make_dataset`, cut into as many batches as the range has numbers."""
+    """Serves a `tf.data.Dataset`. An epoch is one pass over it, cut into as many batches as the range has."""
 
     label_names: Sequence[str] = ()
 
@@ -169,7 +169,7 @@ class TFDatasetProvider(PictureProvider):
 
     @property
     def _seed(self) -> int:
-        """Of the present pass. All tests have the same."""
+        """The seed of the present pass. All tests have the same."""
         return int(self.batch_rng(0 if self.test else self.curr_epoch, 0).integers(1, 2**31))
 
     def _cases(self, first: int = 0) -> Dataset:
@@ -217,7 +217,7 @@ class TFDatasetProvider(PictureProvider):
         return parts
 
     def _keep_split_fixed(self) -> None:
-        """Each epoch has its own seed, so a split that follows the seed would deal test cases into training."""
+        """Keeps test cases out of training, or raises. A split that followed the epoch's seed would mix them in."""
         if self._split_moves():
             self._fixes_unseeded = True
             if self._split_moves():
@@ -248,7 +248,7 @@ class TFDatasetProvider(PictureProvider):
         return training, tests
 
     def _sides_are_alike(self) -> bool:
-        """Cases that recur among the tests, as a few bits do, prove nothing; nor do those made up from the seed."""
+        """Whether training serves the test cases. Those that recur, or are made up from the seed, prove nothing."""
         training, tests = self._sides()
         tested = {case for case, count in Counter(tests._probe(1, chunks=1)).items() if count == 1}
         if 2 * len(tested & set(training._probe(1, chunks=1))) <= len(tested):
@@ -283,7 +283,7 @@ class TFDatasetProvider(PictureProvider):
         return found
 
     def _read(self, batches: Iterator[Any], cases: range) -> list[NDArray[Any]]:
-        """Nothing at the end."""
+        """The next batch's arrays, or none at the end."""
         try:
             return [part.numpy() for part in next(batches, ())]
         except tf.errors.OpError as error:
@@ -320,7 +320,7 @@ def _cut_shuffles(dataset: Dataset, is_cut: bool = False, is_repeated: bool = Fa
 
 
 def _is_batched(shapes: list[Any]) -> bool:
-    """`batch()` leaves every first size open. So does decoding, for an image that is alone in its case."""
+    """Whether every first size is open, as `batch()` leaves it. So does decoding, for an image that is alone."""
     is_image = shapes[0].rank == 3 and shapes[0][1] is None
     return not is_image and all(shape.rank and shape[0] is None for shape in shapes)
 

@@ -29,19 +29,19 @@ _CURE = "name the files with --dp-param 'train=PATTERN' --dp-param 'test=PATTERN
 
 
 class TFRecordProvider(TFDatasetProvider):
-    """Files of `tf.train.Example`, whose names tell the training files from the test files."""
+    """Serves files of `tf.train.Example`, whose names tell the training files from the test files."""
 
     def make_dataset(self, seed: int) -> Dataset:
         return self._parsed(self._records(seed))
 
     def _cases(self, first: int = 0) -> Dataset:
-        """A resume passes over records without decoding them, unless a subclass has its own data set."""
+        """The present pass from case `first` on. Unless a subclass has its own data set, skipping decodes nothing."""
         if self._replaces(TFRecordProvider, "make_dataset"):
             return super()._cases(first)
         return self._parsed(self._records(self._seed).skip(first))
 
     def _keep_split_fixed(self) -> None:
-        """The files fix the split, unless a subclass has its own data set."""
+        """Checks only a subclass's own data set, since otherwise the files fix the split."""
         if self._replaces(TFRecordProvider, "make_dataset"):
             super()._keep_split_fixed()
 
@@ -79,7 +79,7 @@ class TFRecordProvider(TFDatasetProvider):
         return records.map(as_case, num_parallel_calls=tf.data.AUTOTUNE)
 
     def _records(self, seed: int) -> Dataset:
-        """Of (file, number, record)."""
+        """A data set of (file, number, record)."""
         order = range(len(self._files)) if self.test else np.random.default_rng(seed).permutation(len(self._files))
         files = [self._files[index] for index in order]
         records = tf.data.Dataset.from_tensor_slices((list(map(str, files)), list(map(_compression, files))))
@@ -89,7 +89,7 @@ class TFRecordProvider(TFDatasetProvider):
             return records.interleave(_numbered_records, FILES_AT_A_TIME).shuffle(self._buffer_size, seed)
 
     def _explain(self, error: Any, cases: range) -> str:
-        """TensorFlow does not say which record failed, so those in question are parsed again one by one."""
+        """Names the record that failed. TensorFlow does not, so those in question are parsed again one by one."""
         try:
             for file, number, record in self._records(self._seed).skip(cases.start).take(len(cases) + CHUNK):
                 try:
@@ -208,7 +208,7 @@ def _matching(folder: Path, pattern: str, part: str = "") -> list[Path]:
 
 
 def _by_names(folder: Path, files: list[Path], given_training: list[Path] | None) -> dict[str, list[Path]]:
-    """Files named for both training and validation are trained on if no others are, and then only `test` is left."""
+    """Sorts files into parts by name. train_val is trained on if nothing else is, and then only `test` is left."""
     parts = _parts_of(folder, files)
 
     def named(*wanted: str) -> list[Path]:

@@ -39,7 +39,7 @@ def feed_fields(matrix: Matrix, struct: Struct) -> dict[str, object]:
         matrix = matrix.rows
     if not isinstance(matrix, PixelBatch):
         return {"values": struct.array("float", matrix.T, np.float32), "dims": len(matrix)}
-    if need := matrix.misfit():
+    if need := matrix.shape_problem():
         raise EngineError(f"a PixelBatch needs {need}")
     arrays = {name: getattr(matrix, name) for name in ARRAY_TYPES}
     arrays["scale"] = np.broadcast_to(matrix.scale, matrix.pixels.shape[3])

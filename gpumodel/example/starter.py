@@ -120,7 +120,7 @@ def _add_output(net: _Chain, task: str, outputs: int) -> None:
 
 
 def _params(task: str, features: int, outputs: int, cost: str) -> str:
-    """Under a squared error, a last layer with more inputs needs a lower rate, or it diverges."""
+    """The parameter file. Under a squared error, a last layer with more inputs needs a lower rate, or it diverges."""
     text = (
         "# [DEFAULT] gives its keys to all layers. The rates fall to a hundredth over the run.\n\n"
         f"[DEFAULT]\n{_rates(0.02)}momW=0.9\nmomB=0.9\nwc=0.0005\n\n"

@@ -133,7 +133,7 @@ class _Assembly:
             self.context.notes.append(note)
 
     def _refuse_misspelt_sections(self, spare: list[str]) -> None:
-        """Only case and separators may differ: [conv3] beside a layer conv2 is for a deeper net."""
+        """Raises for a layer's name in other case or separators. [conv3] beside a layer conv2 is for a deeper net."""
         written = {name for name, section in self.parameters.sections.items() if section.place.line}
         wanted = {plain(name): name for name in ["DEFAULT", *self.context.layers] if name not in written}
         for name in spare:

@@ -28,7 +28,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Scope:
-    """One repetition of one use."""
+    """The names in force during one repetition of one use."""
 
     block: Block
     use: Section
@@ -38,7 +38,7 @@ class Scope:
 
 
 def expand_blocks(file: IniFile) -> None:
-    """Also gives a layer without `inputs` the layer above it."""
+    """Replaces each use of a block by its layers, and gives a layer without `inputs` the layer above it."""
     blocks = _take_blocks(file)
     written, file.sections = file.sections, {}
     expansion, above = _Expansion(file, blocks), list[str]()
@@ -48,7 +48,7 @@ def expand_blocks(file: IniFile) -> None:
 
 
 def _take_blocks(file: IniFile) -> dict[str, Block]:
-    """By name in lower case, as types are."""
+    """Takes the blocks' definitions out of the file, by name in lower case, as types are."""
     heads = [s for s in file.sections.values() if "type" in s.entries and s.entries["type"].text.lower() == BLOCK]
     blocks: dict[str, Block] = {}
     for head in heads:
@@ -146,7 +146,7 @@ class _Expansion:
                     self.file.notes.append(entry.place.about(use.name, problem))
 
     def _arguments(self, block: Block, use: Section) -> tuple[dict[str, str], dict[str, str]]:
-        """Those of the later repetitions, and of the first."""
+        """A use's arguments: those of the later repetitions, and those of the first."""
         later, first = dict[str, str](), dict[str, str]()
         for section in block.head, use:
             self._count_keys(section, use.place)
@@ -176,7 +176,7 @@ class _Expansion:
         return section
 
     def _localised(self, entry: Entry, scope: Scope) -> str:
-        """With the full names of the block's own layers and inputs."""
+        """A copy with the full names of the block's own layers and inputs."""
         names, members = [], scope.block.members
         for item in map(str.strip, entry.text.split(",")):
             named = matrix_name(item)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class Shape:
-    """One case. Value (c, y, x) has the flat index (c * height + y) * width + x."""
+    """The shape of one case. Value (c, y, x) has the flat index (c * height + y) * width + x."""
 
     channels: int
     height: int = 1
@@ -40,7 +40,7 @@ class Windows:
 
     @property
     def reach(self) -> int:
-        """From a window's first place to its last."""
+        """The distance from a window's first place to its last."""
         return (self.size - 1) * self.dilation + 1
 
 
@@ -56,7 +56,7 @@ class Slot:
 class Rate(Protocol):
     @property
     def base(self) -> float:
-        """0 freezes the array."""
+        """The rate before any schedule; 0 freezes the array."""
 
     @property
     def smooth(self) -> bool:
@@ -181,7 +181,7 @@ class Builder(Protocol):
     def batch_norm(
         self, x: Value, scale: Parameter, shift: Parameter, mean: Slot, variance: Slot, keep: float, epsilon: float
     ) -> Value:
-        """Per channel. Training keeps the share `keep` of the running mean and (unbiased) variance.
+        """Normalises each channel. Training keeps the share `keep` of the running mean and (unbiased) variance.
 
         With a `keep` of 1 they never change, and training too normalises by them.
         """
@@ -207,7 +207,7 @@ class Builder(Protocol):
         """Dropout with one draw for all of a case."""
 
     def weighted_sum(self, inputs: Sequence[Value], coefficients: Sequence[float]) -> Value:
-        """Of inputs of one size. Like `maximum` and `product`, it has the shape of the first that is an image."""
+        """A sum of inputs of one size. Like `maximum` and `product`, it has the shape of the first that is an image."""
 
     def maximum(self, inputs: Sequence[Value]) -> Value: ...
 
@@ -231,7 +231,7 @@ class Builder(Protocol):
         """x, through which no gradient passes."""
 
     def concat(self, inputs: Sequence[Value]) -> Value:
-        """End to end: an image if all have one height and width, else a flat vector."""
+        """Joins the inputs end to end: an image if all have one height and width, else a flat vector."""
 
     def pool(self, x: Value, kind: PoolKind, rows: Windows, columns: Windows) -> Value:
         """Windows are clipped to the image; none may lie wholly outside it."""

@@ -41,7 +41,7 @@ ARGUMENTS = {
 
 
 class Axes(NamedTuple):
-    """Of a weight matrix. The first four make its rows, and the last two its columns."""
+    """The axes of a weight matrix. The first four make its rows, and the last two its columns."""
 
     blocks: int  # the places of a `local`, or the parts of an `sfc`
     channels: int
@@ -69,7 +69,7 @@ def built_in_weights(
 
 
 def _he(layer: WeightLayer, index: int, generator: "np.random.Generator", gain: float) -> Array:
-    """He, Zhang, Ren and Sun (2015). An output sums all of the layer's inputs, so they all count."""
+    """Draws weights as in He, Zhang, Ren and Sun (2015), with the fan-in of all the layer's inputs together."""
     fan_in = sum(_axes(layer, each).fan_in for each in range(len(layer.weight_shapes)))
     weights = generator.standard_normal(layer.weight_shapes[index], np.float32)
     weights *= gain * math.sqrt(2 / fan_in)

@@ -19,7 +19,7 @@ class Change:
 
 
 def parameter_changes(old: Net, new: Net, old_progress: float = 0.0, new_progress: float = 0.0) -> list[Change]:
-    """The two progresses are those of the next batch, under the stored length of the run and under the new one."""
+    """Lists what differs. The progresses are the next batch's, under the run's stored length and its new one."""
     changes = []
     for name, layer in new.layers.items():
         earlier = old.layers[name]

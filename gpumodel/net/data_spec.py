@@ -8,7 +8,7 @@ from gpumodel.net.builder import Shape
 
 @dataclass(frozen=True)
 class DataSpec:
-    """By matrix index: the values per case and, where known, their shape as an image."""
+    """Describes the data by matrix index: the values per case and, where known, their shape as an image."""
 
     dims: Mapping[int, int] | Callable[[int], int]
     shapes: Mapping[int, Shape] = field(default_factory=dict)
@@ -16,7 +16,7 @@ class DataSpec:
     task: str | None = None  # what matrix 1 holds, if the data says: classes, labels or regression
 
     def width(self, matrix: int) -> int | None:
-        """None where there is no such matrix."""
+        """The values in a case of a matrix, or None where there is no such matrix."""
         try:
             return int(self.dims[matrix] if isinstance(self.dims, Mapping) else self.dims(matrix))
         except LookupError:

@@ -141,7 +141,7 @@ class Float64Builder:
         epsilon: float,
     ) -> Activations:
         centre, spread = self.statistics(x, mean, variance, frozen=keep == 1)
-        factor, offset = (self.array(learnt.slot)[..., None] for learnt in (scale, shift))
+        factor, offset = (self.array(each.slot)[..., None] for each in (scale, shift))
         return Activations((x.array - centre) / np.sqrt(spread + epsilon) * factor + offset)
 
     def statistics(self, x: Activations, mean: Slot, variance: Slot, frozen: bool) -> tuple[Doubles, Doubles]:
@@ -152,7 +152,7 @@ class Float64Builder:
     ) -> Activations:
         runs, axes = x.array.reshape(len(x.array), groups, -1, x.shape.pixels), (2,) if per_pixel else (2, 3)
         standard = (runs - runs.mean(axes, keepdims=True)) / np.sqrt(runs.var(axes, keepdims=True) + epsilon)
-        factor, offset = (self.array(learnt.slot)[..., None] for learnt in (scale, shift))
+        factor, offset = (self.array(each.slot)[..., None] for each in (scale, shift))
         return Activations(standard.reshape(x.array.shape) * factor + offset)
 
     def neuron(self, x: Activations, name: str, a: float = 0.0, b: float = 0.0, c: float = 0.0) -> Activations:
@@ -177,7 +177,7 @@ class Float64Builder:
         return vector(x.flat[:, start : start + size])
 
     def recall(self, slot: Slot, size: int) -> Activations:
-        """A builder sees one minibatch, which is therefore the first."""
+        """Gives zeros. A builder sees one minibatch, which is therefore the first."""
         return vector(np.zeros((self.cases, size)))
 
     def remember(self, slot: Slot, x: Activations) -> None:

@@ -106,7 +106,7 @@ class Net:
         return self.inline_neurons[name] if follows else name
 
     def stored_costs(self, sums: Mapping[str, Sequence[float]]) -> dict[str, list[float]]:
-        """From the builder's values of each cost layer to those of the history: children go into their parents."""
+        """Converts the builder's values of each cost layer to the history's: children go into their parents."""
         costs, totals = self.costs, dict[str, list[float]]()
         for name, cost in costs.items():
             family = [sums[name], *(totals[child] for child in dict.fromkeys(cost.children or ()))]

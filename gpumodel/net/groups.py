@@ -19,7 +19,7 @@ def layer_types(definition: IniFile) -> dict[str, str]:
 
 
 def selected_layers(selector: str, types: Mapping[str, str]) -> list[str]:
-    """A layer's own name is never taken for a pattern."""
+    """The layers that a group's name stands for. A layer's own name is never taken for a pattern."""
     if selector in types:
         return [selector]
     parts = [part.strip() for part in ITEM.findall(selector)]
@@ -50,7 +50,7 @@ def attach_groups(file: IniFile, definition: IniFile) -> None:
 
 
 def group_notes(file: IniFile, other_file: str, layers: Mapping[str, Layer]) -> Iterator[str]:
-    """On groups, and keys of them, that reach no layer. `other_file` is where this file's keys do not belong."""
+    """Warnings on groups and their keys that reach no layer. `other_file` is "definition" or "parameter"."""
     members: dict[str, list[Layer]] = {group.name: [] for group in file.groups}
     for name, section in file.sections.items():
         for group in section.groups:
@@ -65,7 +65,7 @@ def group_notes(file: IniFile, other_file: str, layers: Mapping[str, Layer]) -> 
 def refuse_intended_shared_keys(
     name: str, unread: Iterable[Entry], file: IniFile, other_file: str, layers: Iterable[Layer]
 ) -> None:
-    """In [DEFAULT] or a group. Their variables, and the keys of other types, may serve layers that this net lacks."""
+    """Raises for a misspelt key in [DEFAULT] or a group. Variables and other types' keys may serve absent layers."""
     keys = [key for layer in {layer.type: layer for layer in layers}.values() for key in layer.keys.values()]
     harmless = file.references | {key.name.lower() for kind in LAYER_TYPES.values() for key in kind.keys.values()}
     for entry in unread:

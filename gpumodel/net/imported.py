@@ -21,7 +21,10 @@ NOT_IMPORTED = {"initWFunc", "initBFunc", "initCFunc"}
 
 
 def import_layers(layers: Mapping[str, LayerDict], version: int, source: str = STORED) -> tuple[Net, State]:
-    """`layers` is by name, in order for version 1. `inputs` and `weightSourceLayers` hold names."""
+    """Converts a cuda-convnet checkpoint's layers to a net and its state.
+
+    `layers` is by name, in order for version 1. `inputs` and `weightSourceLayers` hold names.
+    """
     stored, dims = Description(version, DataSpec({}), {}, {}), dict[int, int]()
     name = ""
     try:
@@ -51,7 +54,7 @@ def import_layers(layers: Mapping[str, LayerDict], version: int, source: str = S
 
 
 def _inline_neurons(layers: Mapping[str, LayerDict]) -> dict[str, str]:
-    """From each neuron layer that `neuron=` added to its source, which alone keeps the neuron as text."""
+    """A map from each neuron layer that `neuron=` added to its source, which alone keeps the neuron as text."""
     sources = {name: layer["inputs"][0] for name, layer in layers.items() if layer["type"] == "neuron"}
     return {
         name: source
@@ -116,7 +119,7 @@ def _item_text(value: Any) -> str:
 
 
 def _check_sizes(net: Net, layers: Mapping[str, LayerDict]) -> None:
-    """A fork may give a stock type another geometry."""
+    """Raises if a layer's size is not the stored one. A fork may give a stock type another geometry."""
     for name, layer in net.layers.items():
         stored = layers.get(name, {}).get("outputs")
         if not isinstance(stored, int | float | np.number) or stored != layer.outputs:

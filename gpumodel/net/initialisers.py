@@ -21,7 +21,7 @@ def initial_state(
     sample: Sample | None = None,
     given: Arrays | None = None,
 ) -> State:
-    """`model_state['layers']` of a new run.
+    """Draws `model_state['layers']` of a new run.
 
     The loader serves the stock `initw` functions, and the sample `whiten()`. Nothing is drawn for a layer in `given`,
     which has its weights, biases and statistics.
@@ -37,7 +37,7 @@ def initial_state(
 
 
 def _generator(seed: int, layer: str, purpose: int, index: int = 0) -> "np.random.Generator":
-    """Keyed by name, so that adding a layer leaves the others' weights as they were."""
+    """A generator keyed by name, so that adding a layer leaves the others' weights as they were."""
     return np.random.default_rng([seed % 2**64, purpose, index, *layer.encode()])
 
 

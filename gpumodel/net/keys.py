@@ -152,7 +152,7 @@ def refuse_fork_key(layer: str, entry: Entry) -> None:
 
 
 def refuse_intended_key(layer: str, entry: Entry, keys: Collection[Key], other_file: str) -> None:
-    """For an entry that nothing reads. `other_file` is the one of the two files in which it does not stand."""
+    """Raises if an unread entry was meant as one of `keys`. `other_file` is the file in which it does not stand."""
     refuse_fork_key(layer, entry)
     files = {spelling: key.file for key in keys if not key.hidden for spelling in key.spellings}
     if entry.key.lower() not in map(str.lower, files) and (meant := intended_keys(entry.key, files)):

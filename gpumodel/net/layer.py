@@ -145,7 +145,7 @@ class Layer:
             raise self.input_error(f"has {count} input{'s' * (count != 1)}; type {self.type} takes {wanted}")
 
     def _count_replicas(self) -> int:
-        """0 for data, which follows its consumers."""
+        """How many copies of the layer run; 0 for data, which follows its consumers."""
         if not self.sources:
             return 0
         counts = [source.replicas for source in self.sources if source.replicas]
@@ -160,7 +160,7 @@ class Layer:
 
 
 class HiddenLayer(Layer):
-    """Neither data nor a cost."""
+    """A layer that is neither data nor a cost."""
 
     neuron: Neuron | None = key("neuron", NEURON, "Adds the layer `<name>_neuron`, which consumers then read", None)
 

@@ -28,7 +28,7 @@ def masked_slots(layers: Mapping[str, Mapping[str, Any]]) -> list[Slot]:
 
 
 def get_mask(entry: Mapping[str, Any], index: int) -> Mask | None:
-    """In the shape of the layer's matrix for that input."""
+    """The weights that pruning has left, in the shape of the layer's matrix for that input."""
     bits = entry[MASKS][index] if entry.get(MASKS) else None
     if bits is None:
         return None
@@ -57,7 +57,7 @@ def sparsity(net: Net, layers: Mapping[str, Mapping[str, Any]]) -> float:
 
 
 def masks_fit(entry: Mapping[str, Any], shapes: list[tuple[int, int] | None]) -> bool:
-    """`shapes` has None for a borrowed matrix."""
+    """Whether stored masks fit these matrices. `shapes` has None for a borrowed matrix."""
 
     def fits(bits: object, shape: tuple[int, int] | None) -> bool:
         if shape is None or not isinstance(bits, np.ndarray):

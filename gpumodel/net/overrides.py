@@ -25,7 +25,7 @@ class Override:
 
 
 def overrides_from(values: Mapping[str, Any]) -> list[Override]:
-    """From the value of --set."""
+    """Reads the overrides from the value of --set."""
     return [
         Override(target, value_text(value), Place(f"--set {target}"), target.rpartition(".")[0] == DEFAULT)
         for target, value in values.items()
@@ -33,7 +33,7 @@ def overrides_from(values: Mapping[str, Any]) -> list[Override]:
 
 
 def matching_layers(pattern: str, names: Iterable[str]) -> list[str]:
-    """A layer's own name is never taken for a pattern."""
+    """The layers that an override's pattern stands for. A layer's own name is never taken for a pattern."""
     known = list(names)
     return [pattern] if pattern in known else [name for name in known if fnmatchcase(name, pattern)]
 
@@ -56,7 +56,7 @@ def apply_overrides(definition: IniFile, parameters: IniFile, overrides: Iterabl
 
 
 def _excuse_variables(section: Section, key: Key) -> None:
-    """Those of a value that is replaced, such as `lr` in epsW=%(lr)s, are not misspelt keys."""
+    """Marks as used the variables of a value that is replaced, such as `lr` in epsW=%(lr)s."""
     waiting = list(key.spellings)
     while waiting:
         entry = section.find(waiting.pop())
@@ -103,6 +103,6 @@ def our_spelling(word: str) -> str:
 
 
 def _keys(kind: str) -> list[Key]:
-    """None for an unknown type, which the assembly will report."""
+    """The keys of a layer's type, or None for an unknown type, which the assembly will report."""
     layer_type = LAYER_TYPES.get(kind)
     return [key for key in layer_type.keys.values() if not key.hidden] if layer_type else []

@@ -49,7 +49,7 @@ def _place(path: Path) -> _Place | None:
 
 @contextmanager
 def pinning(search: Path, is_trained_with: Callable[[Path], bool]) -> Iterator[None]:
-    """Within it, `pinned` keeps its copies in the search's folder.
+    """Has `pinned` keep its copies in the search's folder, while it is entered.
 
     A copy counts only once `is_trained_with` it. From then on, a search whose file was edited is refused.
     """
@@ -93,7 +93,7 @@ def _copies(search: Path) -> Iterator[tuple[Path, Path]]:
 
 
 def _content(path: Path) -> bytes | None:
-    """None for what is gone, cannot be read, or is too long for a cfg file."""
+    """A file's content, or None for what is gone, cannot be read, or is too long for a cfg file."""
     try:
         return path.read_bytes() if path.is_file() and path.stat().st_size <= 4 * limits.FILE_CHARACTERS else None
     except OSError:

@@ -48,7 +48,7 @@ def _dialect(definition: IniFile) -> int:
 def read_net(
     definition_path: FilePath, params_path: FilePath, data: DataSpec, seed: int = 0, overrides: Sequence[Override] = ()
 ) -> Net:
-    """The seed draws the channels of `randSparse` layers, which are part of the structure."""
+    """Reads a net from its two files. The seed draws the channels of `randSparse` layers."""
     definition = _read_definition(definition_path)
     parameters = _read_parameters(params_path, definition)
     apply_overrides(definition, parameters, overrides)

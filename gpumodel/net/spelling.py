@@ -92,7 +92,7 @@ def intended_keys(word: str, keys: Iterable[str]) -> list[str]:
 
 
 def plain(word: str) -> str:
-    """In lower case, and without separators."""
+    """The word in lower case, and without separators."""
     return re.sub(r"[\W_]", "", word.lower())
 
 

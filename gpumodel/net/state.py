@@ -109,20 +109,20 @@ def _damaged_extras(layer: Trainable, entry: Mapping[str, Any]) -> Iterator[str]
         if label not in entry:
             continue
         if key != "weights":
-            yield from _misfits(label, entry[label], layer.bias_shape, suffix)
+            yield from _shape_problems(label, entry[label], layer.bias_shape, suffix)
         elif not isinstance(entry[label], list):
             yield f"{label} is no list of matrices"
         else:
             for index, shape in enumerate(layer.weight_shapes):
                 if layer.owns(index) and (array := item_of(entry, label, index)) is not None:
-                    yield from _misfits(f"{label}[{index}]", array, shape, suffix)
+                    yield from _shape_problems(f"{label}[{index}]", array, shape, suffix)
 
 
 def _is_floats(array: object) -> bool:
     return isinstance(array, np.ndarray) and array.dtype == np.float32
 
 
-def _misfits(label: str, array: Any, shape: MatrixShape, suffix: str) -> Iterator[str]:
+def _shape_problems(label: str, array: Any, shape: MatrixShape, suffix: str) -> Iterator[str]:
     if not _is_floats(array):
         yield f"{label} is no array of float32"
     elif suffix not in COUNTS and array.shape != shape:
@@ -137,17 +137,17 @@ def _damaged(source: str, layer: str, problem: str) -> LayerParsingError:
 
 def extra_keys(layer: Trainable) -> list[tuple[str, str]]:
     """Each array's key with each suffix that it can have."""
-    learnt = [(key, suffix) for key in ("weights", "biases") for suffix in SUFFIXES]
-    return learnt + [(key, suffix) for key in layer.statistics for suffix in AVERAGES]
+    trained = [(key, suffix) for key in ("weights", "biases") for suffix in SUFFIXES]
+    return trained + [(key, suffix) for key in layer.statistics for suffix in AVERAGES]
 
 
 def memory_keys(layer: Trainable) -> list[str]:
-    """Of what the layer carries from one minibatch to the next."""
+    """The keys of what the layer carries from one minibatch to the next."""
     return [layer.memory.key] if isinstance(layer, Lstm) and layer.carries else []
 
 
 def item_of(entry: Mapping[str, Any], key: str, index: int) -> Any:
-    """A list ends with the last input that has such an array."""
+    """One input's array under a key, or None. A list ends with the last input that has such an array."""
     items = entry.get(key) or ()
     return items[index] if index < len(items) else None
 

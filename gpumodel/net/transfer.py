@@ -14,7 +14,7 @@ from gpumodel.net.state import Arrays, State
 
 @dataclass
 class Transfer:
-    """Of the layers with weights, by name."""
+    """What becomes of the layers with weights, by name."""
 
     taken: State = field(default_factory=dict)  # weights, biases and statistics
     skipped: dict[str, str] = field(default_factory=dict)  # the source's other layers, each with the reason
@@ -22,7 +22,7 @@ class Transfer:
 
 
 def match_layers(net: Net, source: Net, arrays: Arrays, same_labels: bool = True) -> Transfer:
-    """A layer is taken whole or not at all."""
+    """Finds the layers whose arrays a new net can take from a trained one. A layer is taken whole or not at all."""
     transfer, wanted = Transfer(), net.trainable
     unfit = set() if same_labels else _last_layers(net) & _last_layers(source)
     for name, theirs in source.trainable.items():

@@ -95,7 +95,7 @@ class UserFunctions:
 
 
 def _import(name: str, folders: list[str]) -> ModuleType:
-    """A file in the folders wins over any module of that name that is installed or loaded."""
+    """Imports a user's module. A file in the folders wins over any module of that name that is installed or loaded."""
     importlib.invalidate_caches()
     spec = importlib.machinery.PathFinder.find_spec(name, folders)
     if spec and spec.origin and spec.origin.endswith(".py"):

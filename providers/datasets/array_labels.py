@@ -24,7 +24,7 @@ class ArrayLabels(NamedTuple):
 def read_labels(
     labels: NDArray[Any], task: str | None, names: Sequence[str] | None, asker: Asker, separator: str | None = None
 ) -> ArrayLabels:
-    """`labels` is (cases, columns). `task`, `names` and `separator` are what the user has said, if anything."""
+    """Reads (cases, columns) labels. `task`, `names` and `separator` are what the user has said, if anything."""
     if labels.dtype.kind in "US":
         cells = [cell.strip() for cell in as_texts(labels)]
         amounts = None if separator else _amounts(cells, task, labels.shape[1])

@@ -119,7 +119,7 @@ class ImageSums:
         self._products = np.zeros((3, 3))
 
     def add_image(self, image: NDArray[Any]) -> None:
-        """Of a larger (height, width, channels) image, the centre counts."""
+        """Adds an image to the sums. Of a larger (height, width, channels) image, the centre counts."""
         height, width, channels = self._pixels.shape
         top, left = (len(image) - height) // 2, (image.shape[1] - width) // 2
         centre = image[top : top + height, left : left + width].astype(np.float64)

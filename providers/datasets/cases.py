@@ -21,7 +21,7 @@ class Case(NamedTuple):
 
 
 class Spool:
-    """Only the labels and the digests stay in memory. Threads may read side by side."""
+    """Keeps cases in a file. Only the labels and the digests stay in memory. Threads may read side by side."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self.labels: list[Label] = []
@@ -49,13 +49,13 @@ class Spool:
 
 @contextmanager
 def new_spool(folder: Path) -> Iterator[Spool]:
-    """The file has no name, so even a kill leaves nothing of it."""
+    """Opens an empty spool. The file has no name, so even a kill leaves nothing of it."""
     with TemporaryFile(dir=folder) as file:
         yield Spool(file)
 
 
 def _inputs(case: Case) -> Any:
-    """Of ready-made matrices, the second is taken for the labels."""
+    """A case without its labels. Of ready-made matrices, the second is taken for the labels."""
     if isinstance(case.data, list):
         return b"".join(column.tobytes() for index, column in enumerate(case.data) if index != 1)
     return case.data

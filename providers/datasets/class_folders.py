@@ -14,7 +14,7 @@ from providers.tasks import CLASSES
 
 
 def list_class_folders(src: Path, task: str | None = None) -> Listing:
-    """Where the folders in `src` could be parts or classes, it asks, unless `task` has been said to be classes."""
+    """Lists each image with its class and part. It asks if folders could be either, unless `task` is given."""
     roots = _part_folders(src)
     left_out = []
     if roots:
@@ -100,5 +100,5 @@ def _folders_in(folder: Path) -> list[Path]:
 
 
 def _class_name(folder: Path) -> str:
-    """macOS stores accents apart from their letters, and a name on Linux need not be text at all."""
+    """A folder's name as text. macOS stores accents apart from their letters, and Linux allows any bytes."""
     return unicodedata.normalize("NFC", os.fsencode(folder.name).decode(errors="backslashreplace"))

@@ -31,7 +31,7 @@ class LabelFormat:
 
 
 class LabelReader:
-    """A row that gives no label gets None."""
+    """Reads the labels of a table's rows. A row that gives no label gets None."""
 
     def __init__(self, table: Table, columns: list[int], said: LabelFormat) -> None:
         self._table, self._columns, self._said = table, columns, said

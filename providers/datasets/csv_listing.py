@@ -22,7 +22,7 @@ _LEAST_RUNNING_NUMBERS = 8  # fewer may count up by chance
 
 
 def list_table(table: Table, label_columns: list[str] | None, said: LabelFormat) -> Listing:
-    """A file that stands in several rows is listed once, so that it cannot be both trained and tested on."""
+    """Lists each image with its label and part: once, so that it cannot be both trained and tested on."""
     columns = [table.column_named(name, "--label-columns") for name in label_columns or []]
     part_column, parts = _parts(table, columns)
     columns = columns or _label_columns(table, part_column)

@@ -53,7 +53,7 @@ class Table:
 
 
 def read_table(path: Path, image_dir: Path, encoding: str, path_column: str | None = None) -> Table:
-    """The separator is that under which the first rows name the most files that exist."""
+    """Reads a CSV file. The separator is that under which the first rows name the most files that exist."""
     text = _read_text(path, encoding)
     files = {mark: _files_by_column(path, text, mark, image_dir) for mark in _DELIMITERS}
     found, delimiter, place = max((len(own), mark, -index) for mark in files for index, own in enumerate(files[mark]))
@@ -73,7 +73,7 @@ def read_table(path: Path, image_dir: Path, encoding: str, path_column: str | No
 
 
 def _choose_path_column(table: Table, file_counts: list[int], image_dir: Path) -> int:
-    """Among files such as 7.jpg, any column of numbers seems to name some: an index, or the labels."""
+    """Finds the column of files. Among files such as 7.jpg, an index or the labels seem to name some too."""
     counts = dict(zip(range(len(table.header)), file_counts, strict=False))
     indexes = {column for column in counts if INDEX_HEADING.fullmatch(table.header[column])}
     headed = {column for column in counts if _FILE_HEADING.fullmatch(table.header[column])} - indexes
@@ -199,7 +199,7 @@ def could_be_number(cell: str) -> bool:
 
 
 def decimal_mark(cells: list[str], delimiter: str) -> str | None:
-    """None if the cells leave it open, as "1,234" does. Only a file with semicolons is suspected of "1.234"."""
+    """The cells' decimal mark, or None if it is open, as in "1,234" or, in a file with semicolons, "1.234"."""
     numbers = [cell for cell in cells if could_be_number(cell)]
     marks = [mark for mark in ".," if all(number(cell, mark) is not None for cell in numbers)]
     if len(marks) == 1:

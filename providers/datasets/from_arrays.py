@@ -56,7 +56,7 @@ def make_arrays(
 
 
 def _as_planes(stored: Stored, layout: str | None) -> Stored:
-    """(cases, channels, height, width). A vector is an image of one pixel."""
+    """The array as (cases, channels, height, width). A vector is an image of one pixel."""
     where, array = stored
     if array.dtype.kind not in "biuf" or array.ndim not in (2, 3, 4) or not array.size:
         raise UserError(

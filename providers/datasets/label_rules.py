@@ -43,7 +43,9 @@ class Asker(NamedTuple):
 
 
 def task_of_numbers(values: NDArray[Any], asker: Asker, heading: str = "", are_floats: bool = False) -> str:
-    """`values` is (cases, columns), with NaN where one is missing. `heading` is that of a single column.
+    """Tells the task from numeric labels, or asks.
+
+    `values` is (cases, columns), with NaN where one is missing. `heading` is that of a single column.
 
     `are_floats` says that the user stored them as floats, which speaks for amounts if there are many.
     """
@@ -133,13 +135,13 @@ def task_of_texts(cells: Sequence[str], locate: Callable[[str], tuple[Asker, str
 
 
 def _are_rows_of_numbers(cells: Sequence[str]) -> bool:
-    """Lists of labels differ in length. Boxes, points and one-hot rows do not."""
+    """Whether all cells list equally many numbers, as boxes and one-hot rows do, and lists of labels do not."""
     lengths = {len(cell[1:-1].replace(",", " ").split()) for cell in cells}
     return len(lengths) == 1 and lengths != {1} and all(map(_NUMBER_LIST.fullmatch, cells))
 
 
 def has_lists(cells: Collection[str], separator: str) -> bool:
-    """A separator may stand in a name ("tench, Tinca tinca"), but then its pieces turn up in no other cell."""
+    """Whether the separator joins labels. If it is part of a name ("tench, Tinca tinca"), no piece recurs."""
     pieces = [piece.strip() for cell in set(cells) for piece in cell.split(separator)]
     return len(set(pieces)) < len(pieces)
 

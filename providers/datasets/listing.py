@@ -40,7 +40,7 @@ def numbered(names: Iterable[str]) -> dict[str, int]:
 
 
 def write_labelled(spool: Spool, given: list[str], meta: Meta, division: Division, folder: Path, warn: Warn) -> Meta:
-    """`given` has each case's part. `meta` has the provider, the shape, the task and the names."""
+    """Divides the cases and writes their batches. `given` has each one's part, and `meta` what is known so far."""
     if meta["task"] == CLASSES:
         meta = meta | {"label_names": _keep_used_classes(spool, given, meta["label_names"], warn)}
     originals = find_originals(spool.digests, holds_vectors(meta))

@@ -49,7 +49,7 @@ def _elements(data: bytes) -> Iterator[tuple[int, bytes]]:
 
 
 def _matrix(data: bytes) -> tuple[str, Any]:
-    """Its name and its value."""
+    """Reads one array's name and value."""
     if not data:
         return "", np.empty(0)
     (_, flags), (_, sizes), (_, name), (kind, first), *rest = _elements(data)
@@ -64,7 +64,7 @@ def _matrix(data: bytes) -> tuple[str, Any]:
 
 
 def _structs(count: int, name_size: bytes, elements: list[tuple[int, bytes]]) -> list[dict[str, Any]]:
-    """The elements are the fields' names, and then each struct's values in turn."""
+    """Reads an array of structs. The elements are the fields' names, and then each struct's values in turn."""
     (_, names), *values = elements
     fields = np.frombuffer(names, f"S{int.from_bytes(name_size, 'little')}").astype(str).tolist()
     if len(values) != count * len(fields):

@@ -31,7 +31,10 @@ class Arrays(NamedTuple):
 
 
 def find_arrays(src: Path, labels: Path | None, scratch: Path) -> Arrays:
-    """`src` is an .npz file or a folder of .npy files, with names such as x_train; or one .npy file beside `labels`."""
+    """Finds each part's inputs and labels.
+
+    `src` is an .npz file or a folder of .npy files, with names such as x_train; or one .npy file beside `labels`.
+    """
     if labels:
         return Arrays({TRAIN: (_mapped(str(src), src), _mapped(str(labels), labels))}, None)
     if src.is_dir():
@@ -63,7 +66,7 @@ def as_texts(array: NDArray[Any]) -> list[str]:
 
 
 def _unpacked(src: Path, scratch: Path) -> dict[str, tuple[str, Path]]:
-    """NumPy would read a member of an archive into memory whole; a file can be mapped."""
+    """Unpacks an archive's arrays to files, which can be mapped. NumPy would read a member into memory whole."""
     files = {}
     try:
         with zipfile.ZipFile(src) as archive:

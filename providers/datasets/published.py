@@ -112,7 +112,7 @@ class LabelledImages:
 
 
 def write_batches(data: LabelledImages, folder: Path, per_batch: int | None, compress: bool) -> Meta:
-    """Five training batches and one test batch, of `per_batch` images each if that is given."""
+    """Writes five training batches and one test batch, of `per_batch` images each if that is given."""
     train, test = data.train.unsorted(), data.test.unsorted()
     if per_batch:
         train, test = train[: TRAIN_BATCHES * per_batch], test[:per_batch]
@@ -171,7 +171,7 @@ def _cifar_split(batches: list[Any], labels_key: str) -> Split:
 
 @contextmanager
 def _unpacked(src: Path, archive_name: str, folder_name: str, files: list[str]) -> Iterator[list[Path]]:
-    """`src` is the archive, the folder that it unpacks to, or a folder that holds either."""
+    """Yields the files' paths. `src` is the archive, the folder that it unpacks to, or one that holds either."""
     with TemporaryDirectory() as scratch:
         folder = src / folder_name if (src / folder_name).is_dir() else src
         archive = src if src.is_file() else src / archive_name

@@ -28,7 +28,7 @@ class Ranges(NamedTuple):
 def rearrange(
     action: str, sources: list[StoredFolder], ranges: Ranges, division: Division, folder: Path, warn: Warn
 ) -> Meta:
-    """Only "split" moves a case from one part to another, and even that leaves held-out cases where they are."""
+    """Copies the cases into a new folder. Only "split" moves any to another part, and never a held-out one."""
     meta, task = _common_meta(sources), sources[0].task
     any_unmarked = any(source.unmarked_batches() for source in sources)
     batches = [

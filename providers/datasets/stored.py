@@ -26,7 +26,7 @@ _LAYOUT_KEYS = ("data_in_rows", "label_offset", "parts", COUNTS_KEY, DIGESTS_KEY
 
 
 class StoredFolder:
-    """`meta` is in the form that make-data writes, whoever wrote the folder."""
+    """A batch folder, read case by case. `meta` is in the form that make-data writes, whoever wrote the folder."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -74,7 +74,7 @@ class StoredFolder:
         return [number for number in self._provider.batch_range if number not in recorded]
 
     def _recorded_parts(self) -> dict[int, str]:
-        """Other programs' metas may use the key for something else."""
+        """The parts that the meta records, if any. Other programs' metas may use the key for something else."""
         recorded = self._provider.batch_meta.get("parts")
         if not (isinstance(recorded, dict) and all(isinstance(part, dict | list) for part in recorded.values())):
             return {}

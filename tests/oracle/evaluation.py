@@ -54,17 +54,17 @@ def evaluate(
     """One pass over `(dims, cases)` matrices, taken as one minibatch. The state is left as it is."""
     inputs = {index: tf.constant(np.asarray(matrices[index], dtype)) for index in net.matrices}
     arrays = {slot: tf.constant(np.asarray(array, dtype)) for slot, array in _arrays(net, state).items()}
-    learnt = [slot for slot in arrays if slot.key in ("weights", "biases")]
+    parameters = [slot for slot in arrays if slot.key in ("weights", "biases")]
     trace = Trace(inputs, arrays, training, draws or Draws(), recalled or {})
     with tf.GradientTape() as tape:
-        tape.watch([arrays[slot] for slot in learnt])
+        tape.watch([arrays[slot] for slot in parameters])
         lower(net, trace)
         objective = sum(trace.terms, tf.zeros([], dtype))
-    gradients = tape.gradient(objective, [arrays[slot] for slot in learnt], unconnected_gradients="zero")
+    gradients = tape.gradient(objective, [arrays[slot] for slot in parameters], unconnected_gradients="zero")
     return Evaluation(
         {name: output.numpy() for name, output in trace.outputs.items()},
         {name: values.numpy().tolist() for name, values in trace.costs.items()},
-        {slot: gradient.numpy() for slot, gradient in zip(learnt, gradients, strict=True)},
+        {slot: gradient.numpy() for slot, gradient in zip(parameters, gradients, strict=True)},
         {slot: array.numpy() for slot, array in trace.statistics.items()},
         {name: state.numpy() for name, state in trace.remembered.items()},
     )

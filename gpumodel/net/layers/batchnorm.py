@@ -11,7 +11,7 @@ from gpumodel.net.layers.trainable import Trainable
 
 
 class Standardising(Trainable, ImageLayer):
-    """Has a weight and a bias for each channel."""
+    """A normalising layer, which has a weight and a bias for each channel."""
 
     epsilon: float = key("epsilon", positive(), "Added to the variance", 1e-5, file="either")
 

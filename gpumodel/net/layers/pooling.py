@@ -60,7 +60,7 @@ class Pool(PoolingLayer, name="pool", kind="pooling"):
         return not self.whole
 
     def _read(self, declared: Key, context: Context) -> Any:
-        """Old files may have a `padding` in [DEFAULT], for their convolutions. A global pool inherits no window."""
+        """Reads a key. An old file's `padding` in [DEFAULT] is for convolutions, and a global pool has no window."""
         unwanted = declared.name in WINDOW_KEYS and self.whole
         section = self.sections.definition
         inherited = section.find(declared.name) is section.file.defaults.get(declared.name.lower())
@@ -102,7 +102,7 @@ class Pool(PoolingLayer, name="pool", kind="pooling"):
         return builder.pool(x, kind, self.rows, self.columns)
 
     def _padded_mean(self, builder: Builder, sums: Value) -> Value:
-        """What overhangs the padding too is not counted."""
+        """Averages each window, counting the padding. What overhangs the padding too is not counted."""
         y = builder.weighted_sum([sums], [1 / self.size**2])
         axes: dict[Axis, Windows] = {"height": self.rows, "width": self.columns}
         for axis, windows in axes.items():

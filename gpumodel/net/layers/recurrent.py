@@ -43,11 +43,11 @@ class Lstm(WeightLayer, name="lstm", kind="LSTM"):
 
     @property
     def memory(self) -> Slot:
-        """Of h and then c."""
+        """The slot that holds h and then c."""
         return Slot(self.name, "memory")
 
     def _read(self, declared: Key, context: Context) -> Any:
-        """There is one matrix, also with two inputs."""
+        """Reads a key. There is one matrix, also with two inputs."""
         value = super()._read(replace(declared, per_input=False), context)
         has_value = value is not None or declared.default is not REQUIRED
         return (value,) if declared.per_input and has_value else value

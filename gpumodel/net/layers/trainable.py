@@ -22,7 +22,7 @@ SHARE = Form("a number from 0 to below 1", number(0, LARGEST_SHARE).parse)
 
 
 class Trainable(HiddenLayer):
-    """Has one weight matrix per input, and biases."""
+    """A layer that has one weight matrix per input, and biases."""
 
     order: ClassVar[Literal["C", "F"]] = "C"  # of the weights in memory
     statistics: ClassVar[dict[str, float]] = {}  # further arrays, shaped like the biases, with their first value
@@ -70,7 +70,7 @@ class Trainable(HiddenLayer):
 
     @cached_property
     def weight_rates(self) -> tuple[Schedule, ...]:
-        """Those in force. A frozen layer keeps the given ones, for when it thaws."""
+        """The rates in force. A frozen layer keeps the given ones, for when it thaws."""
         if self.frozen or self.given_weight_rates is None:
             return (Schedule(0.0),) * len(self.weight_shapes)
         return self.given_weight_rates
