@@ -21,7 +21,7 @@ public:
         omp_set_dynamic(0);
         omp_set_num_threads(settings.threads);
 #pragma omp parallel
-        flush_denormals_on_this_thread();
+        if (!settings.denormals) flush_denormals_on_this_thread();
     }
 
     gm_device describe() const override {

@@ -7,12 +7,16 @@
 #include <stdexcept>
 #include <string>
 
+#include "runtime/out_of_memory.h"
+
 namespace gm::cuda {
 
 inline void check(cudaError_t status, const char *doing) {
     if (status == cudaSuccess) return;
     cudaGetLastError();  // or the next launch would report it again
-    throw std::runtime_error(std::string("CUDA failed while ") + doing + ": " + cudaGetErrorString(status));
+    const std::string text = std::string("CUDA failed while ") + doing + ": " + cudaGetErrorString(status);
+    if (status == cudaErrorMemoryAllocation) throw OutOfMemory(text);
+    throw std::runtime_error(text);
 }
 
 template <auto destroy> struct Destroyer {

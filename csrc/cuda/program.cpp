@@ -119,7 +119,7 @@ private:
         // NaNs, so that a right value from an earlier try cannot pass for this one's.
         if (op <= 0 && script_.work_bytes)
             check(cudaMemsetAsync(machine_.work.data(), 0xff, script_.work_bytes, machine_.main()), "clearing memory");
-        if (op < 0) step.launch();
+        if (op < 0) step.launch(true);
         else step.run_op(op);
         on_device.fetch_outputs(1);
     }

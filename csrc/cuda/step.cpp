@@ -23,6 +23,7 @@ Step::Step(const Script &script, Machine &machine, int cases, const Choice &choi
 void Step::choose(const Choice &choice) {
     graph_.reset();
     warm_ = false;
+    capturable_ = true;
     for (size_t i = 0; i < kernels_.size(); ++i)
         if (choice_.tiers.empty() || choice_.tiers[i] != choice.tiers[i])
             kernels_[i] =
@@ -92,7 +93,7 @@ void Step::enqueue() const {
 }
 
 // Nothing runs during a capture, so one that fails has changed nothing, and the step can do without a graph.
-void Step::capture() {
+void Step::capture(bool must_succeed) {
     graph_.reset();
     std::string failure;
     check(cudaStreamBeginCapture(machine_.main(), cudaStreamCaptureModeThreadLocal), "starting a capture");
@@ -116,13 +117,13 @@ void Step::capture() {
     cudaGetLastError();
     if (failure.empty()) failure = cudaGetErrorString(status);
     // NCCL needs all ranks to replay a graph, or none.
-    if (machine_.nccl) throw std::runtime_error("a step could not be captured: " + failure);
+    if (must_succeed || machine_.nccl) throw std::runtime_error("a step could not be captured: " + failure);
     fprintf(stderr, "Steps of %d cases run without a CUDA graph, which is slower: %s\n", cases_, failure.c_str());
 }
 
 // Libraries load and allocate on first use, which a capture forbids. So the first step is queued directly.
-void Step::launch() {
-    if (warm_ && capturable_ && !choice_.in_order && needs_capture()) capture();
+void Step::launch(bool needs_graph) {
+    if (warm_ && capturable_ && !choice_.in_order && needs_capture()) capture(needs_graph);
     if (graph_) check(cudaGraphLaunch(graph_.get(), machine_.main()), "launching a step");
     else enqueue();
     warm_ = true;

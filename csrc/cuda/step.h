@@ -33,8 +33,8 @@ public:
     // Whether the next launch would capture the step anew, which ranks must do together; and a way to make it.
     bool needs_capture() const { return !graph_ || captured_ != addresses(); }
     void drop_graph() { graph_.reset(); }
-    // Queues the batch's next step.
-    void launch();
+    // Queues the batch's next step. Unless it `needs_graph`, one that cannot be captured runs without.
+    void launch(bool needs_graph = false);
     // Runs one op of it, on its own stream, and waits.
     void run_op(int op);
     // Runs it one op at a time, and adds to each op's seconds.
@@ -48,7 +48,7 @@ private:
     Work work_for(size_t op) const;
     void enqueue_on_main(size_t op) const;
     void enqueue() const;
-    void capture();
+    void capture(bool must_succeed);
 
     const Script &script_;
     Machine &machine_;

@@ -2,7 +2,7 @@
  * preprocessor lines; C++ includes them through runtime/api.h.
  * Calls that return a status give GM_OK, or another with gm_last_error() set. */
 
-enum { GM_ABI_VERSION = 4 };
+enum { GM_ABI_VERSION = 5 };
 enum gm_status { GM_OK, GM_FAILED, GM_OUT_OF_MEMORY };
 
 /* ---- Programs: the ops of one step. ---- */
@@ -72,6 +72,7 @@ typedef struct {
     int32_t threads;
     int32_t plain;     /* run only the single-source kernels of ops/ */
     int32_t profile;   /* time each op */
+    int32_t denormals; /* a CPU keeps them, as a GPU does, though that is slow */
     char vectors[16];  /* a CPU instruction set; empty: the best that runs here */
 } gm_settings;
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel import nvidia
@@ -30,6 +31,7 @@ class DeviceSettings:
     threads: int = 0  # 0: every core that this process may use
     profile: bool = False
     plain: bool = False  # only the single-source kernels, which the tuned ones are tested against
+    denormals: bool = False  # a CPU keeps them, as a GPU does, though that is slow
     vectors: str = ""  # an instruction set; by default $GPUMODEL_VECTORS, or else the fastest that runs here
     self_check: Literal["off", "on", "afresh"] = "off"  # of a GPU; afresh, no earlier verdict counts
 
@@ -59,11 +61,12 @@ class Device:
         self.comm = comm if comm and comm.size > 1 else None
         self.settings = settings
         self.state_bytes = 0
+        self.rescued_state: NDArray[np.uint8] | None = None  # what a GPU held before it was lost
         self.threads = settings.threads or usable_cores()
         self._library = load_library(kind)
 
         vectors = (settings.vectors or os.environ.get("GPUMODEL_VECTORS", "")).encode()[:15]
-        fields = {name: getattr(settings, name) for name in ("gpu", "plain", "profile")}
+        fields = {name: getattr(settings, name) for name in ("gpu", "plain", "profile", "denormals")}
         fields |= {"threads": self.threads, "vectors": vectors}
         handle, found = ffi().new("gm_engine **"), ffi().new("gm_device *")
         self._check(self._library.gm_engine_create(ffi().new("gm_settings *", fields), handle, found))
@@ -103,6 +106,9 @@ class Device:
         self._check(self._library.gm_state_write(self._engine, offset, ffi().from_buffer(source), source.nbytes))
 
     def read_state(self, offset: int, target: NDArray[Any]) -> None:
+        if self.rescued_state is not None:
+            target.reshape(-1).view(np.uint8)[:] = self.rescued_state[offset : offset + target.nbytes]
+            return
         self._check(self._library.gm_state_read(self._engine, offset, ffi().from_buffer(target), target.nbytes))
 
     def add_program(self, plan: Plan) -> int:

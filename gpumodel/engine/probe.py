@@ -1,7 +1,9 @@
 """Runs one step of a GPU's program, op by op or whole, and reads what it has done."""
 
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,15 +15,21 @@ from gpumodel.engine.library import EngineError
 from gpumodel.engine.marshal import batch_struct, output_arrays
 from gpumodel.engine.reference import STORED_TYPES, Reference, Values, widened
 from gpumodel.plan import Plan, Position
-from gpumodel.plan.graph import Op, Tensor
+from gpumodel.plan.graph import Op, Space, Tensor
 from gpumodel.plan.rates import Rates
 from gpumodel.plan.steps import Step, Timetable
 
 Snapshot = dict[Tensor, NDArray[Any]]  # as the device stores them
 
+Place = tuple[Space, int, int]  # with an offset and a size, in bytes
+
 WHOLE_STEP = -1
 # Positive, and about 0.1 to 0.3 in any of the types, for weights that start at zero.
 STAND_IN_BITS = {"f32": (0x3DCC0000, 0x3E990000), "bf16": (0x3DCC, 0x3E99), "f16": (0x2E66, 0x34CC)}
+
+
+def _place(tensor: Tensor, values: NDArray[Any]) -> Place:
+    return tensor.space, tensor.offset, values.nbytes
 
 
 class Probe:
@@ -39,12 +47,14 @@ class Probe:
         self._device, self._program, self._plan, self._step = device, program, plan, step
         rates = Rates(take=1 / step.cases, gain=0.1 / step.cases, decay=1e-4, momentum=0.9, stride=1e-3, due=True)
         # Nothing is in its first place, which a GPU that had not read the step would take.
-        rows = [[row] * len(plan.rate_columns) for row in (Rates(), rates)]
+        due = [rates._replace(take=1) if column.role == "orthogonal" else rates for column in plan.rate_columns]
+        rows = [[Rates()] * len(due), due]
         timetable = Timetable([(step.first, step.cases, 1, 1)], rows, [Position()] * 2)
         self._outputs = output_arrays(plan, len(order))
         self._batch = batch_struct(feeds, self._outputs, order, timetable, seed=0)
         written = {x.offset: x for op in plan.ops for x in op.writes.values() if x.space == "state"}
         self._changed_state = list(written.values())
+        self._checksums: dict[Place, int] = {}
 
     def run(self, op: int = WHOLE_STEP) -> None:
         self._device.try_step(self._program, op, self._batch)
@@ -62,9 +72,17 @@ class Probe:
             yield
         except BaseException:
             with suppress(EngineError):  # a GPU that is lost would hide the reason
-                self.write(kept)
+                self._put_back(kept)
             raise
-        self.write(kept)
+        self._put_back(kept)
+
+    def _put_back(self, state: Snapshot) -> None:
+        try:
+            self.write(state)
+        except EngineError:
+            (values,) = state.values()
+            self._device.rescued_state = values.view(np.uint8)
+            raise
 
     def liven_state(self) -> None:
         """Replaces weights of zero and a large loss scale, which could leave ops with nothing to get wrong."""
@@ -88,7 +106,41 @@ class Probe:
     def results(self, op: Op) -> Values:
         if op.kind == "store":
             return {"stored": self._stored(op).copy()}
-        return {role: widened(self._read(x, op), x.type) for role, x in op.writes.items()}
+        results = {role: self._read(x, op) for role, x in op.writes.items()}
+        self.forget(op)
+        self._checksums |= {_place(op.writes[role], values): zlib.crc32(values) for role, values in results.items()}
+        return {role: widened(values, op.writes[role].type) for role, values in results.items()}
+
+    def watch(self) -> None:
+        """From now on, keeps a checksum of the state and of each result, to tell if another op spoils them."""
+        bounds = {0, self._device.state_bytes, *(x.offset + end for x in self._changed_state for end in (0, x.bytes()))}
+        places = [("state", start, end - start) for start, end in pairwise(sorted(bounds))]
+        self._checksums = {place: self._checksum(place) for place in places}
+
+    def forget(self, op: Op) -> None:
+        """Gives up the checksums of what the op writes over."""
+        for x in op.writes.values():
+            end = x.offset + x.bytes(len(self._own_cases(op)))
+            self._checksums = {
+                (space, start, size): checksum
+                for (space, start, size), checksum in self._checksums.items()
+                if space != x.space or start >= end or start + size <= x.offset
+            }
+
+    def are_intact(self, inputs: Snapshot) -> bool:
+        places = ((_place(tensor, values), values) for tensor, values in inputs.items())
+        return all(self._checksums[place] == zlib.crc32(values) for place, values in places if place in self._checksums)
+
+    def find_damage(self, *spaces: str) -> bool:
+        """Whether anything in them has changed since it was written. Each damage is found once."""
+        now = {place: self._checksum(place) for place in self._checksums if place[0] in spaces}
+        damaged = not now.items() <= self._checksums.items()
+        self._checksums |= now
+        return damaged
+
+    def _checksum(self, place: Place) -> int:
+        space, offset, size = place
+        return zlib.crc32(self._read(Tensor(size // 2, "u16", False, space, offset)))
 
     def write(self, snapshot: Snapshot) -> None:
         for tensor, values in snapshot.items():

@@ -24,7 +24,7 @@ Values = dict[str, NDArray[Any]]  # by the tensors' roles in the op. Floats are 
 # Winograd's method. The others are several roundings, since a library rounds a sum before its bias is added.
 TOLERANCES = {"f32": 1e-3, "tf32": 1e-2, "f16": 1e-2, "bf16": 3e-2}
 FP16_LARGEST, FP16_SMALLEST = 65504.0, 2.0**-23
-FP32_ROUNDING, FP32_SMALLEST = 2.0**-22, 1e-30  # the CPU flushes what is smaller than normal
+FP32_ROUNDING, FP32_SMALLEST = 2.0**-22, 1e-30  # a library may flush what is smaller than normal
 # A sum that cancels, or a value at a kink, may be off by more. The CPU finds out by how much, from nudged inputs.
 NUDGES, NUDGE_MARGIN = 4, 8
 PIECE_VALUES = 1 << 16  # compared at a time, so that they stay in the cache
@@ -64,7 +64,7 @@ class Reference:
             self._tensors[role] = tensor
         reads, writes = ({role: self._tensors[role] for role in side} for side in (op.reads, op.writes))
         twin = replace(op, reads=reads, writes=writes, args=op.args | ({"method": "patches"} if is_product(op) else {}))
-        self._device = Device("cpu", DeviceSettings(threads=threads))
+        self._device = Device("cpu", DeviceSettings(threads=threads, denormals=True))
         self._device.allocate_state(size)
         self._program = self._device.add_program(
             Plan([Stage([twin])], Spaces(plan.spaces.constants, 0, 0), plan.max_cases)

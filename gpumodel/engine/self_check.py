@@ -23,9 +23,12 @@ from gpumodel.engine.verdicts import Verdict, recall, remember, verdict_path
 from gpumodel.plan import Plan
 from gpumodel.plan.graph import Op
 from gpumodel.plan.steps import Step
+from providers.cores import usable_memory
 
 EXCHANGES = ("reduce", "move", "await")  # the CPU has nothing to hold these against
 NAMED_LAYERS = 3
+WITHOUT_GRAPH = "steps run on one stream without it"
+HOST_STATES, HOST_TENSORS = 4, 8  # copies that the host holds at once: of the state, and of the largest tensor in fp32
 
 
 class GpuFault(EngineError):
@@ -46,7 +49,7 @@ class SelfCheck:
         self._seen: set[object] = set()
         self._verdicts: dict[tuple[int, int], Verdict] = {}  # in force, by program and case count
         self._said: set[str] = set()
-        self._has_passed = False
+        self._passed: set[str] = set()  # the kinds of step that have been said to
 
     def check(
         self,
@@ -71,10 +74,11 @@ class SelfCheck:
             self._verdicts[program, cases] = trial.verdict
             self._seen.add((program, cases, *forms))
             self._say(self._ranks.joined(trial.findings()) if self._ranks else trial.findings(), tell)
-        if outcomes and feeds and all(outcomes) and not self._has_passed:
-            self._has_passed = True
+        kind = "training" if plan.rate_columns else "forward"
+        if outcomes and feeds and all(outcomes) and not self._passed & {kind, "training"}:
+            self._passed.add(kind)
             when = f"in {time.perf_counter() - started:.1f} s" if "now" in outcomes else "earlier"
-            text = f"The GPU passed its self-check {when}: the {len(plan.ops)} ops of a step agree with the CPU."
+            text = f"The GPU passed its self-check {when}: the {len(plan.ops)} ops of a {kind} step agree with the CPU."
             tell(Note(text, warning=False))
 
     def _say(self, findings: list[str], tell: Callable[[Note], None]) -> None:
@@ -110,7 +114,10 @@ class _Trial:
             self.verdict.in_order |= in_force.in_order
         self.verdict.in_order = _anywhere(ranks, self.verdict.in_order)
         self._kernels = self._choose()
-        self._conclusive = True
+        self._host_bytes = HOST_STATES * device.state_bytes + HOST_TENSORS * 4 * cases * _largest_case(plan)
+        self._doubt = ""  # why the step can be neither passed nor failed
+        self._suspicious = False  # some op has written where it should not, so all memory is looked at after each
+        self._recalled = len(self.verdict.findings)
 
     def findings(self) -> list[str]:
         troubled: dict[str, dict[str, None]] = defaultdict(dict)
@@ -118,7 +125,9 @@ class _Trial:
             if kernel.trouble:
                 troubled[kernel.trouble][op.layer] = None
         lines = [f"Slower kernels run {_layers(list(names))}: {why.rstrip('.')}." for why, names in troubled.items()]
-        return lines + self.verdict.findings
+        recalled = f" That was found earlier; delete {self._path.parent} to check again."
+        lines += [text + recalled * (number < self._recalled) for number, text in enumerate(self.verdict.findings)]
+        return lines + [f"GPU self-check: a step was not checked in full, since {self._doubt}."] * bool(self._doubt)
 
     def hold(self, probe: Probe) -> str:
         """Says when the step passed, "now" or "earlier", or "" if nothing can be said of it."""
@@ -126,6 +135,9 @@ class _Trial:
             return ""
         if not _anywhere(self._ranks, self.verdict.passed != [kernel.name for kernel in self._kernels]):
             return "earlier"
+        if _anywhere(self._ranks, self._host_bytes > usable_memory()):
+            self._doubt = f"that takes about {self._host_bytes >> 20:,} MiB of the host's memory; use a smaller --mini"
+            return ""
         try:
             while not self._passes(probe):
                 pass
@@ -133,21 +145,23 @@ class _Trial:
             raise
         except EngineError as error:
             raise GpuFault(str(error)) from None
-        self.verdict.passed = [kernel.name for kernel in self._kernels] if self._conclusive else []
+        self.verdict.passed = [] if self._doubt else [kernel.name for kernel in self._kernels]
         remember(self._path, self.verdict)
-        return "now" if self._conclusive else ""
+        return "" if self._doubt else "now"
 
     def _passes(self, probe: Probe) -> bool:
         """Only a round without a fault counts, since a faulty kernel may have spoilt more than its own result."""
-        known = len(self.verdict.findings)
-        self._conclusive = True
+        before = len(self.verdict.findings), self._suspicious
+        self._doubt = ""
         with probe.keeping_state():
             probe.liven_state()
             start = probe.state()
+            probe.watch()
             stored = {op: self._hold_op(probe, index, op) for index, op in enumerate(self._ops)}
-            if not _anywhere(self._ranks, len(self.verdict.findings) > known):
+            self._suspicious |= probe.find_damage("state")
+            if not _anywhere(self._ranks, (len(self.verdict.findings), self._suspicious) != before):
                 self._hold_step(probe, start, {op: values for op, values in stored.items() if values})
-        return not _anywhere(self._ranks, len(self.verdict.findings) > known)
+        return not _anywhere(self._ranks, (len(self.verdict.findings), self._suspicious) != before)
 
     def _choose(self) -> list[Kernel]:
         return self._device.choose_kernels(self._program, self._cases, self.verdict.tiers, self.verdict.in_order)
@@ -156,22 +170,29 @@ class _Trial:
         """Gives what the op has stored for the host, if anything."""
         if op.kind in EXCHANGES:
             probe.run(index)
+            probe.forget(op)
             return {}
         before = probe.inputs(op)
+        self._suspicious |= not probe.are_intact(before)
         inputs = {role: widened(before[x], x.type) for role, x in op.tensors.items() if x in before}
         # Kernels are free to spread a NaN in different ways.
         comparable = all(np.isfinite(values).all() for values in inputs.values())
-        self._conclusive &= comparable
+        if not comparable and not self._doubt:
+            self._doubt = f"{_named(op)} met a NaN or an infinity"
+            if any(tensor.type == "f16" for tensor in before):
+                self._doubt += ". fp16 holds no value above 65,504: normalise the input, or give --precision fp32"
         while True:
             if not (fault := _failure(probe, index)):
                 got = probe.results(op)
-                if not comparable or agrees(op, inputs, got, probe.reference(op).compute):
+                if self._suspicious and probe.find_damage("state", "work"):
+                    fault = "writes outside its result"
+                elif not comparable or agrees(op, inputs, got, probe.reference(op).compute):
                     return got if op.kind == "store" else {}
             self._step_down(probe, index, before, fault or "disagrees with the CPU")
 
     def _step_down(self, probe: Probe, index: int, before: Snapshot, fault: str) -> None:
         op, kernel = self._ops[index], self._kernels[index]
-        finding = f"the kernel '{kernel.name}' for {op.kind}{f' of {_layers([op.layer])}' * bool(op.layer)} {fault}"
+        finding = f"the kernel '{kernel.name}' for {_named(op)} {fault}"
         if kernel.tier == PLAIN_TIER:
             raise GpuFault(f"{finding}, and the op has no other")
         self.verdict.tiers[index] = kernel.tier + 1
@@ -186,14 +207,19 @@ class _Trial:
             return all(Bound().holds(*arrays) for arrays in chain(outputs, states))
 
         probe.write(start)
-        fault = _failure(probe) or "gives other results than its ops do one by one" * (not is_the_same())
+        fault = _failure(probe)
+        if fault and self._ranks:  # the others may be waiting for this rank within their step
+            finding = f"GPU self-check: a step's CUDA graph {fault}, so {WITHOUT_GRAPH}."
+            remember(self._path, Verdict(self.verdict.tiers, True, [*self.verdict.findings, finding]))
+            raise GpuFault(f"a whole step {fault}. The next start will do without its CUDA graph")
+        fault = fault or "gives other results than its ops do one by one" * (not is_the_same())
         if self._ranks:
             fault = max(self._ranks.joined([fault]))
         if fault and self.verdict.in_order:
             raise GpuFault(f"a whole step {fault}, even on one stream and without a graph")
         if fault:
             self.verdict.in_order = True
-            self._recover(probe, {}, f"a step's CUDA graph {fault}", "steps run on one stream without it")
+            self._recover(probe, {}, f"a step's CUDA graph {fault}", WITHOUT_GRAPH)
 
     def _recover(self, probe: Probe, before: Snapshot, finding: str, remedy: str) -> None:
         """Undoes a failed try, and takes the verdict's kernels."""
@@ -221,6 +247,14 @@ def _failure(probe: Probe, op: int = WHOLE_STEP) -> str:
     except EngineError as error:
         return f"failed ({error})"
     return ""
+
+
+def _largest_case(plan: Plan) -> int:
+    return max((x.size for op in plan.ops for x in op.tensors.values() if x.per_case), default=0)
+
+
+def _named(op: Op) -> str:
+    return op.kind + f" of {_layers([op.layer])}" * bool(op.layer)
 
 
 def _layers(names: Sequence[str]) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gpumodel.plan.graph import Tensor
 from gpumodel.plan.methods import flops_per_case, is_product
 from gpumodel.plan.planner import Plan
+from gpumodel.text import table
 
 
 def list_ops(plan: Plan) -> str:
@@ -39,21 +40,19 @@ def list_profile(
 ) -> str:
     """`timings` holds each op's kernel and its seconds over all the steps."""
     total = sum(seconds for _, seconds in timings)
-    titles = f"{'layer':<16}{'op':<19}{'kernel':<20}{'us/step':>10}{'share':>8}{'GFLOP/s':>9}{'GB/s':>8}"
-    lines = [titles + f"{'of limit':>10}" * bool(limits)]
+    rows = [["layer", "op", "kernel", "us/step", "share", "GFLOP/s", "GB/s", "of limit"]]
     for op, (kernel, seconds) in zip(plan.ops, timings, strict=True):
         per_second = 1 / seconds if seconds else 0
         moved = per_second * sum(x.bytes() * (cases if x.per_case else steps) for x in op.tensors.values())
         flops = per_second * flops_per_case(op) * cases
-        lines.append(
-            f"{op.layer:<15} {op.kind:<19}{kernel:<19} {1e6 * seconds / steps:>10.1f}{seconds / total:>8.1%}"
-            f"{f'{flops / 1e9:.0f}' if is_product(op) else '':>9}{moved / 1e9:>8.1f}"
-            + (f"{max(flops / limits.flops, moved / limits.bytes):>10.0%}" if limits else "")
+        rates = f"{flops / 1e9:.0f}" * is_product(op), f"{moved / 1e9:.1f}"
+        of_limit = f"{max(flops / limits.flops, moved / limits.bytes):.0%}" if limits else ""
+        rows.append(
+            [op.layer, op.kind, kernel, f"{1e6 * seconds / steps:.1f}", f"{seconds / total:.1%}", *rates, of_limit]
         )
     flops = sum(map(flops_per_case, plan.ops)) * cases / total
-    lines.append(f"{'total':<55}{1e6 * total / steps:>10.1f}{1:>8.1%}{flops / 1e9:>9.0f}")
-    if limits:
-        lines.append(
-            f"{'limit: a large matrix product, a large copy':<73}{limits.flops / 1e9:>9.0f}{limits.bytes / 1e9:>8.1f}"
-        )
-    return "\n".join(lines)
+    rows.append(["total", "", "", f"{1e6 * total / steps:.1f}", f"{1:.1%}", f"{flops / 1e9:.0f}", "", ""])
+    if not limits:
+        return table([row[:-1] for row in rows], text_columns=3)
+    best = f"{limits.flops / 1e9:.0f}", f"{limits.bytes / 1e9:.1f}"
+    return table([*rows, ["limit:", "a large product,", "a large copy", "", "", *best, ""]], text_columns=3)

@@ -13,7 +13,7 @@ from tests.helpers.backends import PLAIN, arrays_of, run, state_of
 from tests.helpers.cases import CASES, busy_state
 from tests.helpers.compare import assert_close, assert_same_bits
 from tests.helpers.random_nets import random_net
-from tests.helpers.trainings import TRAININGS, batch, training_net
+from tests.helpers.trainings import CONV, TRAININGS, batch, classifier, stack, training_net
 
 MINI = 8
 PRECISIONS = "fp32", "tf32", "bf16", "fp16"
@@ -200,12 +200,81 @@ def test_weights_of_zero_hide_no_fault(emulator):
     assert "for pool_grad" in notes_of(engine)[0]
 
 
+def test_denormals_are_no_fault(card):
+    """Far below 0 these neurons give values too small to be normal, among which a pool finds its winners."""
+    net = classifier(stack(f"{CONV} initW=40 neuron=logistic", "type=pool pool=max sizeX=2 stride=2"))
+    state = busy_state(net)
+    state["a"]["weights"][0] /= np.abs(state["a"]["weights"][0]).max()
+    state["a"]["biases"][...] = -87
+    run(engine := start(net, state=state), batch(MINI))
+    assert_passed_cleanly(engine)
+
+
+def test_muon_is_checked_to_its_end_in_a_large_minibatch(card):
+    run(engine := start(classifier(stack(CONV, CONV), "[DEFAULT] optimizer=muon"), mini=100), batch(100))
+    assert_passed_cleanly(engine)
+
+
+@pytest.mark.parametrize("victim", ["its input", "weights that no op writes"])
+def test_a_kernel_that_writes_outside_its_result_is_found(emulator, monkeypatch, victim):
+    purpose, try_step = (TRAIN if victim == "its input" else TEST), Device.try_step
+    engine = start(check="afresh")
+    ops = engine.plan(purpose).ops
+    culprit = next(op for op in ops if op.kind == "batch_norm")
+
+    def stray(device, program, index, batch):
+        try_step(device, program, index, batch)
+        if index >= 0 and ops[index] is culprit and engine.timings(purpose)[index][0] != "plain":
+            if purpose is TRAIN:
+                device.write_work(program, culprit.reads["x"].offset, np.ones(3, np.float32))
+            else:
+                device.write_state(culprit.reads["scale"].offset, np.ones(3, np.float32))
+
+    monkeypatch.setattr(Device, "try_step", stray)
+    assert run(engine, pixel_batch(MINI), purpose).costs["cost"] == pytest.approx(
+        run(start(check="off"), pixel_batch(MINI), purpose).costs["cost"], rel=1e-5
+    )
+    finding, passed = notes_of(engine)
+    assert "for batch_norm of layer 'norm' writes outside its result" in finding and "passed" in passed
+
+
+def test_the_weights_outlive_a_gpu_that_is_lost_in_a_later_check(emulator):
+    run(engine := start(), pixel_batch(MINI))
+    before = arrays_of(state_of(engine, NET))
+    emulator.plant("illegal:MaxPool")
+    with pytest.raises(GpuFault, match="started again"):
+        run(engine, pixel_batch(MINI), TEST)
+    assert_same_bits(arrays_of(state_of(engine, NET)), before)
+
+
+def test_a_step_that_cannot_be_captured_is_a_finding(emulator):
+    emulator.set(refusals="capture")
+    assert_trains_as_the_cpu_does(engine := start())
+    assert "could not be captured" in notes_of(engine)[0]
+
+
+def test_a_check_that_the_host_has_no_room_for_is_said_to_be_left_out(emulator, monkeypatch):
+    monkeypatch.setattr("gpumodel.engine.self_check.usable_memory", lambda: 1000)
+    run(engine := start(), pixel_batch(MINI))
+    [note] = notes_of(engine)
+    assert "not checked in full" in note and "host's memory" in note
+
+
+def test_an_overflow_of_fp16_is_named_with_its_cure(emulator):
+    images, labels = pixel_batch(MINI)
+    run(engine := start(precision="fp16"), [images.to_matrix() * 1e5, labels])
+    [note] = notes_of(engine)
+    assert "conv of layer 'conv1' met a NaN or an infinity" in note and "--precision fp32" in note
+
+
 def test_a_nan_in_the_data_is_no_fault_and_no_pass(emulator):
     images, labels = pixel_batch(MINI)
     floats = images.to_matrix()
     floats[0, 0] = np.nan
-    assert np.isnan(run(engine := start(), [floats, labels]).costs["cost"][0])
-    assert notes_of(engine) == []
+    engine = start()
+    assert np.isnan(run(engine, [floats, labels]).costs["cost"][0])
+    [note] = notes_of(engine)
+    assert "not checked in full" in note
     run(engine := start(), [images.to_matrix(), labels])
     assert_passed_cleanly(engine)
 
@@ -227,7 +296,7 @@ def test_a_remembered_fault_is_passed_over_and_said_again(emulator):
     assert_trains_as_the_cpu_does(first := start())
     assert_trains_as_the_cpu_does(second := start())
     finding, passed = notes_of(second)
-    assert finding == notes_of(first)[0] and "earlier" in passed
+    assert finding.startswith(notes_of(first)[0]) and "delete" in finding and "earlier" in passed
 
 
 @pytest.mark.parametrize(

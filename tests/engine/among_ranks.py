@@ -15,6 +15,7 @@ from mpi4py import MPI
 from gpumodel.engine import TEST, TRAIN, Device, DeviceSettings, Engine, device, target_for
 from gpumodel.engine.library import ffi
 from gpumodel.plan import Purpose, reductions
+from gpumodel.plan.loss_scale import LossScale
 from tests.engine.placed_nets import NETS
 from tests.helpers.backends import GRADIENTS, PLAIN, Backend, arrays_of, run, state_of
 from tests.helpers.cases import busy_state
@@ -26,10 +27,10 @@ WORLD = MPI.COMM_WORLD
 BATCHES = [batch(MINI + 7, seed=1), batch(2 * MINI + 1, seed=2)]
 
 
-def joint_engine(backend, net, share_norm=True, state=None):
+def joint_engine(backend, net, share_norm=True, state=None, loss_scale=None):
     opened = Device(backend.device, DeviceSettings(threads=backend.threads, plain=backend.plain), WORLD)
     target = target_for(opened, backend.precision, share_norm=share_norm)
-    return Engine(opened, net, state or busy_state(net), target, MINI, seed=1)
+    return Engine(opened, net, state or busy_state(net), target, MINI, 1, loss_scale)
 
 
 def own_part(engine, matrices, purpose, order):
@@ -55,7 +56,7 @@ def same_as_one_rank(backend, net):
     together, alone = observe(joint_engine(backend, net), net), observe(backend.engine(net, busy_state(net), MINI), net)
     for got, expected in zip(together, alone, strict=True):
         compare = assert_costs_close if "cost" in expected else assert_close
-        compare(got, expected, 0.03 if backend.precision == "bf16" else 2e-4, backend.precision)
+        compare(got, expected, 2e-4 if backend.precision == "fp32" else 0.03, backend.precision)
     assert_same_bits(together[-1], WORLD.bcast(together[-1]))
 
 
@@ -85,6 +86,16 @@ def interrupted_by_one(backend):
     assert_same_bits(*(arrays_of(state_of(engine, net)) for engine in (stopped, undisturbed)))
 
 
+def overflows_in_fp16(backend):
+    """An overflow on any rank skips the step on all."""
+    net, backend = NETS["split"], backend.but(precision="fp16", plain=backend.device == "cpu")
+    engine = joint_engine(backend, net, loss_scale=LossScale(2.0**24))
+    run(engine, batch(20 * MINI))
+    assert set(WORLD.allgather(engine.loss_scale)) == {engine.loss_scale} and engine.loss_scale.scale < 2**20
+    assert_same_bits(arrays := arrays_of(state_of(engine, net)), WORLD.bcast(arrays))
+    assert not np.array_equal(arrays["a.weights[0]"], arrays_of(busy_state(net))["a.weights[0]"])
+
+
 def checks(kind):
     usual = Backend(kind, threads=1)
     found = {name: partial(same_as_one_rank, usual, net) for name, net in NETS.items()}
@@ -92,7 +103,9 @@ def checks(kind):
         found |= {
             f"{name} {backend}": partial(same_as_one_rank, backend, NETS[name]) for name in ("split", "batchnorm")
         }
-    return found | {check.__name__: partial(check, usual) for check in (own_statistics, interrupted_by_one)}
+    return found | {
+        check.__name__: partial(check, usual) for check in (own_statistics, interrupted_by_one, overflows_in_fp16)
+    }
 
 
 def main(report, emulator=None):

@@ -11,6 +11,7 @@ from gpumodel.checkpoint import load_checkpoint
 from tests.helpers.backends import arrays_of
 
 TEST_CASES = 1000
+FINDINGS = "GPU self-check:", "Slower kernels"
 
 
 def train(folder, device, *options):
@@ -30,11 +31,14 @@ def last_arrays(run):
 
 
 def demo(work, options):
-    """The GPU's test error is the CPU's, within three standard errors."""
+    """The GPU's test error is the CPU's, within three standard errors, and its self-check has found nothing."""
     gpu, cpu = (last_test_error(train(work / device, device, *options)) for device in ("cuda", "cpu"))
     noise = 3 * math.sqrt(cpu * (1 - cpu) / TEST_CASES)
     print(f"Result: test error {gpu:.1%} on the GPU and {cpu:.1%} on the CPU; {noise:.1%} apart is allowed")
-    return abs(gpu - cpu) <= noise
+    log = (work / "cuda/gpumodel.log").read_text()
+    clean = "ops of a training step agree" in log and not any(sign in log for sign in FINDINGS)
+    print("Result: the self-check", "passed, and found nothing" if clean else "did not pass cleanly")
+    return clean and abs(gpu - cpu) <= noise
 
 
 def resume(work, options):

@@ -2,6 +2,8 @@
 
 #include <stdexcept>
 
+#include "runtime/out_of_memory.h"
+
 namespace gm::cuda {
 namespace {
 
@@ -25,15 +27,6 @@ std::string reinstalling() {
            ".*'`, and take any other cuDNN off LD_LIBRARY_PATH";
 }
 
-std::string cure(cudnnStatus_t status) {
-    switch (status) {
-        case CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED:
-        case CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED: return "Free some memory, or use a smaller --mini";
-        case CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER: return "Update the NVIDIA driver";
-        default: return reinstalling();
-    }
-}
-
 }  // namespace
 
 void cudnn_is_broken(const std::string &cause) {
@@ -45,8 +38,13 @@ void check(cudnnStatus_t status, const char *doing) {
     char reasons[200] = "";
     cudnnGetLastErrorString(reasons, sizeof reasons);
     const std::string reason = std::string(reasons).substr(0, std::string(reasons).find('\n'));
-    throw std::runtime_error(std::string("cuDNN failed while ") + doing + ": " + cudnnGetErrorString(status) +
-                             (reason.empty() ? "" : " (" + reason + ")") + ". " + cure(status));
+    const std::string text = std::string("cuDNN failed while ") + doing + ": " + cudnnGetErrorString(status) +
+                             (reason.empty() ? "" : " (" + reason + ")");
+    if (status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED ||
+        status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED)
+        throw OutOfMemory(text);
+    const bool old_driver = status == CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER;
+    throw std::runtime_error(text + ". " + (old_driver ? "Update the NVIDIA driver" : reinstalling()));
 }
 
 Descriptor::Descriptor(cudnnBackendDescriptorType_t type) {

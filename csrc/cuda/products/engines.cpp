@@ -196,9 +196,16 @@ std::optional<ConvolutionPlan> Cudnn::plan(const Convolution &c) {
     std::vector<cudnnBackendHeurMode_t> modes{CUDNN_HEUR_MODE_A};
     // The fallback engines merely work: a fused or mixed call is not worth one, as the caller has other ways.
     if (!c.bias && c.factor_type == c.result_type) modes.push_back(CUDNN_HEUR_MODE_FALLBACK);
+    std::exception_ptr failure;  // one engine's is no reason to give up the others
     for (const cudnnBackendHeurMode_t mode : modes)
-        for (const Descriptor &choice : ranked(c, mode, handle_.get(), described_card_))
-            if (auto plan = plan_with(choice, c, handle_.get())) return plan;
+        for (const Descriptor &choice : ranked(c, mode, handle_.get(), described_card_)) try {
+                if (auto plan = plan_with(choice, c, handle_.get())) return plan;
+            } catch (const OutOfMemory &) {  // or the choice would follow the free memory
+                throw;
+            } catch (const std::runtime_error &) {
+                if (!failure) failure = std::current_exception();
+            }
+    if (failure) std::rethrow_exception(failure);
     return std::nullopt;
 }
 

@@ -17,16 +17,16 @@ using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 using Operation = Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy>;
 using Preference = Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy>;
 
-std::string cure(cublasStatus_t status) {
-    if (status == CUBLAS_STATUS_ALLOC_FAILED) return "Free some memory, or use a smaller --mini";
+std::string reinstalling() {
     const std::string release = std::to_string(CUBLAS_VER_MAJOR) + "." + std::to_string(CUBLAS_VER_MINOR);
     return "Run `pip install --force-reinstall --no-deps 'nvidia-cublas==" + release + ".*'`";
 }
 
 void check(cublasStatus_t status, const char *doing = "describing a product") {
     if (status == CUBLAS_STATUS_SUCCESS) return;
-    throw std::runtime_error(std::string("cuBLASLt failed while ") + doing + ": " + cublasLtGetStatusString(status) +
-                             ". " + cure(status));
+    const std::string text = std::string("cuBLASLt failed while ") + doing + ": " + cublasLtGetStatusString(status);
+    if (status == CUBLAS_STATUS_ALLOC_FAILED) throw OutOfMemory(text);
+    throw std::runtime_error(text + ". " + reinstalling());
 }
 
 // The value's type must be the one that cublasLt.h gives for the attribute.
@@ -116,7 +116,8 @@ std::optional<MatmulPlan> Cublas::plan(const Matmul &m) {
     const cublasStatus_t outcome = status != CUBLAS_STATUS_SUCCESS ? status
                                    : found                         ? call->choice.state
                                                                    : CUBLAS_STATUS_NOT_SUPPORTED;
-    if (outcome == CUBLAS_STATUS_NOT_SUPPORTED) return std::nullopt;
+    // Whatever is wrong with a bias, the caller goes on to ask without one.
+    if (outcome == CUBLAS_STATUS_NOT_SUPPORTED || (m.bias && outcome != CUBLAS_STATUS_SUCCESS)) return std::nullopt;
     check(outcome, "choosing an algorithm");
 
     const auto launch = [=, handle = handle_.get()](const MatmulPlan::Pointers &at, cudaStream_t stream) {
