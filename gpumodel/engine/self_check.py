@@ -189,6 +189,8 @@ class _Trial:
                 elif not comparable or agrees(op, inputs, got, probe.reference(op).compute):
                     return got if op.kind == "store" else {}
             self._step_down(probe, index, before, fault or "disagrees with the CPU")
+            if self._suspicious:
+                probe.find_damage("state", "work")  # or putting the inputs back would count against the next kernel
 
     def _step_down(self, probe: Probe, index: int, before: Snapshot, fault: str) -> None:
         op, kernel = self._ops[index], self._kernels[index]

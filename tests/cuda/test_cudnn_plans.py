@@ -177,7 +177,7 @@ def test_a_part_that_loads_but_does_nothing_is_noticed(part, tmp_path):
         (3005, "Update the NVIDIA driver"),
         (3009, CURE),  # "not supported", for want of a part
         (4000, CURE),  # an internal error
-        (4004, "Free some memory"),
+        (4004, ""),  # out of memory, for which the engine gives the cure
     ],
 )
 def test_a_failure_is_not_taken_for_a_refusal(status, cure, monkeypatch):
