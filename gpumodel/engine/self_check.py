@@ -116,7 +116,7 @@ class _Trial:
         self._kernels = self._choose()
         self._host_bytes = HOST_STATES * device.state_bytes + HOST_TENSORS * 4 * cases * _largest_case(plan)
         self._doubt = ""  # why the step can be neither passed nor failed
-        self._suspicious = False  # some op has written where it should not, so all memory is looked at after each
+        self._suspicious = False  # some op has written where it should not, so the next round searches for it
         self._recalled = len(self.verdict.findings)
 
     def findings(self) -> list[str]:
@@ -151,13 +151,13 @@ class _Trial:
 
     def _passes(self, probe: Probe) -> bool:
         """Only a round without a fault counts, since a faulty kernel may have spoilt more than its own result."""
-        before = len(self.verdict.findings), self._suspicious
+        before, searching = (len(self.verdict.findings), self._suspicious), self._suspicious
         self._doubt = ""
         with probe.keeping_state():
             probe.liven_state()
             start = probe.state()
             probe.watch()
-            stored = {op: self._hold_op(probe, index, op) for index, op in enumerate(self._ops)}
+            stored = {op: self._hold_op(probe, index, op, searching) for index, op in enumerate(self._ops)}
             self._suspicious |= probe.find_damage("state")
             if not _anywhere(self._ranks, (len(self.verdict.findings), self._suspicious) != before):
                 self._hold_step(probe, start, {op: values for op, values in stored.items() if values})
@@ -166,8 +166,8 @@ class _Trial:
     def _choose(self) -> list[Kernel]:
         return self._device.choose_kernels(self._program, self._cases, self.verdict.tiers, self.verdict.in_order)
 
-    def _hold_op(self, probe: Probe, index: int, op: Op) -> Values:
-        """Gives what the op has stored for the host, if anything."""
+    def _hold_op(self, probe: Probe, index: int, op: Op, searching: bool) -> Values:
+        """Gives what the op has stored for the host, if anything. `searching` looks at all memory after it."""
         if op.kind in EXCHANGES:
             probe.run(index)
             probe.forget(op)
@@ -184,12 +184,12 @@ class _Trial:
         while True:
             if not (fault := _failure(probe, index)):
                 got = probe.results(op)
-                if self._suspicious and probe.find_damage("state", "work"):
+                if searching and probe.find_damage("state", "work"):
                     fault = "writes outside its result"
                 elif not comparable or agrees(op, inputs, got, probe.reference(op).compute):
                     return got if op.kind == "store" else {}
             self._step_down(probe, index, before, fault or "disagrees with the CPU")
-            if self._suspicious:
+            if searching:
                 probe.find_damage("state", "work")  # or putting the inputs back would count against the next kernel
 
     def _step_down(self, probe: Probe, index: int, before: Snapshot, fault: str) -> None:
