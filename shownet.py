@@ -9,7 +9,8 @@ if __name__ == "__main__":
     prepare_script(__file__)
 
 from gpumodel.commands import main
-from gpumodel.show import ShowConvNet, ShowNetError
+from gpumodel.model.shownet import ShowConvNet
+from gpumodel.show import ShowNetError
 
 __all__ = ["ShowConvNet", "ShowNetError"]
 

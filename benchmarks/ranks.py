@@ -20,7 +20,7 @@ from pathlib import Path
 
 from gpumodel.checkpoint import load_checkpoint
 from gpumodel.engine import TRAIN
-from gpumodel.model.stored import stored_net
+from gpumodel.inference import TrainedNet
 from gpumodel.plan import Planner, Target
 from gpumodel.runs import read_run
 from gpumodel.text import table
@@ -49,7 +49,7 @@ def measure(words: list[str], *device: str) -> Measured:
         rates = [row.values["images_per_second"] for row in read_run(folder).metrics() if row.kind == "train"]
         checkpoint = load_checkpoint(folder)
     minibatch = checkpoint["op"].get_value("minibatch_size")
-    plan = Planner(stored_net(checkpoint)[0], Target(ranks=RANKS), RANKS * minibatch).plan(TRAIN)
+    plan = Planner(TrainedNet(checkpoint).net, Target(ranks=RANKS), RANKS * minibatch).plan(TRAIN)
     return Measured(statistics.median(rates[1:] or rates), minibatch, plan.exchanged_bytes)
 
 

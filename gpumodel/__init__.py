@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from gpumodel.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from gpumodel.api import Model, Prediction, load
     from gpumodel.checkpoint import CheckpointWriter
     from gpumodel.driver import IGPUModel, ModelStateException, Observer
     from gpumodel.errors import UserError
     from gpumodel.experiments.array_training import train
+    from gpumodel.inference import Model, Prediction, load
     from gpumodel.model import ConvNet
 
 __all__ = [
@@ -32,12 +32,12 @@ _HOMES = {
     "CheckpointWriter": "gpumodel.checkpoint",
     "ConvNet": "gpumodel.model",
     "IGPUModel": "gpumodel.driver",
-    "Model": "gpumodel.api",
+    "Model": "gpumodel.inference",
     "ModelStateException": "gpumodel.driver",
     "Observer": "gpumodel.driver",
-    "Prediction": "gpumodel.api",
+    "Prediction": "gpumodel.inference",
     "UserError": "gpumodel.errors",
-    "load": "gpumodel.api",
+    "load": "gpumodel.inference",
     "train": "gpumodel.experiments.array_training",
 }
 

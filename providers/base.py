@@ -13,7 +13,7 @@ from providers.errors import DataProviderException
 from providers.folder import Meta, append_sub_batch
 from providers.params import Params, complete_params
 from providers.pickles import StrPath
-from providers.trained_on import RENUMBER, TRAINED_ON, as_trained, record_of_meta
+from providers.preprocessing import RENUMBER, TRAINED_ON, Preprocessing
 
 Batch = tuple[int, int, Any]  # epoch, batch number, content
 Shape = tuple[int, int, int]  # channels, height, width
@@ -50,7 +50,7 @@ class DataProvider:
         if record := self.dp_params.get(TRAINED_ON):
             # A user's subclass may read the stored labels for itself.
             can_renumber = self._renumbers_classes and _is_built_in(type(self))
-            self.batch_meta = as_trained(self.batch_meta, record, can_renumber and bool(self.dp_params.get(RENUMBER)))
+            self.batch_meta = record.impose_on(self.batch_meta, can_renumber and bool(self.dp_params.get(RENUMBER)))
 
     def start_at(
         self, batch_range: Iterable[int], epoch: int, batchnum: int | None, dp_params: Params | None, test: bool
@@ -107,7 +107,7 @@ class DataProvider:
 
     def describe_preprocessing(self) -> dict[str, Any]:
         """What a checkpoint keeps, so that the model can be used without the data."""
-        return record_of_meta(getattr(self, "batch_meta", {}))
+        return Preprocessing.of_meta(getattr(self, "batch_meta", {})).describe()
 
     def advance_batch(self) -> None:
         self.batch_idx = self.get_next_batch_idx()

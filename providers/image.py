@@ -24,6 +24,7 @@ class ImageDataProvider(PictureProvider):
     """Serves crops, one label of each image, and all its labels as a matrix. Each batch is read and decoded anew."""
 
     _renumbers_classes = True
+    _stores_longer_sides = True
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)

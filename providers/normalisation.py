@@ -1,6 +1,6 @@
 """A mean and a standard deviation for each channel, in place of the mean image."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from providers.errors import DataProviderException
-from providers.recipe import Recipe
-from providers.tasks import CLASSES
 
-NORMALISED_VERSION = 2  # of a preprocessing record; a reader of version 1 would not divide
 MEASURED = "data"
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 WHITE = 255
@@ -60,20 +57,17 @@ class Normalisation:
         return cls(mean, tuple(value if value >= LEAST_STD else 1.0 for value in std))
 
     @classmethod
-    def from_record(cls, record: object) -> "Normalisation | None":
-        """`record` is a checkpoint's account of its preprocessing, if it has one."""
-        if not isinstance(record, Mapping) or "normalisation" not in record:
-            return None
+    def from_description(cls, description: Any) -> "Normalisation":
         try:
-            mean, std = numbers = np.array([record["normalisation"][key] for key in ("mean", "std")], np.float64)
+            mean, std = numbers = np.array([description[key] for key in ("mean", "std")], np.float64)
             if numbers.ndim == 2 and np.isfinite(numbers).all() and std.min() >= LEAST_STD:
                 return cls(tuple(mean.tolist()), tuple(std.tolist()))
         except (KeyError, TypeError, ValueError):
             pass
         raise DataProviderException("The checkpoint's record of its normalisation is damaged. Use another checkpoint.")
 
-    def record_entries(self) -> dict[str, Any]:
-        return {"version": NORMALISED_VERSION, "normalisation": {"mean": list(self.mean), "std": list(self.std)}}
+    def describe(self) -> dict[str, list[float]]:
+        return {"mean": list(self.mean), "std": list(self.std)}
 
     def for_channels(self, channels: int) -> "Normalisation":
         """One pair of numbers serves any count."""
@@ -92,17 +86,3 @@ class Normalisation:
     @property
     def scale(self) -> NDArray[np.float32]:
         return np.reciprocal(self.std).astype(np.float32)
-
-
-def preprocessing_record(recipe: Recipe, normalisation: Normalisation) -> dict[str, Any]:
-    """For the checkpoint of a classifier that was trained elsewhere, and so has no provider to describe it."""
-    shape = recipe.channels, recipe.height, recipe.width
-    return normalisation.record_entries() | {
-        "task": CLASSES,
-        "stored_shape": list(shape),
-        "crop_shape": list(shape),
-        "mean": normalisation.mean_image(recipe.height, recipe.width),
-        "offset": 0.0,
-        "pixel_type": "uint8",
-        "recipe": recipe.describe(),
-    }

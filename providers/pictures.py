@@ -18,9 +18,9 @@ from providers.geometry import Size
 from providers.normalisation import MEASURED, Normalisation
 from providers.params import int_param
 from providers.pixels import MixedLabels, PixelBatch
+from providers.preprocessing import TRAINED_ON, Preprocessing
 from providers.recipe import Recipe
 from providers.tasks import CLASSES, task_of
-from providers.trained_on import TRAINED_ON
 
 MEASURED_VALUES = 1 << 23  # of the first batch, for --normalize data
 
@@ -32,6 +32,7 @@ class PictureProvider(LabeledDataProvider, ABC):
     crop_size: Size
     data_mean: Any
     has_applied_options = False  # whether batches have passed through `_augmented`
+    _stores_longer_sides = False  # whether an image may be wider or higher than `stored_shape`
 
     @abstractmethod
     def _next_matrices(self) -> Batch:
@@ -76,22 +77,22 @@ class PictureProvider(LabeledDataProvider, ABC):
         return np.clip(images[..., colours] / 255, 0, 1).astype(np.float32)
 
     def describe_preprocessing(self) -> dict[str, Any]:
-        description = super().describe_preprocessing() | {"task": self._task}
-        if normalisation := self._normalisation:
-            description |= normalisation.record_entries()
-        if not self._customised:
-            description.pop("data_mean", None)  # 'mean' is the part of it that is used
-            description |= {
-                "stored_shape": list(self.stored_shape),
-                "crop_shape": list(self._case_shape),
-                "mean": self._mean_image(),
-                "offset": self._offset,
-            }
-            with suppress(UserError):  # a folder may hold only its meta, and a bad batch is reported when it is served
-                description["pixel_type"] = "uint8" if self.has_8bit_images else "float32"
-            if recipe := self.image_recipe():
-                description["recipe"] = recipe.describe()
-        return description
+        record = replace(Preprocessing.of_meta(self.batch_meta), task=self._task, normalisation=self._normalisation)
+        if self._customised:
+            return record.describe()
+        with suppress(UserError):  # a folder may hold only its meta, and a bad batch is reported when it is served
+            record = replace(record, pixel_type="uint8" if self.has_8bit_images else "float32")
+        is_cropped = self._stores_longer_sides or self._case_shape != self.stored_shape
+        return replace(
+            record,
+            data_mean=None,  # `mean` is the part of it that is used
+            stored_shape=list(self.stored_shape),
+            crop_shape=list(self._case_shape),
+            mean=self._mean_image(),
+            offset=self._offset,
+            recipe=self.image_recipe(),
+            views=getattr(self, "num_views", 0) if is_cropped else 0,
+        ).describe()
 
     def image_moves(self) -> dict[str, str]:
         """What takes the pixels of its images to other places, each with the way to stop that."""
@@ -202,9 +203,9 @@ class PictureProvider(LabeledDataProvider, ABC):
 
     def _mean_and_offset_in_use(self) -> tuple[Any, float]:
         """Those that the net was trained with come before the data's own."""
-        record = self.dp_params.get(TRAINED_ON) or {}
-        if np.shape(record.get("mean", ())) == self._case_shape:
-            return record["mean"], record.get("offset", 0.0)
+        record = self.dp_params.get(TRAINED_ON)
+        if record and np.shape(record.mean) == self._case_shape:
+            return record.mean, record.offset or 0.0
         return self._mean_and_offset()
 
     def _mean_image(self) -> NDArray[np.float32]:

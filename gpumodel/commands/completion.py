@@ -7,9 +7,9 @@ import shtab
 
 from gpumodel.commands import VERBS, verb_module
 from gpumodel.model import ConvNet
+from gpumodel.model.shownet import ShowConvNet
 from gpumodel.options import BooleanOptionParser, OptionsParser, PathOptionParser, StringOptionParser
 from gpumodel.options.parser import spellings
-from gpumodel.show import ShowConvNet
 
 SHELLS = ("bash", "zsh", "fish")
 MODELS = {"train": ConvNet, "show": ShowConvNet}  # the verbs that don't use argparse

@@ -2,20 +2,21 @@
 
 import argparse
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from gpumodel.api import InputError, Model
-from gpumodel.api.files import in_chunks
-from gpumodel.api.model import title_of
-from gpumodel.api.scoring.columns import Columns, rounded
-from gpumodel.api.scoring.outputs import growing_array
-from gpumodel.api.scoring.scores import MOST_CLASS_COLUMNS, ClassScores, Scores, scores_for
-from gpumodel.api.scoring.sources import Labelled, Source, from_batches, from_files
-from gpumodel.api.scoring.trained import TrainingCases
+import numpy as np
+from numpy.typing import NDArray
+
+from gpumodel import text
 from gpumodel.commands import predicting
 from gpumodel.commands.arguments import path
+from gpumodel.inference import InputError, Model
+from gpumodel.inference.model import in_chunks
+from gpumodel.inference.scores import MOST_CLASS_COLUMNS, ClassScores, Columns, Scores, rounded, scores_for
+from gpumodel.inference.sources import Labelled, LabelledSet, TrainingCases, from_batches, from_files
 from gpumodel.options import OptionException, RangeOptionParser
 from gpumodel.show.confusion import draw_confusion
 from gpumodel.show.output import file_figure, save_figure
@@ -55,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     with predicting.opened_model(args) as (model, columns):
         names = [PREDICTIONS, OUTPUTS, SCORES, *([CONFUSION_TABLE, CONFUSION_PICTURE] if model.task == CLASSES else [])]
-        read = args.src or model.intake.data_path
+        read = args.src or model.trained.data_path
         outs = {name: predicting.output(args, args.out / name, "evaluate", read) for name in names}
         columns = replace(columns, with_each_label=len(model.class_names) <= MOST_CLASS_COLUMNS)
         left_out, trained = predicting.LeftOut(), TrainingCases(model)
@@ -74,7 +75,7 @@ def run(args: argparse.Namespace) -> None:
 
     if trained.doubt:
         warn(f"Warning: The checkpoint does not record its training cases, so any among these count. {trained.doubt}")
-    print(f"{title_of(model.checkpoint)} on {cases.title}\n")
+    print(f"{model.checkpoint.title} on {cases.title}\n")
     _print_table(rows)
     print("", *scores.summary(), f"Wrote {', '.join(outs)} in {args.out}", sep="\n")
 
@@ -82,7 +83,7 @@ def run(args: argparse.Namespace) -> None:
 class _Selection:
     """The cases of a source that count. It raises at their end if none does, so that no file is written."""
 
-    def __init__(self, source: Source, with_training: bool, left_out: predicting.LeftOut) -> None:
+    def __init__(self, source: LabelledSet, with_training: bool, left_out: predicting.LeftOut) -> None:
         self._source, self._with_training, self._left_out = source, with_training, left_out
         self._usable = self._trained_on = 0
 
@@ -109,15 +110,17 @@ class _Selection:
         return f"{self._source.title}, {'INCLUDING' if self._with_training else 'without'} {which}"
 
 
-def _source(args: argparse.Namespace, model: Model, trained: TrainingCases, left_out: predicting.LeftOut) -> Source:
+def _source(
+    args: argparse.Namespace, model: Model, trained: TrainingCases, left_out: predicting.LeftOut
+) -> LabelledSet:
     src = args.src
     if src is None:
-        folder = model.intake.data_path
+        folder = model.trained.data_path
         if not (folder and (folder / BATCH_META_FILE).is_file()):
             problem = f"The run's data, {folder}, is not there" if folder else "The run had no data folder"
             raise InputError(f"{problem}. After the checkpoint, name the images or batches to score it on.")
         return from_batches(
-            model, folder, args.test_range or model.checkpoint["op"].get_value("test_batch_range"), trained, left_out
+            model, folder, args.test_range or model.checkpoint.op.get_value("test_batch_range"), trained, left_out
         )
     if not src.exists():
         raise InputError(f"{src}: no such file or folder. Check the path.")
@@ -138,7 +141,7 @@ def _score(
     scores = scores_for(columns)
     with (
         table(outs[PREDICTIONS], args.csv_style) as write,
-        growing_array(outs[OUTPUTS], len(model.class_names)) as append,
+        _growing_array(outs[OUTPUTS], len(model.class_names)) as append,
     ):
         write([["file", *scores.truth_headings(), *columns.headings()]])
         for chunk in in_chunks(cases, model.chunk_size):
@@ -150,6 +153,24 @@ def _score(
     return scores
 
 
+@contextmanager
+def _growing_array(out: OutputPath, columns: int) -> Iterator[Callable[[NDArray[np.floating]], object]]:
+    """Writes a .npy file that grows, so that its rows need not fit in memory."""
+    with out.open() as file:
+
+        def write_header(rows: int) -> None:
+            """NumPy pads it so that its length doesn't depend on the number of rows."""
+            file.seek(0)
+            np.lib.format.write_array_header_1_0(
+                file, {"descr": "<f4", "fortran_order": False, "shape": (rows, columns)}
+            )
+
+        write_header(0)
+        start = file.tell()
+        yield lambda rows: file.write(rows.astype("<f4").tobytes())
+        write_header((file.tell() - start) // (4 * columns))
+
+
 def _saved_cell(cell: Cell) -> Cell:
     if not isinstance(cell, float):
         return cell
@@ -157,9 +178,8 @@ def _saved_cell(cell: Cell) -> Cell:
 
 
 def _print_table(rows: list[list[Cell]]) -> None:
-    """The name comes last, so that its length and its script cannot push the figures out of line."""
-    for name, *figures in rows[: MOST_ROWS_PRINTED + 1]:
-        print(*(_printed_cell(figure).rjust(10) for figure in figures), "", one_line(str(name)))
+    printed = [[*map(_printed_cell, values), one_line(str(name))] for name, *values in rows[: MOST_ROWS_PRINTED + 1]]
+    print(text.table(printed, text_columns=0, name_last=True))
     if len(rows) > MOST_ROWS_PRINTED + 1:
         print(f"... {SCORES} has all {len(rows) - 1:,}")
 
@@ -170,8 +190,8 @@ def _printed_cell(cell: Cell) -> str:
     return "-" if math.isnan(cell) else f"{cell:.4f}" if cell == 0 or 0.01 <= abs(cell) < 1e5 else f"{cell:.3g}"
 
 
-def _range(text: str) -> list[int]:
+def _range(given: str) -> list[int]:
     try:
-        return list(RangeOptionParser.parse(text))
+        return list(RangeOptionParser.parse(given))
     except OptionException as error:
         raise argparse.ArgumentTypeError(str(error)) from None

@@ -3,11 +3,9 @@
 import argparse
 from pathlib import Path
 
-from gpumodel.api.model import title_of
-from gpumodel.driver.startup import load_and_warn
+from gpumodel.checkpoint import load_for_use
 from gpumodel.errors import warn
 from gpumodel.interop.export import FORMATS, Destination, Exportable, Input, exportable_from
-from gpumodel.interop.export.preprocessing import NormalisedInput
 from providers.paths import expand_home
 
 
@@ -25,13 +23,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     destination = Destination(args.out, args.format, args.force, filter(None, [args.checkpoint, args.data_path]))
-    checkpoint = load_and_warn(args.checkpoint, prefer_best=True)
+    checkpoint = load_for_use(args.checkpoint)
     data_path = args.data_path and expand_home(args.data_path)
     model = exportable_from(checkpoint, args.outputs, args.input_type, data_path, args.data_provider)
-    for note in model.notes:
+    for note in (*checkpoint.warnings, *model.notes):
         warn(note)
     destination.write(model)
-    print(f"Exported {title_of(checkpoint)} to {destination.path} ({destination.format.title})")
+    print(f"Exported {checkpoint.title} to {destination.path} ({destination.format.title})")
     print(*_summary(model), sep="\n")
 
 
@@ -57,5 +55,5 @@ def _expectation(given: Input) -> str:
         return f"{form}, which the net reads as it is"
     _, height, width = given.mean.shape
     crop = f"cuts the centre {height}x{width} and " if given.mean.size < given.shape.size else ""
-    step = "normalises each channel" if isinstance(given, NormalisedInput) else "subtracts the mean"
+    step = "subtracts the mean" if given.scale is None else "normalises each channel"
     return f"{form}; the model {crop}{step}"

@@ -2,9 +2,9 @@
 
 import argparse
 
-from gpumodel.api import InputError
 from gpumodel.commands import predicting
 from gpumodel.commands.arguments import path
+from gpumodel.inference import InputError
 from gpumodel.spreadsheet import table
 from providers.paths import find_files
 
@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> None:
     named_files = [file for file in args.paths if file.is_file()]
     out = predicting.output(args, args.out, "predict", *named_files) if args.out else None
     with predicting.opened_model(args) as (model, columns):
-        model.intake.recipe()  # refuses a net that takes no files, before anything is written
+        model.preprocessor.require_recipe()  # refuses a net that takes no files, before anything is written
         files = find_files(args.paths)
         if args.out and args.out.exists():  # that of an earlier call may lie among the images
             files = [file for file in files if file.name != args.out.name or file.resolve() != args.out.resolve()]

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, get_args
 
-from gpumodel.api import InputError, Model
-from gpumodel.api.head import THRESHOLD
-from gpumodel.api.model import DeviceName, PrecisionName, ViewsName, title_of
-from gpumodel.api.scoring.columns import Columns
 from gpumodel.checkpoint import load_for_use
 from gpumodel.commands.arguments import path, whole_number
+from gpumodel.inference import DeviceName, InputError, Model, PrecisionName, TrainedNet
+from gpumodel.inference.head import THRESHOLD
+from gpumodel.inference.model import ViewsName
+from gpumodel.inference.scores import Columns
 from gpumodel.spreadsheet import STYLES
 from gpumodel.text import warn
 from providers.outputs import OutputPath
@@ -50,21 +50,23 @@ def opened_model(args: argparse.Namespace) -> Iterator[tuple[Model, Columns]]:
     if args.threshold is not None and not 0 < args.threshold < 1:
         raise InputError(f"--threshold {args.threshold:g} is no probability. Give a number between 0 and 1.")
     device_options = {name: getattr(args, name) for name in DEVICE_OPTIONS}
-    model = Model(load_for_use(args.checkpoint), device_options, args.output, args.data_path, args.data_provider)
-    if model.checkpoint["is_best"]:
-        warn(f"Taking {title_of(model.checkpoint)}.")
-    said = model.notes
-    for note in said:
-        warn(f"Warning: {note}")
+    trained = TrainedNet(load_for_use(args.checkpoint), args.data_path, args.data_provider)
+    model = Model(trained, device_options, args.output, warn=_warn_of)
+    if model.checkpoint.is_best:
+        warn(f"Taking {model.checkpoint.title}.")
+    for note in model.notes:
+        _warn_of(note)
     for option, task in ("top", CLASSES), ("threshold", LABELS):
         if getattr(args, option) and model.task != task:
             raise InputError(f"--{option} is for the task {task}, and this net's is {model.task}. Leave it out.")
-    args.views = model.intake.choose_views(args.multiview, args.tta)
+    args.views = model.preprocessor.choose_views(args.multiview, args.tta)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="PIL")  # of damaged tags, which do no harm
         yield model, Columns(model.head, args.top or 1, args.threshold or THRESHOLD)
-    for note in model.notes[len(said) :]:
-        warn(note)
+
+
+def _warn_of(note: str) -> None:
+    warn(f"Warning: {note}")
 
 
 def output(args: argparse.Namespace, target: Path, command: str, *sources: Path | None) -> OutputPath:

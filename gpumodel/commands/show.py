@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpumodel.show import ShowConvNet
+from gpumodel.model.shownet import ShowConvNet
 
 
 def main(argv: Sequence[str]) -> int:

@@ -4,7 +4,7 @@ import os
 import shlex
 from pathlib import Path
 
-from gpumodel.checkpoint import BEST_LINK, Checkpoint, CheckpointError, checkpoint_files, load_checkpoint, load_for_use
+from gpumodel.checkpoint import BEST_LINK, Checkpoint, CheckpointError, checkpoint_files, load_checkpoint
 from gpumodel.checkpoint.contents import MALFORMED
 from gpumodel.errors import ModelStateException, warn
 from gpumodel.options import OptionException, OptionsParser
@@ -14,8 +14,8 @@ from gpumodel.runs.progress import RunProgress
 from providers.paths import expand_home
 
 
-def load_and_warn(path: str | os.PathLike[str], prefer_best: bool = False) -> Checkpoint:
-    checkpoint = load_for_use(path) if prefer_best else load_checkpoint(path)
+def load_and_warn(path: str | os.PathLike[str]) -> Checkpoint:
+    checkpoint = load_checkpoint(path)
     for warning in checkpoint.warnings:
         warn(warning)
     return checkpoint

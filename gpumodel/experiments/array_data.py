@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gpumodel.api.arrays import as_numbers
-from gpumodel.api.errors import InputError
 from gpumodel.driver.feeds import Feed
+from gpumodel.inference import InputError, as_numbers
 from providers import CIFARDataProvider, CroppedCIFARDataProvider, DataProvider
 from providers.datasets.array_labels import ArrayLabels, read_labels
 from providers.datasets.assembling import shape_entries

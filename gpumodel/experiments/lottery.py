@@ -12,8 +12,8 @@ from gpumodel.checkpoint import Checkpoint, RunFolder, load_checkpoint, load_for
 from gpumodel.errors import UserError
 from gpumodel.experiments.command import Command, Warnings, defining_options, has_checkpoint, reading_record
 from gpumodel.experiments.pruning import Cut, Scope, current_masks, prunable, prune_model, tally
+from gpumodel.inference import TrainedNet
 from gpumodel.model import ConvNet
-from gpumodel.model.stored import stored_net
 from gpumodel.net.pinning import pinning
 from gpumodel.observers import Observer, events
 from gpumodel.options import OptionsParser
@@ -174,8 +174,8 @@ class Lottery:
     def _train(self, number: int, sparsity: float) -> None:
         folder, masks = self._round_folder(number), {}
         if number and not has_checkpoint(folder):
-            trained = stored_net(load_checkpoint(self._round_folder(number - 1)))
-            masks = Cut(sparsity, self._scope, self._layers).masks(*trained)
+            trained = TrainedNet(load_checkpoint(self._round_folder(number - 1)))
+            masks = Cut(sparsity, self._scope, self._layers).masks(trained.net, trained.layers)
         op, checkpoint = self._options(folder, self.folder / REWIND_FOLDER)
         _run_to_end(ConvNet(op, checkpoint, prepare=partial(prune_model, masks)))
 

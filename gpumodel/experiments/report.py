@@ -18,7 +18,7 @@ from gpumodel.runs.metrics import METRICS_FILE
 from gpumodel.runs.record import NOTES_FILE
 from gpumodel.show import output
 from gpumodel.show.curves import MOST_MARKED
-from gpumodel.show.text import LITERAL
+from gpumodel.show.output import LITERAL
 from gpumodel.text import one_line
 from gpumodel.version import VERSION
 from providers.outputs import OutputPath

@@ -12,11 +12,11 @@ from gpumodel.engine import TEST, TRAIN
 from gpumodel.engine.engine import PRECISIONS
 from gpumodel.errors import UserError, warn
 from gpumodel.experiments.pruning import Arrays, current_masks, tally
+from gpumodel.inference import TrainedNet
 from gpumodel.model import ConvNet
 from gpumodel.model.options import Settings
 from gpumodel.model.origin import NetBuilder, data_spec
 from gpumodel.model.provider_params import provider_params
-from gpumodel.model.stored import stored_net
 from gpumodel.net import DataSpec, Layer, Net, Shape, State
 from gpumodel.net.layers.costs import Cost
 from gpumodel.net.layers.trainable import Trainable
@@ -121,8 +121,8 @@ def summarise(words: Sequence[str], shapes: Sequence[Shape]) -> Summary:
     elif shapes:
         raise UserError("A checkpoint has its own input shape. Leave out --input-shape.")
     else:
-        net, layers = stored_net(checkpoint)
-        precision = checkpoint.model_state.get("engine_precision", precision)
+        trained = TrainedNet(checkpoint)
+        net, layers, precision = trained.net, trained.layers, trained.precision
     return Summary(net, layers, _target(settings, precision), settings.minibatch_size)
 
 

@@ -1,1 +1,22 @@
-"""Uses a trained net: the choice of its device, its input, and its predictions."""
+"""Uses a trained net: its checkpoint, its preprocessing, its device, its predictions and their scores."""
+
+from gpumodel.inference.head import Prediction
+from gpumodel.inference.model import DeviceName, History, Model, PrecisionName, StrPath, load, open_model
+from gpumodel.inference.predictor import Predictor
+from gpumodel.inference.preprocessor import InputError, as_numbers
+from gpumodel.inference.trained import TrainedNet
+
+__all__ = [
+    "DeviceName",
+    "History",
+    "InputError",
+    "Model",
+    "PrecisionName",
+    "Prediction",
+    "Predictor",
+    "StrPath",
+    "TrainedNet",
+    "as_numbers",
+    "load",
+    "open_model",
+]

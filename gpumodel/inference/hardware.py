@@ -23,6 +23,7 @@ from providers.pixels import PixelBatch
 
 DEVICES = ("auto", "cpu", "cuda")
 PRECISIONS = ("auto", "fp32", "tf32", "bf16", "fp16")
+MAX_THREADS = 1024
 NO_GPU_NOTE = "No GPU was found, so --gpu has no effect."
 
 

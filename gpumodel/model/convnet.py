@@ -15,8 +15,11 @@ from gpumodel.driver import IGPUModel
 from gpumodel.driver.feeds import Feed
 from gpumodel.engine import TRAIN
 from gpumodel.errors import ModelStateException
+from gpumodel.inference import Predictor, TrainedNet
 from gpumodel.inference.batches import BatchChecker, Checked
-from gpumodel.model import fine_tuning, options, own_data, report, stored
+from gpumodel.inference.pixel_targets import require_still_images
+from gpumodel.inference.trained import engine_position, run_entries
+from gpumodel.model import options, report
 from gpumodel.model.class_mix import FOLDER_PROVIDERS, ClassMix, shuffle_advice
 from gpumodel.model.hardware import Hardware, stored_loss_scale
 from gpumodel.model.layers import Layers
@@ -25,9 +28,8 @@ from gpumodel.model.modes import Driver, OutputRules, driver_class
 from gpumodel.model.monitor import Monitor
 from gpumodel.model.net_checks import require_memory, require_probabilities
 from gpumodel.model.origin import NetBuilder, data_spec
-from gpumodel.model.pixel_targets import require_still_images
 from gpumodel.model.preview import Preview
-from gpumodel.model.provider_params import provider_params, require_applied
+from gpumodel.model.provider_params import averaging_for, provider_params, require_applied
 from gpumodel.model.scheme import Scheme
 from gpumodel.model.session import CaseOrder, Session, TrainingTurn
 from gpumodel.model.snapshots import Snapshots, wants_pictures
@@ -43,7 +45,7 @@ from gpumodel.plan.steps import Progress
 from providers import BATCH_META_FILE, DataProvider
 from providers.digests import recorded_digests
 from providers.paths import expand_home
-from providers.trained_on import TRAINED_ON
+from providers.preprocessing import TRAINED_ON, Preprocessing
 
 HOOKS_THAT_SEE_MATRICES = ("get_next_batch", "parse_batch_data", "start_batch")
 
@@ -102,7 +104,7 @@ class ConvNet(IGPUModel):
     # Construction
 
     def fill_excused_options(self) -> None:
-        options.settle_options(self.op, imported=bool(stored.imported_version(self.load_dic)))
+        options.settle_options(self.op, imported=bool(self.load_dic and self.load_dic.imported_version))
 
     def make_observers(self) -> list[Observer]:
         settings, observers = self.settings, super().make_observers()
@@ -121,12 +123,8 @@ class ConvNet(IGPUModel):
 
     def _require_own_data(self) -> None:
         if self.load_dic:
-            served, features = (
-                self._provider_for(not self.test_only).describe_preprocessing(),
-                self.settings.write_features,
-            )
-            own_data.require_own_data(self.load_dic, served, self.data_path, reads_labels=not features)
-            self._labels_fit = not own_data.label_difference(own_data.record_of(self.load_dic), served)
+            provider, reads_labels = self._provider_for(not self.test_only), not self.settings.write_features
+            self._labels_fit = TrainedNet(self.load_dic).check_data(provider, self.data_path, reads_labels)
 
     def init_model_state(self) -> None:
         self._require_own_data()  # a script may have made the providers itself
@@ -136,19 +134,10 @@ class ConvNet(IGPUModel):
         self.testing_freq = options.settle_test_frequency(self.op, self.net.dialect)
         self.check_matrices = BatchChecker(self.net)
         self.layers = Layers(layers)
-        preprocessing = provider.describe_preprocessing() | (own_data.record_of(self.load_dic) if self.load_dic else {})
-        imported = stored.is_imported(self.load_dic)
-        if not self.load_dic:
-            self.model_state |= stored.starting_entries() | {"engine_precision": ""}  # the device decides
-        elif stored.imported_version(self.load_dic):
-            self.model_state |= stored.starting_entries()
-        self.model_state |= {
+        self.model_state |= run_entries(provider.describe_preprocessing(), self.load_dic) | {
             "layers": self.layers,
             "net_description": self.net.describe(),
-            "imported": imported,
             "data_dialect": int(self.dp_params["dialect"]),
-            "class_names": preprocessing.pop("class_names", []),
-            "preprocessing": preprocessing,
         }
         digests = (
             None if self.test_only else recorded_digests(getattr(provider, "batch_meta", {}), self.train_batch_range)
@@ -168,10 +157,9 @@ class ConvNet(IGPUModel):
         if (settings.layer_def, self.data_path) == (example.DEFAULTS["layer_def"], example.DEFAULTS["data_path"]):
             advice = "For your own, give --data-path, --layer-def and --layer-params."
             self.notify(Notice(f"Using the built-in example: {example.DESCRIPTION}.\n{advice}"))
-        served = provider.describe_preprocessing() if settings.init_from else {}
+        served = Preprocessing.from_description(provider.describe_preprocessing() if settings.init_from else {})
         if settings.init_from and not (settings.normalization or settings.was_chosen("scalar_mean")):
-            theirs = own_data.record_of(self._load_once(settings.init_from))
-            self.dp_params[TRAINED_ON] = fine_tuning.inherited_mean(theirs, served)
+            self.dp_params[TRAINED_ON] = TrainedNet(self._load_once(settings.init_from)).recorded.mean_for(served)
         return builder.new(
             served, self._sample_batches if isinstance(provider, DataProvider) else None, self._load_once
         )
@@ -237,7 +225,7 @@ class ConvNet(IGPUModel):
         scaled = with_scaled_rates(self.net, self._tuning.rate_factor)
         loss_scale = stored_loss_scale(self.model_state.get("loss_scale"))
         engine = self.hardware.start_engine(scaled, self.layers, self.run_seed, loss_scale)
-        engine.position = stored.engine_position(getattr(self, "engine_position", None))
+        engine.position = engine_position(getattr(self, "engine_position", None))
         self.engine_precision = self.hardware.precision
         self.session = Session(self.net, engine, self.layers, self.settings.minibatch_size)
         if self._trains:
@@ -353,6 +341,10 @@ class ConvNet(IGPUModel):
     def check_for_engine(self, matrices: Sequence[Any]) -> Checked:
         """Checks the matrices of the batch that is being started, unless that has been done."""
         return self.check_matrices(matrices, self._batch_name)
+
+    def make_predictor(self) -> Predictor:
+        """Makes a predictor on the run's own device, for the views that the test provider serves."""
+        return Predictor(self.net, self.session.run, averaging_for(self.settings, self.test_data_provider))
 
     def get_training_turn(self, cases: int, progress: float | None = None) -> TrainingTurn:
         """The place in the run of the training batch that is being started. A script may state its own progress."""

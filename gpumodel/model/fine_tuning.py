@@ -1,10 +1,7 @@
 """--init-from: what a new run takes from a checkpoint, and what it says about that."""
 
 import textwrap
-from collections.abc import Iterable, Mapping
-from typing import Any
-
-import numpy as np
+from collections.abc import Iterable
 
 from gpumodel.errors import ModelStateException
 from gpumodel.net.transfer import Transfer
@@ -46,19 +43,3 @@ def _listed(heading: str, names: Iterable[str], remark: str = "") -> str:
     first = f"  {heading + ':':9}"
     text, indent = ", ".join(names) + remark, " " * len(first)
     return textwrap.fill(text, LIST_WIDTH, initial_indent=first, subsequent_indent=indent, break_on_hyphens=False)
-
-
-def has_same_labels(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> bool:
-    """Between two records of preprocessing. What either leaves unsaid counts as the same."""
-    return all(theirs[key] == ours[key] for key in ("task", "class_names") if theirs.get(key) and ours.get(key))
-
-
-def inherited_mean(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, Any]:
-    """The source's mean, for images of our size. Only 8-bit pixels are known to be on one scale."""
-    if not all(record.get("pixel_type") == "uint8" and "normalisation" not in record for record in (theirs, ours)):
-        return {}
-    mean, shape = np.asarray(theirs["mean"]), tuple(ours["crop_shape"])
-    if len(mean) != shape[0]:
-        return {}
-    fitted = mean if mean.shape == shape else np.broadcast_to(mean.mean(axis=(1, 2), keepdims=True), shape)
-    return {"mean": fitted, "offset": theirs["offset"]}

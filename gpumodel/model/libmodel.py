@@ -8,9 +8,9 @@ import numpy as np
 from gpumodel.checkpoint import Output
 from gpumodel.engine import TEST
 from gpumodel.inference.batches import Checked
-from gpumodel.model.multiview import ViewAverager
 from gpumodel.model.session import Floats, Session, TrainingTurn
 from providers import geometry
+from providers.augmentation import Averaging
 from providers.cores import usable_cores
 from providers.jpeg import decode_crops
 
@@ -54,7 +54,7 @@ class LibModel:
         if isinstance(probs, int):  # version 1: the position of the cost
             logreg_name = list(session.net.layers)[probs]
             probs = None
-        ViewAverager(session, self._model.check_for_engine(data), num_views, logreg_name, probs).start()
+        session.start_multiview(self._model.check_for_engine(data), Averaging.of_crops(num_views), logreg_name, probs)
 
     def startFeatureWriter(
         self, data: Sequence[Any], arrays: Sequence[Floats] | int, layer_names: Sequence[str] = ()

@@ -9,8 +9,8 @@ import numpy as np
 
 from gpumodel.engine import TEST
 from gpumodel.inference.batches import Checked, as_floats
+from gpumodel.inference.multiview import named_logreg
 from gpumodel.model.gradient_check import check_gradients
-from gpumodel.model.multiview import ViewAverager, named_logreg
 from gpumodel.model.options import Settings
 from gpumodel.model.provider_params import averaging_for
 from gpumodel.model.session import Floats, Session, TrainingTurn
@@ -116,7 +116,7 @@ class MultiviewTestDriver(TrainingDriver):
         self._batchnum = batch_data[1]
         if model.settings.test_out:
             self._probs = np.empty((batch.cases // self._averaging.views, self._classes), np.float32)
-        ViewAverager(model.session, batch, self._averaging, model.settings.logreg_name, self._probs).start()
+        model.session.start_multiview(batch, self._averaging, model.settings.logreg_name, self._probs)
 
     def on_finish_batch(self) -> None:
         model = self.convnet

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from gpumodel import example
-from gpumodel.inference.hardware import DEVICES, PRECISIONS
+from gpumodel.inference.hardware import DEVICES, MAX_THREADS, PRECISIONS
 from gpumodel.options import BooleanOptionParser as Flag
 from gpumodel.options import BuiltinValues, OptionsParser
 from gpumodel.options import FloatOptionParser as Float
@@ -20,7 +20,6 @@ from providers.augmentation import FLIPS, TEST_VIEWS
 from providers.paths import expand_home
 from providers.pixels import BORDERS
 
-MAX_THREADS = 1024
 MAX_MINIBATCH = 1 << 20
 MAX_ALPHA = 1000
 TEST_FREQUENCIES = {1: 50, 2: 57}  # the defaults of the two versions

@@ -9,12 +9,12 @@ from typing import Any
 from gpumodel import net
 from gpumodel.checkpoint import Checkpoint
 from gpumodel.driver.startup import load_and_warn
+from gpumodel.inference import TrainedNet
 from gpumodel.inference.batches import Checked, as_floats
-from gpumodel.model import fine_tuning, own_data
+from gpumodel.model import fine_tuning
 from gpumodel.model.edits import definition_edits
 from gpumodel.model.net_checks import require_memory
 from gpumodel.model.options import Settings
-from gpumodel.model.stored import is_imported, stored_net
 from gpumodel.net import DataSpec, Net, Override, Shape, State
 from gpumodel.net.errors import listed
 from gpumodel.net.layers.data import Data
@@ -23,6 +23,7 @@ from gpumodel.net.transfer import match_layers
 from gpumodel.observers.events import Notice
 from gpumodel.options import OptionException
 from providers import DataProvider, DataProviderException, conform
+from providers.preprocessing import Preprocessing
 
 NamedBatches = Callable[[], Iterable[tuple[str, Sequence[Any]]]]  # gives the name and the matrices of each
 
@@ -45,7 +46,7 @@ class NetBuilder:
 
     def new(
         self,
-        served: Mapping[str, Any],
+        served: Preprocessing,
         batches: NamedBatches | None = None,
         load: Callable[[str], Checkpoint] = load_and_warn,
     ) -> tuple[Net, State]:
@@ -59,10 +60,9 @@ class NetBuilder:
         require_memory(new)
         taken, reports = {}, [new.log_lines]
         if settings.init_from:
-            donor = load(settings.init_from)
-            trained, state = stored_net(donor)
-            same_labels = fine_tuning.has_same_labels(own_data.record_of(donor), served)
-            transfer = match_layers(new, trained, net.for_testing(trained, state), same_labels)
+            donor = TrainedNet(load(settings.init_from))
+            weights = net.for_testing(donor.net, donor.layers)
+            transfer = match_layers(new, donor.net, weights, donor.recorded.has_same_labels(served))
             fine_tuning.require_common_layers(transfer, donor.source)
             taken = transfer.taken
             reports.append(fine_tuning.transfer_lines(transfer, donor.source))
@@ -74,7 +74,8 @@ class NetBuilder:
     def resumed(self, checkpoint: Checkpoint, epochs_done: float, epochs: int) -> tuple[Net, State]:
         """Restores a checkpoint's net, with the hyper-parameters of today's parameter file, and says what changed."""
         settings, stored, source = self.settings, checkpoint.stored_values, checkpoint.source
-        saved, state = stored_net(checkpoint)
+        trained = TrainedNet(checkpoint)
+        saved, state = trained.net, trained.layers
         if settings.is_newly_named("init_from", stored):
             raise OptionException(
                 f"--init-from starts a new run, but this command resumes {source}, which has its own "
@@ -125,7 +126,7 @@ class NetBuilder:
             )
         written = net.read_net(path, parameters, saved.data, self.seed, overrides)
         changes = bool(settings.conv_to_local), bool(settings.unshare_weights)
-        return list(definition_edits(saved, written, is_imported(checkpoint), *changes))
+        return list(definition_edits(saved, written, TrainedNet(checkpoint).is_imported, *changes))
 
     def _parameter_file(self, stored: Mapping[str, Any]) -> Path | None:
         """The file to read again, or None if the run's own is gone. A new name must exist, so that a typo shows."""

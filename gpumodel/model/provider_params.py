@@ -6,15 +6,14 @@ from typing import Any
 
 from gpumodel.checkpoint import Checkpoint
 from gpumodel.driver.startup import load_and_warn
-from gpumodel.model import own_data
+from gpumodel.inference import TrainedNet
 from gpumodel.model.options import Settings
-from gpumodel.model.stored import stored_entry
 from gpumodel.net import dialect_of
 from gpumodel.options import OptionException
 from providers.augmentation import Augmentation, Averaging
 from providers.normalisation import MEASURED, Normalisation
 from providers.pictures import PictureProvider
-from providers.trained_on import RENUMBER, TRAINED_ON
+from providers.preprocessing import RENUMBER, TRAINED_ON
 
 Loader = Callable[[str], Checkpoint]
 
@@ -42,7 +41,7 @@ def provider_params(
     """The `dp_params` that follow from the options and from the run that is resumed. `load` reads --init-from."""
     params = {name: getattr(settings, name) for name in PLAIN_OPTIONS} | {"dialect": _data_dialect(settings, load_dic)}
     if load_dic:  # features go with the data's own labels
-        params |= {TRAINED_ON: own_data.record_of(load_dic), RENUMBER: not settings.write_features}
+        params |= {TRAINED_ON: TrainedNet(load_dic).recorded, RENUMBER: not settings.write_features}
     augmentation, tta = _augmentation(settings), _test_views(settings)
     entries = {
         "augmentation": augmentation if augmentation != Augmentation() else None,
@@ -55,7 +54,7 @@ def provider_params(
 def _data_dialect(settings: Settings, checkpoint: Checkpoint | None) -> int:
     """Which version's `cifar` provider is meant."""
     if checkpoint:
-        return checkpoint.imported_version or int(stored_entry(checkpoint, "data_dialect", int))
+        return TrainedNet(checkpoint).data_dialect
     if settings.was_chosen("inner_size") or settings.was_chosen("scalar_mean"):
         return 2
     return dialect_of(settings.cfg_path(settings.layer_def))
@@ -120,16 +119,12 @@ def _normalisation(settings: Settings, load_dic: Checkpoint | None, load: Loader
     """What --normalize asks for. A resumed run has its numbers, so that they are never measured on other data."""
     text = settings.normalization
     if load_dic:
-        recorded = _recorded(load_dic)
+        recorded = TrainedNet(load_dic).recorded.normalisation
         if not recorded and text not in ("", "none"):
             raise OptionException("--normalize cannot be changed, and this run was trained without it. Leave it out.")
         return recorded
     if not text:
-        return _recorded(load(settings.init_from)) if settings.init_from else None
+        return TrainedNet(load(settings.init_from)).recorded.normalisation if settings.init_from else None
     if text == "none":
         return None
     return text if text == MEASURED else Normalisation.parse(text)
-
-
-def _recorded(checkpoint: Checkpoint) -> Normalisation | None:
-    return Normalisation.from_record(checkpoint["model_state"].get("preprocessing"))

@@ -13,6 +13,8 @@ from gpumodel.checkpoint import Output
 from gpumodel.engine import TEST, TRAIN, BatchResult, Engine
 from gpumodel.errors import ModelStateException
 from gpumodel.inference.batches import Checked
+from gpumodel.inference.multiview import MultiviewTest
+from gpumodel.inference.predictor import Predictor
 from gpumodel.model.layers import HostCopy
 from gpumodel.net import Net, State
 from gpumodel.net.errors import quoted
@@ -20,6 +22,7 @@ from gpumodel.net.layers.recurrent import Lstm
 from gpumodel.options import OptionException
 from gpumodel.plan import Purpose
 from gpumodel.plan.steps import Minibatches, Progress
+from providers.augmentation import Averaging
 
 Floats = NDArray[np.float32]
 Conclusion = Callable[[BatchResult], BatchResult]
@@ -121,6 +124,11 @@ class Session:
 
         layers = tuple(dict.fromkeys(layer for _, layer in targets))
         self.start(batch, Purpose(training=False, features=layers), deliver)
+
+    def start_multiview(self, batch: Checked, averaging: Averaging, logreg_name: str, probs: Floats | None) -> None:
+        """Starts a test of a batch that holds several views of each image."""
+        test = MultiviewTest(Predictor(self.net, self.run, averaging), batch, logreg_name, probs)
+        self.start(test.opening, test.purpose, test.conclude)
 
     def start_training(self, batch: Checked, turn: TrainingTurn) -> None:
         progress, order, skip_cases = turn.progress, turn.order, turn.skip_cases

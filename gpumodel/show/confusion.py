@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpumodel.show.text import LITERAL
+from gpumodel.show.output import LITERAL
 from gpumodel.text import one_line
 
 if TYPE_CHECKING:

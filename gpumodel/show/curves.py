@@ -12,8 +12,7 @@ from gpumodel.checkpoint import Output
 from gpumodel.net import Net
 from gpumodel.net.layers.costs import Cost
 from gpumodel.runs.progress import add_outputs
-from gpumodel.show.errors import ShowNetError, check_index, pick_layer
-from gpumodel.show.text import LITERAL
+from gpumodel.show.output import LITERAL, ShowNetError, check_index, pick_layer
 from gpumodel.text import one_line
 
 if TYPE_CHECKING:

@@ -13,8 +13,7 @@ from gpumodel.net.layers.convolution import FilterLayer
 from gpumodel.net.layers.recurrent import Lstm
 from gpumodel.net.layers.trainable import WeightLayer
 from gpumodel.net.state import Arrays
-from gpumodel.show.errors import ShowNetError, check_index, pick_layer
-from gpumodel.show.text import LITERAL
+from gpumodel.show.output import LITERAL, ShowNetError, check_index, pick_layer
 from gpumodel.text import one_line
 
 if TYPE_CHECKING:

@@ -1,18 +1,42 @@
-"""Where a figure goes: into a file, or a window. Only windows involve pyplot."""
+"""What all pictures share: their errors, and the file or window that they go to. Only windows involve pyplot."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from gpumodel.show.errors import ShowNetError
+from gpumodel.errors import UserError
+from gpumodel.net.errors import listed, quoted
 from providers.outputs import OutputPath
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+Item = TypeVar("Item")
+
 COMMAND = "gpumodel show"
 SUFFIXES = (".png", ".jpg", ".jpeg", ".svg", ".pdf", ".eps")
 WINDOWLESS_BACKENDS = ("agg", "cairo", "pdf", "pgf", "ps", "svg", "template")
 NO_WINDOW = "There is no display, or no toolkit to open a window with. Add --out FILE, such as --out picture.png."
+MOST_LISTED = 200
+# Without these, matplotlib reads a name with dollar signs as a formula.
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+
+class ShowNetError(UserError):
+    """The picture cannot be made from this checkpoint, or has nowhere to go."""
+
+
+def pick_layer(name: str, layers: Mapping[str, Item], kind: str) -> Item:
+    if name not in layers:
+        cure = f"Choose from: {listed(list(layers), MOST_LISTED)}" if layers else "This net has none."
+        raise ShowNetError(f"{quoted(name)} is no {kind}. {cure}")
+    return layers[name]
+
+
+def check_index(option: str, index: int, count: int, owner: str, things: str) -> None:
+    if not 0 <= index < count:
+        allowed = f"0 to {count - 1}" if count > 1 else "0"
+        raise ShowNetError(f"{option} {index} is not among the {things} of layer {quoted(owner)}. Give {allowed}.")
 
 
 def check_suffix(path: Path) -> None:
@@ -45,7 +69,7 @@ def window_figure() -> "Figure":
 
 
 def show_windows() -> None:
-    """Returns once they are closed."""
+    """Opens the windows, and returns once they are closed."""
     from matplotlib import pyplot
 
     if pyplot.get_backend().lower() in WINDOWLESS_BACKENDS:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gpumodel
-from gpumodel.api.scoring import scores
+from gpumodel.inference import scores
 from providers import load_pickle, save_pickle
 from providers.digests import DIGESTS_KEY
 from tests.helpers.photos import CLASSES, command, held_batch, read_rows, refusal, train, write_photos, write_rows

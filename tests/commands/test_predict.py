@@ -137,7 +137,7 @@ def test_a_failure_leaves_the_old_file(capsys):
 
 def test_memory_does_not_grow_with_the_images(monkeypatch):
     train(size=128, options="--inner-size 8")
-    monkeypatch.setattr("gpumodel.api.model.MOST_CASES_AT_A_TIME", 16)
+    monkeypatch.setattr("gpumodel.inference.model.MOST_CASES_AT_A_TIME", 16)
     monkeypatch.setattr("providers.datasets.parallel.usable_cores", lambda: 1)
     Image.new("RGB", (128, 128)).save("one.bmp")
     model, count = gpumodel.load("run", device="cpu", threads=1), 500

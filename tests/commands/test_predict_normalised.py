@@ -6,7 +6,8 @@ from PIL import Image
 
 import gpumodel
 from providers import DataProviderException, load_image, load_pickle
-from providers.normalisation import Normalisation, preprocessing_record
+from providers.normalisation import Normalisation
+from providers.preprocessing import Preprocessing
 from providers.recipe import Recipe
 from tests.helpers.photos import command, train, write_photos
 from tests.helpers.running import DEVICE, run
@@ -45,7 +46,7 @@ def test_a_stated_preprocessing(size, resized, corner):
     Image.fromarray(np.random.default_rng(0).integers(256, size=(*size[::-1], 3), dtype=np.uint8)).save("new.jpg")
     trained = gpumodel.load("run")
     recipe, numbers = Recipe(10, 10, 3, shorter_side=13), Normalisation.parse("imagenet")
-    trained.checkpoint["model_state"]["preprocessing"] = preprocessing_record(recipe, numbers)
+    trained.checkpoint["model_state"]["preprocessing"] = Preprocessing.of_pretrained(recipe, numbers).describe()
     trained.save("stated")
 
     with Image.open("new.jpg") as image:
@@ -69,4 +70,4 @@ def test_damaged_records_are_refused():
         Recipe.from_description(Recipe(10, 10, 3, shorter_side=9).describe())
     for numbers in {"mean": [1]}, {"mean": [1], "std": [0]}, {"mean": [1, 2], "std": [1]}, {"mean": 1, "std": 1}, 3:
         with pytest.raises(DataProviderException, match="damaged"):
-            Normalisation.from_record({"normalisation": numbers})
+            Preprocessing.from_description({"normalisation": numbers})

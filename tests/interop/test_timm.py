@@ -104,7 +104,7 @@ def test_its_files_fine_tune_it_on_other_sizes_and_classes(capsys):
     tuned = gpumodel.load("run")
     kept = [name for name in source.net.trainable if np.array_equal(source.weights(name), tuned.weights(name))]
     assert kept == [name for name in source.net.trainable if not name.startswith(("layer3", "layer4", "fc"))]
-    assert tuned.intake.record["normalisation"] == source.intake.record["normalisation"]
+    assert tuned.trained.preprocessing.normalisation == source.trained.preprocessing.normalisation
     assert tuned.class_names == ["red", "green", "blue"]
 
 
@@ -195,6 +195,6 @@ def test_the_real_resnet18_gives_timms_logits():
     assert main(["import", RESNET18, "--out", "net"]) == 0
     model = gpumodel.load("net", device="cpu", threads=1)
     Image.fromarray(pattern(301, 427)).save("pattern.png")
-    scores = model.features(load_image("pattern.png", model.intake.recipe())[None], "fc")
+    scores = model.features(load_image("pattern.png", model.preprocessor.recipe)[None], "fc")
     np.testing.assert_allclose(scores[0, ::125], TIMM_LOGITS, atol=1e-3)
     assert model.class_names[scores.argmax()] == "balloon"

@@ -4,7 +4,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gpumodel.model.multiview import logreg_sums
 from gpumodel.plan import backward
 from providers import load_pickle
 from tests.helpers.running import (
@@ -67,7 +66,7 @@ def test_multiview_averages_probabilities_and_test_out_writes_them(provider, vie
 def test_averaged_costs_agree_with_the_engines_even_on_ties():
     write_net(PLAIN_NET.replace("initW=0.05", "initW=0"), f"{RATES} [logprob] topk=2")
     costs = run(f"{NEW_RUN} --test-only --test-range 3").test_outputs[-1][0]["logprob"]
-    assert logreg_sums(np.full((CASES, 3), 1 / 3), np.zeros(CASES, int), topk=2) == pytest.approx(costs)
+    assert costs == pytest.approx([CASES * np.log(3), CASES * 2 / 3, CASES / 3])
     assert run(f"{NEW_RUN} --test-only --test-range 3 --test-out preds").test_outputs[-1][0]["logprob"] == (
         pytest.approx(costs)
     )

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpumodel import ConvNet
-from gpumodel.model.stored import is_imported
+from gpumodel.inference import TrainedNet
 from providers import save_sequences
 from tests.helpers.old_pickles import old_checkpoint, old_layers
 from tests.helpers.running import COST, HEAD, INPUTS, NEW_RUN, edit_batch, make, run, saved, write_net
@@ -102,4 +102,4 @@ def test_an_imported_run_keeps_its_arithmetic_through_every_resume():
     for folder, expected in ("old", True), ("run", False):  # as an earlier release saved them
         checkpoint = ConvNet.load_checkpoint(folder)
         del checkpoint["model_state"]["imported"], checkpoint["model_state"]["engine_position"]["largest_batch"]
-        assert is_imported(checkpoint) == expected
+        assert TrainedNet(checkpoint).is_imported == expected

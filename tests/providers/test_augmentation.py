@@ -9,6 +9,7 @@ from PIL import Image, ImageEnhance
 from providers import DataProviderException, PixelBatch, jpeg
 from providers.augmentation import Augmentation, Averaging, colour_maps
 from providers.normalisation import Normalisation
+from providers.preprocessing import Preprocessing
 from tests.helpers.batch_folders import decoded, dump, encode, image_folder, labels_of, provider
 
 CASES, SHAPE = 300, (3, 8, 8)
@@ -169,7 +170,10 @@ def test_normalisation_is_measured_once_and_undone_for_pictures(folder):
     matrix = served.get_next_batch()[2][0]
     np.testing.assert_allclose(matrix.T.reshape(-1, *SHAPE), (folder.images - mean) / std, atol=1e-5)
     np.testing.assert_allclose(served.get_plottable_data(matrix), folder.images.transpose(0, 2, 3, 1) / 255, atol=1e-5)
-    assert Normalisation.from_record(served.describe_preprocessing()) == served.dp_params["normalisation"]
+    assert (
+        Preprocessing.from_description(served.describe_preprocessing()).normalisation
+        == served.dp_params["normalisation"]
+    )
 
 
 def test_the_six_views_of_the_centre_crop(folder):

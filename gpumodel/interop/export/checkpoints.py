@@ -5,12 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpumodel.checkpoint import Checkpoint
+from gpumodel.inference import TrainedNet
+from gpumodel.inference.head import needed_for
+from gpumodel.inference.preprocessor import Preprocessor, served_shape
 from gpumodel.interop.export.errors import ExportError
-from gpumodel.interop.export.model import Exportable, Input, InputType, Units, choose_outputs, needed_for, state_inputs
+from gpumodel.interop.export.model import Exportable, Input, InputType, Units, choose_outputs, state_inputs
 from gpumodel.interop.export.photos import describe_photo
-from gpumodel.interop.export.preprocessing import Preprocessing
-from gpumodel.model.stored import stored_net
 from gpumodel.net import Net, Shape, for_testing
+from providers.preprocessing import Preprocessing
 
 
 def exportable_from(
@@ -20,46 +22,52 @@ def exportable_from(
     data_path: Path | None = None,
     data_provider: str | None = None,
 ) -> Exportable:
-    """`data_path` and `data_provider` stand in for the stored options. cuda-convnet's checkpoints need the data."""
-    whole, state = stored_net(checkpoint)
+    """Prepares a checkpoint for export. `data_path` and `data_provider` stand in for the stored options."""
+    trained = TrainedNet(checkpoint, data_path, data_provider)
+    whole = trained.net
     chosen = choose_outputs(whole, outputs)
     net = needed_for(whole, chosen.values())
-    preprocessing = Preprocessing(checkpoint, whole, data_path, data_provider)
+    preprocessor, record, notes = Preprocessor(trained), trained.preprocessing, trained.notes
 
-    inputs: dict[int | str, Input] = {matrix: _as_served(net, matrix) for matrix in sorted(net.matrices)}
-    if 0 in inputs and preprocessing.lacks_mean and input_type != "float32":
-        raise ExportError(f"{preprocessing.notes[0]} To export it as it is, give --input-type float32.")
+    inputs: dict[int | str, Input] = {
+        matrix: Input(f"matrix{matrix}", served_shape(net, matrix)) for matrix in sorted(net.matrices)
+    }
+    if 0 in inputs and trained.lacks_mean and input_type != "float32":
+        raise ExportError(f"{notes[0]} To export it as it is, give --input-type float32.")
     if 0 in inputs:
-        inputs[0] = preprocessing.first_input(inputs[0], input_type)
+        inputs[0] = _first_input(preprocessor, input_type)
     for matrix, given in inputs.items():
         if given.name in chosen:  # in ONNX, inputs and outputs share their names
             inputs[matrix] = replace(given, name=f"{given.name}_input")
     inputs.update(state_inputs(net, chosen).items())
-    units = _target_units(whole, chosen, preprocessing.target_units)
-    arrays = for_testing(whole, state)
-    recipe = preprocessing.recipe if 0 in inputs else None
-    photo = describe_photo(recipe, Shape(*preprocessing.record["crop_shape"])) if recipe else None
-    notes = list(preprocessing.notes)
-    if (views := preprocessing.test_views) != "off":
+    units = _target_units(whole, chosen, record)
+    arrays = for_testing(whole, trained.layers)
+    recipe, mean = preprocessor.recipe, preprocessor.mean
+    photo = describe_photo(recipe, Shape(*mean.shape)) if 0 in inputs and recipe and mean is not None else None
+    if (views := trained.test_views) != "off":
         notes.append(
             f"The run's tests and `gpumodel predict` average over views (--tta {views}), and an export takes one. "
             "`gpumodel evaluate --tta off` gives its figures."
         )
-    return Exportable(net, arrays, inputs, chosen, preprocessing.class_names, notes, units, photo)
+    return Exportable(net, arrays, inputs, chosen, record.class_names, notes, units, photo)
 
 
-def _target_units(net: Net, outputs: dict[str, str], units: Units | None) -> dict[str, Units]:
-    """For each output that predicts the targets."""
+def _target_units(net: Net, outputs: dict[str, str], record: Preprocessing) -> dict[str, Units]:
+    """Gives the targets' scaling to each output that predicts them."""
     squares = [name for name, cost in net.costs.items() if cost.function == "sum2"]
-    if not units or not squares:
+    if not (record.target_std and record.target_mean and squares):
         return {}
     predictions = choose_outputs(needed_for(net, squares))
-    fitting = [layer for layer in predictions if net.layers[layer].outputs == len(units[0])]
-    return {name: units for name, layer in outputs.items() if layer in fitting}
+    fitting = [layer for layer in predictions if net.layers[layer].outputs == len(record.target_std)]
+    return {name: (record.target_std, record.target_mean) for name, layer in outputs.items() if layer in fitting}
 
 
-def _as_served(net: Net, matrix: int) -> Input:
-    width, shape = net.matrices[matrix], net.data.shapes.get(matrix)
-    if shape is None or shape.size != width:
-        shape = Shape(width)
-    return Input("images" if matrix == 0 and shape.pixels > 1 else f"matrix{matrix}", shape)
+def _first_input(preprocessor: Preprocessor, dtype: InputType | None) -> Input:
+    """Describes matrix 0 in the shape that its batches give it, with all that is known of its preprocessing."""
+    shape, mean = preprocessor.shape, preprocessor.mean
+    dtype = dtype or ("uint8" if preprocessor.takes_pixels else "float32")
+    if mean is None:
+        return Input("images" if shape.pixels > 1 else "matrix0", shape, dtype)
+    if preprocessor.takes_vectors:
+        return Input("matrix0", Shape(shape.size), dtype, mean.reshape(-1, 1, 1), preprocessor.scale)
+    return Input("images", shape, dtype, mean, preprocessor.scale)

@@ -1,23 +1,22 @@
 """What is exported, in any format: the inputs with their preprocessing, the net, and the outputs."""
 
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import astuple, dataclass, field, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import astuple, dataclass, field
 from typing import Any, Literal, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpumodel.inference.head import predicting_layers
 from gpumodel.interop.export.builder import ExportBuilder
 from gpumodel.interop.export.errors import ExportError
 from gpumodel.interop.export.folding import find_folds
 from gpumodel.interop.export.images import INTERLEAVED, Images, Layout, sides
 from gpumodel.interop.export.ops import Ops, Tensor
-from gpumodel.net import Layer, Net, Shape
+from gpumodel.net import Net, Shape
 from gpumodel.net.builder import Builder
 from gpumodel.net.errors import quoted
-from gpumodel.net.layers.costs import Cost
-from gpumodel.net.layers.joins import ElementSum
 from gpumodel.net.layers.recurrent import Lstm
 from gpumodel.net.state import Arrays
 from gpumodel.version import VERSION
@@ -38,6 +37,7 @@ class Input:
     shape: Shape
     dtype: InputType = "float32"
     mean: NDArray[Any] | None = None  # (channels, height, width): the centre of that size is cut, and this subtracted
+    scale: NDArray[np.float32] | None = None  # (channels,): factors after that
 
     @property
     def sides(self) -> list[int]:
@@ -55,7 +55,11 @@ class Input:
         _, height, width = self.mean.shape
         top, left = (self.shape.height - height) // 2, (self.shape.width - width) // 2
         x = layout.cut(layout.cut(x, "height", range(top, top + height)), "width", range(left, left + width))
-        return Images(ops.apply("Sub", x.tensor, layout.constant(self.mean)), x.shape)
+        tensor = ops.apply("Sub", x.tensor, layout.constant(self.mean))
+        if self.scale is not None:
+            factors = np.broadcast_to(self.scale[:, None, None], self.mean.shape)
+            tensor = ops.apply("Mul", tensor, layout.constant(factors))
+        return Images(tensor, x.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,10 +101,8 @@ class Exportable:
         builder = ExportBuilder(ops, self.state, prepared, find_folds(self.net, self.state, self.outputs.values()))
         values = self.net.emit(cast(Builder, builder))
         results = {name: Layout(ops).flat(cast(Images, values[layer])) for name, layer in self.outputs.items()}
-        for name, (
-            factors,
-            terms,
-        ) in self.units.items():  # as Mul and Add, a quantiser would give all targets one scale
+        # As Mul and Add, a quantiser would give all targets one scale.
+        for name, (factors, terms) in self.units.items():
             results[name] = ops.apply("Sub", ops.apply("Div", results[name], 1 / np.array(factors)), np.negative(terms))
         return results | {name: Layout(ops).flat(builder.remembered[layer]) for name, layer in self.states.items()}
 
@@ -136,24 +138,7 @@ def choose_outputs(net: Net, names: Sequence[str] = ()) -> dict[str, str]:
     """A name means what it means to --write-features. Without any, the outputs are what the costs judge."""
     if names:
         return {name: net.feature_layer(name) for name in names}
-    judged = {layer.name: layer.name for cost in net.costs.values() for layer in _predictions(net, cost)}
+    judged = {layer.name: layer.name for cost in net.costs.values() for layer in predicting_layers(net, cost)}
     if not judged:
         raise ExportError("The net has no cost, so name the layers to export with --outputs.")
     return judged
-
-
-def _predictions(net: Net, cost: Cost) -> list[Layer]:
-    """A regression's cost reads prediction minus target, and nobody who uses the model has the target."""
-    read = cost.sources[-1]
-    if cost.function != "sum2" or not isinstance(read, ElementSum):
-        return [read]
-    learnt = [source for source in read.sources if needed_for(net, [source.name]).trainable]
-    return learnt if 0 < len(learnt) < len(read.sources) else [read]
-
-
-def needed_for(net: Net, layers: Iterable[str]) -> Net:
-    needed = set(layers)
-    for name, layer in reversed(net.layers.items()):
-        if name in needed:
-            needed.update(layer.inputs)
-    return replace(net, layers={name: layer for name, layer in net.layers.items() if name in needed})

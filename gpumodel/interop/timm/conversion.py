@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from gpumodel.checkpoint import take_snapshot
+from gpumodel.inference.trained import starting_entries
 from gpumodel.interop.timm import layer_files
 from gpumodel.interop.timm.errors import ModelImportError
 from gpumodel.interop.timm.source import Pretrained, Tensors
-from gpumodel.model import ConvNet
-from gpumodel.model.stored import starting_entries
 from gpumodel.net import DataSpec, LayerParsingError, Net, Shape, State, initial_state, read_net
 from gpumodel.net.layers.batchnorm import BatchNorm
 from gpumodel.net.layers.convolution import Convolution
@@ -21,19 +20,17 @@ from gpumodel.net.state import Array
 from gpumodel.options import OptionsParser
 from gpumodel.runs.progress import RunProgress
 from providers.atomic import replacing
-from providers.normalisation import preprocessing_record
+from providers.preprocessing import Preprocessing
 
 DEFINITION_FILE = "layers.cfg"
 PARAMETER_FILE = "params.cfg"
-# Predicting inherits the minibatch, and `show` expects every checkpoint to have ranges.
-OPTIONS = {"minibatch_size": "32", "train_batch_range": "1-5", "test_batch_range": "6"}
 
 _THEIR_NAMES = {"projection": "downsample.0", "shortcut": "downsample.1"}
 _THEIR_STATISTICS = {"mean": "running_mean", "variance": "running_var"}
 
 
-def write_model(model: Pretrained, folder: Path) -> list[str]:
-    """Gives the names of its classes."""
+def write_model(model: Pretrained, folder: Path, op: OptionsParser) -> list[str]:
+    """Writes the layer files, and a checkpoint with these options. Returns the names of the classes."""
     config = model.config
     image = Shape(config.recipe.channels, config.recipe.height, config.recipe.width)
     try:
@@ -47,6 +44,8 @@ def write_model(model: Pretrained, folder: Path) -> list[str]:
         raise _not_as_described(model, str(error)) from error
 
     class_names = config.class_names(net.layers["fc"].outputs)
+    preprocessing = Preprocessing.of_pretrained(config.recipe, config.normalisation).describe()
+    del preprocessing["class_names"]  # they have an entry of their own
     state = starting_entries() | {
         "epoch": 0,
         "batchnum": 0,
@@ -56,9 +55,9 @@ def write_model(model: Pretrained, folder: Path) -> list[str]:
         "net_description": net.describe(),
         "data_dialect": 2,
         "class_names": class_names,
-        "preprocessing": preprocessing_record(config.recipe, config.normalisation),
+        "preprocessing": preprocessing,
     }
-    snapshot = take_snapshot(state, _options(), asdict(RunProgress()))
+    snapshot = take_snapshot(state, op, asdict(RunProgress()))
     if place := snapshot.first_non_finite():
         raise _not_as_described(model, f"{place} is NaN or infinite")
     with replacing(folder / snapshot.name) as file:
@@ -71,14 +70,6 @@ def _not_as_described(model: Pretrained, problem: str) -> ModelImportError:
         f"{model.name}: its weights are not those of timm's {model.config.architecture} with a classifier "
         f"({problem}). Give the weights that belong to its config."
     )
-
-
-def _options() -> OptionsParser:
-    op = ConvNet.get_options_parser()
-    for name, text in OPTIONS.items():
-        op.set_value(name, text)
-    op.options["data_path"].value = ""
-    return op
 
 
 def _layers(net: Net, tensors: Tensors) -> State:

@@ -1,17 +1,18 @@
 """The layer that holds a net's answer, and what its values mean."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpumodel.api.errors import InputError
-from gpumodel.interop.export.model import choose_outputs, needed_for
-from gpumodel.net import Net
+from gpumodel.inference.preprocessor import InputError
+from gpumodel.net import Layer, Net
 from gpumodel.net.errors import quoted, suggestion
+from gpumodel.net.layers.costs import Cost
+from gpumodel.net.layers.joins import ElementSum
+from providers.preprocessing import Preprocessing
 from providers.tasks import CLASSES, LABELS, REGRESSION
 
 TASKS_OF_COSTS = {"logreg": CLASSES, "crossent": CLASSES, "bce": LABELS, "dce": LABELS, "sum2": REGRESSION}
@@ -20,6 +21,8 @@ THRESHOLD = 0.5
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
+    """A net's answers for some cases."""
+
     values: NDArray[np.floating]  # (cases, outputs): probabilities, or a regression's targets in their own units
     names: Sequence[str]  # of the outputs
 
@@ -52,12 +55,14 @@ class Prediction:
 
 
 class Head:
-    def __init__(self, net: Net, layer: str | None, names: Sequence[str], record: Mapping[str, Any]) -> None:
-        """`record` is the checkpoint's account of its preprocessing."""
+    """Turns the values of one layer into a `Prediction`. Without a name, that is the layer of the main cost."""
+
+    def __init__(self, net: Net, layer: str | None, record: Preprocessing) -> None:
+        names = record.class_names
         tasks = {
-            judged: TASKS_OF_COSTS[cost.function]
-            for name, cost in net.costs.items()
-            for judged in choose_outputs(needed_for(net, [name]))
+            judged.name: TASKS_OF_COSTS[cost.function]
+            for cost in net.costs.values()
+            for judged in predicting_layers(net, cost)
         }
         if not tasks:
             raise InputError("The net has no cost, so it predicts nothing. Read a layer's features instead.")
@@ -80,13 +85,36 @@ class Head:
         counts = Counter(self.names)
         # For tables, where only its name tells a class from another. ILSVRC has two that are called crane.
         self.titles = [name if counts[name] == 1 else f"{name} ({number})" for number, name in enumerate(self.names)]
-        is_scaled = self.task == REGRESSION and len(record.get("target_std", ())) == outputs
-        self._scaling = (np.array(record["target_mean"]), np.array(record["target_std"])) if is_scaled else None
+        is_scaled = self.task == REGRESSION and len(record.target_std or ()) == outputs
+        self._scaling = (np.array(record.target_mean), np.array(record.target_std)) if is_scaled else None
 
     def read(self, values: NDArray[np.float32]) -> Prediction:
-        if self._is_binary:  # the one output is the probability of class 1
-            return Prediction(np.hstack([1 - values, values]), self.names)
+        if self._is_binary:
+            return Prediction(two_classes(values), self.names)
         if self._scaling:
             mean, std = self._scaling
             return Prediction(values * std + mean, self.names)
         return Prediction(values, self.names)
+
+
+def two_classes(values: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Gives both classes' probabilities, from a single output, which is that of class 1."""
+    return np.hstack([1 - values, values])
+
+
+def predicting_layers(net: Net, cost: Cost) -> list[Layer]:
+    """Finds what a cost judges. A regression's cost reads prediction minus target, but a user has no target."""
+    read = cost.sources[-1]
+    if cost.function != "sum2" or not isinstance(read, ElementSum):
+        return [read]
+    learnt = [source for source in read.sources if needed_for(net, [source.name]).trainable]
+    return learnt if 0 < len(learnt) < len(read.sources) else [read]
+
+
+def needed_for(net: Net, layers: Iterable[str]) -> Net:
+    """Cuts the net down to these layers and what they depend on."""
+    needed = set(layers)
+    for name, layer in reversed(net.layers.items()):
+        if name in needed:
+            needed.update(layer.inputs)
+    return replace(net, layers={name: layer for name, layer in net.layers.items() if name in needed})

@@ -3,21 +3,23 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from gpumodel.api import InputError, Model
-from gpumodel.api.files import decoded
-from gpumodel.api.head import Head
-from gpumodel.api.scoring.scores import Truth
-from gpumodel.api.scoring.trained import TrainingCases
+from gpumodel.errors import UserError
+from gpumodel.inference.head import Head
+from gpumodel.inference.model import Model
+from gpumodel.inference.preprocessor import InputError
+from gpumodel.inference.scores import Truth
 from gpumodel.net.errors import quoted, suggestion
 from providers.datasets.cases import Case, Label
 from providers.datasets.listing import Listing
 from providers.datasets.splitting import TEST, TRAIN, VALIDATION
 from providers.datasets.stored import StoredFolder
+from providers.digests import case_digest
 from providers.folder import as_ranges
 from providers.recipe import Recipe, stored_pixels
 from providers.tasks import CLASSES, REGRESSION
@@ -33,20 +35,64 @@ class Labelled(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Source:
+class LabelledSet:
     title: str
     cases: Iterable[Labelled]
     count: int | None  # if known beforehand
 
 
-def from_files(model: Model, src: Path, listing: Listing, trained: TrainingCases, leave_out: LeaveOut) -> Source:
-    """Of a folder or table with parts, the one that make-data would test on."""
+class TrainingCases:
+    """Tells the cases that a run trained on from new ones, wherever they lie and whatever they are called.
+
+    A checkpoint has their digests if its data recorded them. Otherwise the run's batches are read.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self.doubt = ""  # why they could not be told apart
+        self._model = model
+        self._recorded = model.trained.training_digests
+        self._batches = model.checkpoint.op.get_value("train_batch_range")
+
+    def has(self, data: NDArray[Any] | bytes) -> bool:
+        """`data` is a case as a batch stores it: a JPEG, or its values plane by plane."""
+        return case_digest(data) in self._digests
+
+    def has_in_batch(self, data: NDArray[Any] | bytes, folder: Path, batch: int) -> bool:
+        """In the run's own folder the batch's number tells, which spares reading the others. Recorded digests are
+        surer, but not for vectors: two of those can be alike by chance."""
+        own = self._model.trained.data_path
+        goes_by_number = self._recorded is None or not self._model.preprocessor.takes_images
+        if goes_by_number and own and own.exists() and own.samefile(folder):
+            return batch in self._batches
+        return self.has(data)
+
+    @cached_property
+    def _digests(self) -> set[int]:
+        if self._recorded is not None:
+            return set(self._recorded.tolist())
+        if not self._model.checkpoint.model_state["train_outputs"]:  # an imported model
+            return set()
+        if (path := self._model.trained.data_path) is None:
+            self.doubt = "The run had no data folder."
+            return set()
+        try:
+            folder = StoredFolder(path)
+            cases = (case.data for number in self._batches for case in folder.cases(number))
+            return {case_digest(data[0] if isinstance(data, list) else data) for data in cases}
+        except UserError as error:
+            self.doubt = str(error)
+            return set()
+
+
+def from_files(model: Model, src: Path, listing: Listing, trained: TrainingCases, leave_out: LeaveOut) -> LabelledSet:
+    """Reads labelled image files. Of a folder or table with parts, it takes the one that make-data would test on."""
     part = next((name for name in (VALIDATION, TEST) if name in listing.parts), TRAIN)
     places = [place for place, own in enumerate(listing.parts) if own == part]
-    translate = Translator(model.head, listing.labelling.task, listing.labelling.names, src)
+    translate = LabelTranslator(model.head, listing.labelling.task, listing.labelling.names, src)
     files = [listing.files[place] for place in places]
     truths = [translate(listing.labelling.labels[place]) for place in places]
-    images = decoded(files, model.intake.recipe(), leave_out)
+    images = model.preprocessor.decode(files, leave_out)
+    model.preprocessor.require_recipe()  # before the work begins
     for reason in listing.left_out:
         leave_out(reason)
 
@@ -55,33 +101,33 @@ def from_files(model: Model, src: Path, listing: Listing, trained: TrainingCases
             is_trained_on = trained.has(stored if isinstance(stored, bytes) else stored.transpose(2, 0, 1))
             yield Labelled(str(files[place]), image, truths[place], is_trained_on)
 
-    return Source(str(src) if part == TRAIN else f"the {part} part of {src}", cases(), len(files))
+    return LabelledSet(str(src) if part == TRAIN else f"the {part} part of {src}", cases(), len(files))
 
 
 def from_batches(
     model: Model, src: Path, batches: Sequence[int] | None, trained: TrainingCases, leave_out: LeaveOut
-) -> Source:
+) -> LabelledSet:
     folder = StoredFolder(src)
     parts = folder.parts(batches)
     if TEST not in parts:
         raise InputError(f"{src} does not say which batches are for testing. Name them with --test-range.")
     is_matrices = "dims" in folder.meta
-    if not (is_matrices or model.intake.has_mean):
+    if not is_matrices and model.preprocessor.mean is None:
         raise InputError(
-            f"{model.checkpoint['path']} does not record what its provider did to the images, so it cannot be scored "
+            f"{model.checkpoint.source} does not record what its provider did to the images, so it cannot be scored "
             "here. `gpumodel train --test-only` runs the provider itself."
         )
     stored = folder.meta["dims"][0] if is_matrices else folder.meta["num_vis"]
-    if stored != model.intake.shape.size:
+    if stored != model.preprocessor.shape.size:
         raise InputError(
             f"{src} has cases of {stored:,} values, but the model takes {model.input_shape}. Give batches like the "
             "run's, or the image files."
         )
     _require_same_fitting(model, folder)
     names = folder.meta["label_names"]
-    if not names or (not model.head.has_names and model.intake.class_names in ([], names)):
+    if not names or (not model.head.has_names and list(model.trained.preprocessing.class_names) in ([], names)):
         names = model.head.names  # there is nothing to go by but the numbers
-    translate = Translator(model.head, model.task if is_matrices else folder.task, names, src)
+    translate = LabelTranslator(model.head, model.task if is_matrices else folder.task, names, src)
 
     def cases() -> Iterator[Labelled]:
         for number in parts[TEST]:
@@ -90,21 +136,21 @@ def from_batches(
                 truth = translate(_matrix_label(case, model.task) if is_matrices else case.label)
                 data = case.data[0] if is_matrices else case.data
                 if not place and not isinstance(data, bytes):
-                    model.intake.check_scale(data)
+                    model.preprocessor.check_scale(data)
                 if truth or model.task != CLASSES:
                     yield Labelled(name, _image(model, data), truth, trained.has_in_batch(data, src, number))
                 else:
                     leave_out(f"{name}: has no label.")
 
-    return Source(f"batch{'es' * (len(parts[TEST]) > 1)} {as_ranges(parts[TEST])} of {src}", cases(), None)
+    return LabelledSet(f"batch{'es' * (len(parts[TEST]) > 1)} {as_ranges(parts[TEST])} of {src}", cases(), None)
 
 
 def _require_same_fitting(model: Model, folder: StoredFolder) -> None:
-    """Batches hold images that are already fitted, so the model's own recipe cannot be applied to them."""
-    descriptions = folder.meta.get("recipe") or {}, model.intake.record.get("recipe") or {}
-    if not all(descriptions):
+    """Refuses batches that were fitted otherwise, since the model's own recipe can no longer be applied to them."""
+    description, own = folder.meta.get("recipe"), model.trained.preprocessing.recipe
+    if not (description and own):
         return
-    theirs, own = (Recipe.from_description(description) for description in descriptions)
+    theirs = Recipe.from_description(description)
     if not own.agrees_with(replace(theirs, jpeg_quality=own.jpeg_quality)):
         key = next(key for key, value in asdict(own).items() if key != "jpeg_quality" and value != getattr(theirs, key))
         raise InputError(
@@ -116,7 +162,7 @@ def _require_same_fitting(model: Model, folder: StoredFolder) -> None:
 def _image(model: Model, data: Any) -> NDArray[Any]:
     if isinstance(data, bytes):
         return stored_pixels(data)
-    shape = model.intake.shape
+    shape = model.preprocessor.shape
     image: NDArray[Any] = data.reshape(shape.channels, shape.height, shape.width).transpose(1, 2, 0)
     return image
 
@@ -136,8 +182,8 @@ def _are_words(names: Sequence[str]) -> bool:
     return len(names) > 1 and not all(name[-1:].isdigit() for name in names)
 
 
-class Translator:
-    """From a source's label to a truth in the model's order of classes or targets."""
+class LabelTranslator:
+    """Turns a source's label into a truth in the model's order of classes or targets."""
 
     def __init__(self, head: Head, task: str, names: Sequence[str], src: Path) -> None:
         self._src, self._names = src, names

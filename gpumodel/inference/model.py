@@ -5,42 +5,43 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gpumodel.api.arrays import as_numbers
-from gpumodel.api.errors import InputError
-from gpumodel.api.files import decoded, in_chunks
-from gpumodel.api.head import Head, Prediction
-from gpumodel.api.intake import Images, Intake
-from gpumodel.api.runner import Runner
 from gpumodel.checkpoint import Checkpoint, load_checkpoint, load_for_use, take_snapshot
-from gpumodel.interop.export.model import needed_for
-from gpumodel.model.stored import imported_version, stored_net
+from gpumodel.inference.batches import Checked
+from gpumodel.inference.hardware import DEVICES, MAX_THREADS, PRECISIONS, DeviceOptions
+from gpumodel.inference.head import Head, Prediction, needed_for
+from gpumodel.inference.predictor import Floats, ForwardEngine, Predictor
+from gpumodel.inference.preprocessor import InputError, Preprocessor, StoredImages, as_numbers
+from gpumodel.inference.trained import TrainedNet
 from gpumodel.net.errors import quoted, suggestion
-from gpumodel.net.layers.elementwise import Softmax
+from providers import conform
+from providers.checks import Matrix
 from providers.decoding import UnreadableImage
 from providers.outputs import OutputPath
 from providers.paths import expand_home, find_files
 
 StrPath = str | os.PathLike[str]
-Floats = NDArray[np.float32]
 Inputs = ArrayLike | Mapping[int, ArrayLike]  # a mapping is by dataIdx, for a net with several inputs
 DeviceName = Literal["auto", "cpu", "cuda"]
 PrecisionName = Literal["auto", "fp32", "tf32", "bf16", "fp16"]
 ViewsName = Literal["off", "mirror", "six"]
-Result = TypeVar("Result")
+Item = TypeVar("Item")
 
+USUAL_MINIBATCH = 128
 VALUES_AT_A_TIME = 1 << 23
 MOST_CASES_AT_A_TIME = 1024
 
 
 @dataclass(frozen=True)
 class History:
-    """By cost layer: (batches or tests, values). For a classifier, column 0 is the cost and 1 the error rate."""
+    """A run's costs, by layer: (batches or tests, values). A classifier's columns are the cost and the error rate."""
 
     train: dict[str, NDArray[np.float64]]
     test: dict[str, NDArray[np.float64]]
@@ -48,25 +49,26 @@ class History:
 
 
 class Model:
-    """Get one from `load` or `train`. Threads may share it."""
+    """A trained net, from `load` or `train`. Threads may share it."""
 
     def __init__(
         self,
-        checkpoint: Checkpoint,
-        device_options: Mapping[str, object],
+        trained: TrainedNet,
+        choices: Mapping[str, Any],
         output: str | None = None,
-        data_path: Path | None = None,
-        data_provider: str | None = None,
         newest: Checkpoint | None = None,
+        warn: Callable[[str], object] = warnings.warn,
     ) -> None:
-        """If `checkpoint` is a run's best, `newest` gives the run's whole history."""
-        self.checkpoint = checkpoint
-        self._outputs = [(newest or checkpoint)["model_state"][key] for key in ("train_outputs", "test_outputs")]
-        self.net, self._state = stored_net(checkpoint)
-        self.intake = Intake(checkpoint, self.net, data_path, data_provider)
+        """`choices` are the device's options by name. If the checkpoint is a run's best, `newest` gives its history."""
+        self.trained, self.checkpoint, self.net = trained, trained.checkpoint, trained.net
+        self.preprocessor = Preprocessor(trained)
+        self._outputs = [(newest or self.checkpoint).model_state[key] for key in ("train_outputs", "test_outputs")]
         self._output = output
-        self._warned_of: set[str] = set()
-        self._runner = Runner(checkpoint, self.net, self._state, device_options)
+        # With the run's minibatch and precision, a case gets the very values that it gets in a test.
+        minibatch, precision = map(self.checkpoint.op.builtin, ("minibatch_size", "precision"))
+        self._minibatch: int = (minibatch and minibatch.value) or USUAL_MINIBATCH
+        options = _device_options(choices, (precision and precision.value) or "auto")
+        self._engine = ForwardEngine(trained, options, self._minibatch, warn)
 
     def __repr__(self) -> str:
         return f"<gpumodel.Model of {len(self.net.layers)} layers, for cases of shape {self.input_shape}>"
@@ -75,7 +77,7 @@ class Model:
 
     @cached_property
     def head(self) -> Head:
-        return Head(self.net, self._output, self.intake.class_names, self.intake.record)
+        return Head(self.net, self._output, self.trained.preprocessing)
 
     @property
     def task(self) -> str:
@@ -89,7 +91,7 @@ class Model:
     @property
     def input_shape(self) -> tuple[int, ...]:
         """Of one case: (height, width, channels), or (values,)."""
-        return self.intake.sides
+        return self.preprocessor.sides
 
     @property
     def layer_names(self) -> list[str]:
@@ -97,9 +99,8 @@ class Model:
 
     @property
     def notes(self) -> list[str]:
-        """What the command line would warn of."""
-        skipped = [f"{problem} Taking {self.checkpoint['path']} instead." for problem in self.checkpoint["skipped"]]
-        return [*skipped, *self.intake.notes, *self._runner.notes]
+        """Warnings about the checkpoint."""
+        return [*self.checkpoint.warnings, *self.trained.notes]
 
     @property
     def history(self) -> History:
@@ -113,8 +114,8 @@ class Model:
         train, test = (per_case(outputs) for outputs in self._outputs)
         if _tested_on_its_training_arrays(self.checkpoint):
             return History(train, {})
-        own_test = len(self.checkpoint["model_state"]["test_outputs"]) - 1
-        return History(train, test, own_test if self.checkpoint.get("is_best") else None)
+        own_test = len(self.checkpoint.model_state["test_outputs"]) - 1
+        return History(train, test, own_test if self.checkpoint.is_best else None)
 
     def weights(self, layer: str, index: int = 0) -> Floats:
         """A copy of the matrix for the layer's input `index`, in the checkpoint's layout."""
@@ -131,28 +132,28 @@ class Model:
             raise InputError(
                 f"The net has no layer {quoted(layer)} with weights; {suggestion(layer, self.net.trainable)}"
             )
-        return self._state[layer]
+        return self.trained.layers[layer]
 
     def save(self, path: StrPath, force: bool = False) -> None:
         """Writes one checkpoint file, for `load` and the commands. `force` replaces what `save` did not write."""
         checkpoint = self.checkpoint
-        if imported_version(checkpoint):
+        if checkpoint.imported_version:
             raise InputError(
-                f"{checkpoint['path']} is cuda-convnet's. To convert it, give it to --test-only --force-save."
+                f"{checkpoint.source} is cuda-convnet's. To convert it, give it to --test-only --force-save."
             )
-        snapshot = take_snapshot(checkpoint["model_state"], checkpoint["op"], checkpoint["progress"])
+        snapshot = take_snapshot(checkpoint.model_state, checkpoint.op, checkpoint.progress)
         with OutputPath(path, "Model.save", force=force, force_option="force=True").open() as file:
             snapshot.write(file)
 
     # What it computes
 
     def predict(self, x: Inputs, multiview: bool = False, tta: ViewsName | None = None) -> Prediction:
-        """`tta` names the views to average, as --tta does; by default, those of the run's tests."""
-        return self.head.read(self._compute(x, self.head.layer, self.intake.choose_views(multiview, tta)))
+        """Predicts arrays. `tta` names the views to average, as --tta does; by default, those of the run's tests."""
+        return self.head.read(self._compute(x, self.head.layer, self.preprocessor.choose_views(multiview, tta)))
 
     def features(self, x: Inputs, layer: str, multiview: bool = False, tta: ViewsName = "off") -> Floats:
-        """(cases, outputs), as --write-features gives them."""
-        return self._compute(x, self.net.feature_layer(layer), self.intake.choose_views(multiview, tta))
+        """Computes a layer's (cases, outputs), as --write-features gives them."""
+        return self._compute(x, self.net.feature_layer(layer), self.preprocessor.choose_views(multiview, tta))
 
     def predict_files(
         self,
@@ -161,29 +162,26 @@ class Model:
         on_unreadable: Callable[[UnreadableImage], None] | None = None,
         tta: ViewsName | None = None,
     ) -> Iterator[tuple[list[Path], Prediction]]:
-        """Image files and folders of them, some hundreds at a time. Without `on_unreadable`, a bad file raises."""
+        """Predicts image files and folders, some hundreds at a time. Without `on_unreadable`, a bad file raises."""
         files = find_files([paths] if isinstance(paths, str | os.PathLike) else paths)
-        return map(
-            self._warning_of_device, self.predict_listed(files, self.intake.choose_views(multiview, tta), on_unreadable)
-        )
+        return self.predict_listed(files, self.preprocessor.choose_views(multiview, tta), on_unreadable)
 
     def predict_listed(
         self, files: Sequence[Path], views: str, on_unreadable: Callable[[UnreadableImage], None] | None
     ) -> Iterator[tuple[list[Path], Prediction]]:
-        images = decoded(files, self.intake.recipe(), on_unreadable)
-        for chunk in in_chunks(images, self.chunk_size):
+        for chunk in in_chunks(self.preprocessor.decode(files, on_unreadable), self.chunk_size):
             places, _, pixels = zip(*chunk, strict=True)
             yield [files[place] for place in places], self.predict_stored(pixels, views)
 
-    def predict_stored(self, images: Images, views: str) -> Prediction:
-        """For up to `chunk_size` images, as a batch stores them. `views` is from `intake.choose_views`."""
+    def predict_stored(self, images: StoredImages, views: str) -> Prediction:
+        """Predicts up to `chunk_size` images, as a batch stores them. `views` is from `preprocessor.choose_views`."""
         return self.head.read(self._averaged(images, {}, self.head.layer, views))
 
     @property
     def chunk_size(self) -> int:
-        """Whole minibatches."""
-        mini = self._runner.settings.minibatch_size
-        return mini * max(min(VALUES_AT_A_TIME // self.intake.shape.size, MOST_CASES_AT_A_TIME) // mini, 1)
+        """How many cases are predicted at a time, in whole minibatches."""
+        mini = self._minibatch
+        return mini * max(min(VALUES_AT_A_TIME // self.preprocessor.shape.size, MOST_CASES_AT_A_TIME) // mini, 1)
 
     def _compute(self, x: Inputs, layer: str, views: str) -> Floats:
         given = dict(x) if isinstance(x, Mapping) else {0: x}
@@ -191,22 +189,14 @@ class Model:
             raise InputError(
                 "x has no matrix 0. A mapping's keys are the numbers that the data layers give as dataIdx."
             )
-        images = self.intake.images(given.pop(0))
+        images = self.preprocessor.images(given.pop(0))
         others = {index: self._other_matrix(index, array, len(images)) for index, array in given.items()}
         values = np.empty((len(images), self.net.layers[layer].outputs), np.float32)
         for start in range(0, len(images), self.chunk_size):
             part = slice(start, start + self.chunk_size)
             matrices = {index: array[part].T for index, array in others.items()}
             values[part] = self._averaged(images[part], matrices, layer, views)
-        return self._warning_of_device(values)
-
-    def _warning_of_device(self, result: Result) -> Result:
-        """Passes a result on, after a warning of what the device has newly reported, such as a failed self-check."""
-        for note in self._runner.notes:
-            if note not in self._warned_of:
-                self._warned_of.add(note)
-                warnings.warn(note, stacklevel=4)
-        return result
+        return values
 
     def _other_matrix(self, index: int, given: ArrayLike, cases: int) -> NDArray[Any]:
         array, width = as_numbers(given, f"x[{index!r}]"), self.net.matrices.get(index)
@@ -216,15 +206,43 @@ class Model:
             raise InputError(f"x[{index}] has shape {array.shape}. Give {(cases, width)}.")
         return array.reshape(cases, width)
 
-    def _averaged(self, images: Images, others: Mapping[int, NDArray[Any]], layer: str, views: str) -> Floats:
+    def _averaged(self, images: StoredImages, others: Mapping[int, NDArray[Any]], layer: str, views: str) -> Floats:
         if missing := sorted(needed_for(self.net, [layer]).matrices.keys() - {0, *others}):
             raise InputError(
                 f"Layer {quoted(layer)} also needs matrix {missing[0]}. "
                 f"From Python, give x as {{0: ..., {missing[0]}: ...}}."
             )
-        outputs = (self._runner.run({0: matrix, **others}, layer) for matrix in self.intake.matrices(images, views))
-        is_softmax = isinstance(self.net.layers[layer], Softmax)
-        return self.intake.averaging(views).combine(outputs, is_softmax).astype(np.float32)
+        batches = (self._batch({0: matrix, **others}) for matrix in self.preprocessor.matrices(images, views))
+        return Predictor(self.net, self._engine, self.preprocessor.averaging(views)).predict(batches, layer)
+
+    def _batch(self, given: Mapping[int, Matrix]) -> Checked:
+        """Fills in the matrices that were not given, such as the labels, with zeros."""
+        widths, cases = self.net.matrices, given[0].shape[1]
+        matrices = [
+            given[index] if index in given else np.zeros((widths.get(index, 1), cases), np.float32, order="F")
+            for index in range(max(widths) + 1)
+        ]
+        return Checked(conform(matrices, widths, "x"))
+
+
+def _device_options(choices: Mapping[str, Any], run_precision: str) -> DeviceOptions:
+    """Checks the caller's choices, among which None stands for the default."""
+    given = {name: value for name, value in choices.items() if value is not None}
+    given.setdefault("precision", run_precision)
+    for name, allowed in ("device", DEVICES), ("precision", PRECISIONS):
+        if given.get(name, "auto") not in allowed:
+            raise InputError(f"{name}={given[name]!r} is not one of {', '.join(allowed)}.")
+    for name in "threads", "gpu":
+        if not isinstance(given.get(name, 0), Integral) or not 0 <= given.get(name, 0) <= MAX_THREADS:
+            raise InputError(f"{name}={given[name]!r} cannot be used. Give a whole number from 0 to {MAX_THREADS}.")
+    gpus = (given.pop("gpu"),) if "gpu" in given else ()
+    return DeviceOptions(gpus=gpus, **given)
+
+
+def in_chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    remaining = iter(items)
+    while chunk := list(islice(remaining, size)):
+        yield chunk
 
 
 def load(
@@ -238,7 +256,7 @@ def load(
     data_path: StrPath | None = None,
     data_provider: str | None = None,
 ) -> Model:
-    """A checkpoint, ours or cuda-convnet's, or a run folder's best, or if it has none its newest.
+    """Opens a checkpoint, ours or cuda-convnet's, or a run folder's best, or if it has none its newest.
 
     `output` names the layer to predict with, if several have a cost. cuda-convnet's checkpoints take their mean and
     class names from the run's data; `data_path` and `data_provider` stand in for the stored ones.
@@ -255,25 +273,21 @@ def open_model(
     data_path: Path | None = None,
     data_provider: str | None = None,
 ) -> Model:
-    """The model that `load` and `train` give. Their caller is warned of its notes."""
+    """Opens the model that `load` and `train` give, and warns their caller of its notes."""
     checkpoint = load_for_use(path)
-    newest = load_checkpoint(path) if checkpoint["is_best"] else checkpoint
-    model = Model(checkpoint, device_options, output, data_path, data_provider, newest)
+    newest = load_checkpoint(path) if checkpoint.is_best else checkpoint
+    model = Model(TrainedNet(checkpoint, data_path, data_provider), device_options, output, newest)
     notes = model.notes
-    if newest["name"] != checkpoint["name"]:
-        notes.append(f"Taking {title_of(checkpoint)}, and not its newest, {newest['name']}.")
+    if newest.name != checkpoint.name:
+        notes.append(f"Taking {checkpoint.title}, and not its newest, {newest.name}.")
     for note in notes:
         warnings.warn(note, stacklevel=3)
     return model
 
 
-def title_of(checkpoint: Checkpoint) -> str:
-    return str(checkpoint["path"]) + (" (the run's best checkpoint)" if checkpoint["is_best"] else "")
-
-
 def _tested_on_its_training_arrays(checkpoint: Checkpoint) -> bool:
     """`train` without `test` names a training batch as its test range, and earlier releases did test on that."""
-    if "arrays_fingerprint" not in checkpoint["model_state"]:
+    if "arrays_fingerprint" not in checkpoint.model_state:
         return False
-    op = checkpoint["op"]
+    op = checkpoint.op
     return set(op.get_value("test_batch_range")) <= set(op.get_value("train_batch_range"))

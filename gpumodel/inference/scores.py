@@ -1,21 +1,56 @@
-"""Scores that are added up a few cases at a time. A truth is a list: of a case's classes, or of its targets."""
+"""Predictions as the cells of a table, and their scores, which are added up a few cases at a time."""
 
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gpumodel.api import Prediction
-from gpumodel.api.scoring.columns import LABEL_SEPARATOR, Columns
+from gpumodel.inference.head import Head, Prediction
 from gpumodel.spreadsheet import Cell
-from providers.tasks import CLASSES, LABELS
+from providers.tasks import CLASSES, LABELS, REGRESSION
 
-Truth = list[Any]
+Truth = list[Any]  # a case's classes, or its targets
 
+LABEL_SEPARATOR = "; "
 MOST_CLASS_COLUMNS = 1000  # a table with a column for each class grows with their square
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns in which `predict` and `evaluate` write a prediction."""
+
+    head: Head
+    top: int
+    threshold: float
+    with_each_label: bool = True  # whether each label's probability has a column
+
+    def headings(self) -> list[str]:
+        if self.head.task == CLASSES:
+            suffixes = ["", *(f"_{place}" for place in range(2, min(self.top, len(self.head.names)) + 1))]
+            return [f"{word}{suffix}" for suffix in suffixes for word in ("class", "probability")]
+        if self.head.task == LABELS:
+            return ["labels", *(self.head.titles if self.with_each_label else ())]
+        return list(self.head.titles)
+
+    def rows(self, prediction: Prediction) -> Iterator[list[Cell]]:
+        if self.head.task == CLASSES:
+            for values, best in zip(prediction.values, prediction.top(self.top), strict=True):
+                yield [cell for number in best for cell in (self.head.titles[number], rounded(values[number]))]
+        elif self.head.task == REGRESSION:
+            for values in prediction.values:
+                yield [float(f"{value:.9g}") for value in values]
+        else:
+            labelled = Prediction(prediction.values, self.head.titles).labels(self.threshold)
+            for values, labels in zip(prediction.values, labelled, strict=True):
+                yield [LABEL_SEPARATOR.join(labels), *(map(rounded, values) if self.with_each_label else ())]
+
+
+def rounded(value: float) -> float:
+    return float(f"{value:.6g}")
 
 
 class Scores(ABC):
