@@ -1,6 +1,9 @@
 """Trains convolutional nets from two INI files: the successor to cuda-convnet."""
 
+import sys
 from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpumodel.version import VERSION as __version__
@@ -46,3 +49,18 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)
+
+
+def _refuse_hidden_providers() -> None:
+    """Names a file or folder of the user's that Python finds in place of our package `providers`."""
+    spec = find_spec("providers")
+    found = spec and next(iter(spec.submodule_search_locations or ()), spec.origin)
+    if not found or Path(found).resolve() == Path(__file__).parents[1].joinpath("providers").resolve():
+        return
+    error = ImportError(f"{found} hides gpumodel's own package `providers`. Rename it, and the lines that import it.")
+    usual = sys.excepthook
+    sys.excepthook = lambda *raised: print(f"Error: {error}", file=sys.stderr) if raised[1] is error else usual(*raised)
+    raise error
+
+
+_refuse_hidden_providers()

@@ -12,7 +12,7 @@ from gpumodel.options import BooleanOptionParser, OptionsParser, PathOptionParse
 from gpumodel.options.parser import spellings
 
 SHELLS = ("bash", "zsh", "fish")
-MODELS = {"train": ConvNet, "show": ShowConvNet}  # the verbs that don't use argparse
+MODELS: dict[str, type[ConvNet]] = {"train": ConvNet, "show": ShowConvNet}  # the verbs that don't use argparse
 PATH_WORDS = {"CHECKPOINT", "DIR", "FILE", "MODEL", "PATH"}  # as they stand in the usage lines
 
 

@@ -7,8 +7,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from gpumodel.driver.startup import load_and_warn
-from gpumodel.errors import UserError
+from gpumodel.checkpoint import load_for_use
+from gpumodel.errors import UserError, warn
 from gpumodel.experiments.command import Command, has_checkpoint
 from gpumodel.model import ConvNet
 from gpumodel.net import Net, State
@@ -114,7 +114,9 @@ def prune_run(command: Command, source: str, out: str, cut: Cut) -> None:
     """Prunes a checkpoint into a new run. That trains on if the command gives --epochs, and is otherwise tested."""
     title = ""
     if not has_checkpoint(expand_home(out)):
-        chosen = load_and_warn(source, prefer_best=True)
+        chosen = load_for_use(source)
+        for warning in chosen.warnings:
+            warn(warning)
         source, title = chosen.source, chosen.title
         del chosen  # so that two copies of the weights are not in memory at once
     op, checkpoint = command.options(f"--load-file={source}", f"--save-file={out}")

@@ -29,6 +29,7 @@ from gpumodel.plan.methods import flops_per_case
 from gpumodel.text import table
 from providers import DataProvider
 from providers.cores import usable_cores
+from providers.preprocessing import Preprocessing
 
 HEADINGS = ("layer", "type", "inputs", "output", "parameters", "pruned", "FLOPs", "state", "outputs")
 
@@ -133,9 +134,10 @@ def _read_net(op: OptionsParser, shapes: Sequence[Shape]) -> tuple[Net, State]:
 
     settings, seed = Settings(op), choose_seed(op)
     if shapes:
-        return NetBuilder(settings, _stated_data(shapes), seed, pass_on).new({})
+        return NetBuilder(settings, _stated_data(shapes), seed, pass_on).new(Preprocessing())
     provider = _test_provider(op, seed)
-    return NetBuilder(settings, data_spec(provider), seed, pass_on).new(provider.describe_preprocessing())
+    served = Preprocessing.from_description(provider.describe_preprocessing())
+    return NetBuilder(settings, data_spec(provider), seed, pass_on).new(served)
 
 
 def _stated_data(shapes: Sequence[Shape]) -> DataSpec:

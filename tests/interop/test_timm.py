@@ -185,12 +185,13 @@ def test_the_hub_needs_its_extra_and_a_connection(monkeypatch, capsys):
     assert "-m pip install huggingface_hub" in refusal(RESNET18, capsys)
 
 
+@pytest.mark.slow  # it downloads
 def test_the_real_resnet18_gives_timms_logits():
     hub = pytest.importorskip("huggingface_hub")
     try:
         for file in ("config.json", "model.safetensors"):
             hub.hf_hub_download(RESNET18, file)
-    except Exception as error:
+    except hub.errors.LocalEntryNotFoundError as error:
         pytest.skip(f"the hub cannot be reached: {error}")
     assert main(["import", RESNET18, "--out", "net"]) == 0
     model = gpumodel.load("net", device="cpu", threads=1)
