@@ -62,7 +62,8 @@ def run(args: argparse.Namespace) -> None:
         left_out, trained = predicting.LeftOut(), TrainingCases(model)
         source = _source(args, model, trained, left_out)
         cases = _Selection(source, args.include_training, left_out)
-        scores = _score(args, model, columns, cases, outs)
+        scores = scores_for(columns, source.unannotated)
+        _score(args, model, columns, cases, outs, scores)
 
     rows = scores.table()
     with table(outs[SCORES], args.csv_style) as write:
@@ -129,6 +130,8 @@ def _source(
     if args.test_range:
         raise InputError(f"--test-range picks batches, but {src} has no {BATCH_META_FILE}. Leave it out.")
     if src.is_dir():
+        if args.out.resolve().is_relative_to(src.resolve()):
+            raise InputError(f"{args.out} would lie among the classes in {src}. Give --out a folder outside it.")
         return from_files(model, src, list_class_folders(src, CLASSES), trained, left_out)
     found = read_table(src, args.image_dir or src.parent, args.encoding, args.path_column)
     listing = list_table(found, args.label_columns, LabelFormat(model.task, args.label_separator, args.decimal))
@@ -136,9 +139,13 @@ def _source(
 
 
 def _score(
-    args: argparse.Namespace, model: Model, columns: Columns, cases: _Selection, outs: Mapping[str, OutputPath]
-) -> Scores:
-    scores = scores_for(columns)
+    args: argparse.Namespace,
+    model: Model,
+    columns: Columns,
+    cases: _Selection,
+    outs: Mapping[str, OutputPath],
+    scores: Scores,
+) -> None:
     with (
         table(outs[PREDICTIONS], args.csv_style) as write,
         _growing_array(outs[OUTPUTS], len(model.class_names)) as append,
@@ -150,7 +157,6 @@ def _score(
             append(prediction.values)
             rows = zip(chunk, columns.rows(prediction), strict=True)
             write([case.name, *scores.truth_cells(case.truth), *cells] for case, cells in rows)
-    return scores
 
 
 @contextmanager

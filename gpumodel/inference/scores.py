@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from gpumodel.inference.head import Head, Prediction
+from gpumodel.net.errors import listed
 from gpumodel.spreadsheet import Cell
 from providers.tasks import CLASSES, LABELS, REGRESSION
 
 Truth = list[Any]  # a case's classes, or its targets
 
 LABEL_SEPARATOR = "; "
+MOST_NAMED = 20
 MOST_CLASS_COLUMNS = 1000  # a table with a column for each class grows with their square
 
 
@@ -76,11 +78,11 @@ class Scores(ABC):
     def truth_cells(self, truth: Truth) -> list[Cell]: ...
 
 
-def scores_for(columns: Columns) -> Scores:
-    task = columns.head.task
-    return (
-        ClassScores(columns) if task == CLASSES else LabelScores(columns) if task == LABELS else TargetScores(columns)
-    )
+def scores_for(columns: Columns, unannotated: Sequence[int]) -> Scores:
+    """`unannotated` are the labels of a multi-label net that the data cannot score."""
+    if columns.head.task == LABELS:
+        return LabelScores(columns, unannotated)
+    return ClassScores(columns) if columns.head.task == CLASSES else TargetScores(columns)
 
 
 def _ratio(part: float, whole: float) -> float:
@@ -151,12 +153,14 @@ class ClassScores(_HitScores):
 
 
 class LabelScores(_HitScores):
-    def __init__(self, columns: Columns) -> None:
+    def __init__(self, columns: Columns, unannotated: Sequence[int]) -> None:
         super().__init__(columns)
+        self._unannotated = sorted(unannotated)
         self._exact = 0
 
     def add(self, prediction: Prediction, truths: Sequence[Truth]) -> None:
         declared = prediction.values > self._columns.threshold
+        declared[:, self._unannotated] = False
         actual = np.zeros_like(declared)
         for row, truth in zip(actual, truths, strict=True):
             row[truth] = True
@@ -167,10 +171,13 @@ class LabelScores(_HitScores):
         self.cases += len(truths)
 
     def summary(self) -> list[str]:
-        return [
+        lines = [
             f"All labels right: {self._exact / self.cases:.4f} ({self._exact:,} of {self.cases:,})",
             self._mean_f1(),
         ]
+        if names := [self._names[number] for number in self._unannotated]:
+            lines.append(f"Not scored, since the data does not name them: {listed(names, MOST_NAMED)}")
+        return lines
 
     def truth_headings(self) -> list[str]:
         return ["true_labels"]

@@ -22,7 +22,7 @@ from providers.datasets.stored import StoredFolder
 from providers.digests import case_digest
 from providers.folder import as_ranges
 from providers.recipe import Recipe, stored_pixels
-from providers.tasks import CLASSES, REGRESSION
+from providers.tasks import CLASSES, LABELS, REGRESSION
 
 LeaveOut = Callable[[object], None]
 
@@ -39,6 +39,7 @@ class LabelledSet:
     title: str
     cases: Iterable[Labelled]
     count: int | None  # if known beforehand
+    unannotated: Sequence[int]  # the model's labels of which the data says nothing
 
 
 class TrainingCases:
@@ -101,7 +102,9 @@ def from_files(model: Model, src: Path, listing: Listing, trained: TrainingCases
             is_trained_on = trained.has(stored if isinstance(stored, bytes) else stored.transpose(2, 0, 1))
             yield Labelled(str(files[place]), image, truths[place], is_trained_on)
 
-    return LabelledSet(str(src) if part == TRAIN else f"the {part} part of {src}", cases(), len(files))
+    return LabelledSet(
+        str(src) if part == TRAIN else f"the {part} part of {src}", cases(), len(files), translate.unannotated
+    )
 
 
 def from_batches(
@@ -142,7 +145,8 @@ def from_batches(
                 else:
                     leave_out(f"{name}: has no label.")
 
-    return LabelledSet(f"batch{'es' * (len(parts[TEST]) > 1)} {as_ranges(parts[TEST])} of {src}", cases(), None)
+    title = f"batch{'es' * (len(parts[TEST]) > 1)} {as_ranges(parts[TEST])} of {src}"
+    return LabelledSet(title, cases(), None, translate.unannotated)
 
 
 def _require_same_fitting(model: Model, folder: StoredFolder) -> None:
@@ -193,6 +197,8 @@ class LabelTranslator:
         self._is_in_order = list(names) == head.names[: head.named]  # then even two classes of one name are clear
         self._numbers = {title: number for number, title in enumerate(head.titles)}
         self._repeated = {name for own in (names, head.names) for name, count in Counter(own).items() if count > 1}
+        is_partial = head.task == task == LABELS and not self._is_in_order
+        self.unannotated = [self._numbers[title] for title in set(head.titles).difference(names)] if is_partial else []
         self._order: Sequence[int] = range(len(head.names))
         if not self._is_regression or list(names) == head.names:
             return

@@ -1,13 +1,16 @@
 """`ShowConvNet`: a checkpoint, and the pictures that the options ask of it."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpumodel.checkpoint import Checkpoint
+from gpumodel.checkpoint import BEST_LINK, Checkpoint, load_for_use
+from gpumodel.checkpoint.contents import HISTORIES
+from gpumodel.errors import warn
 from gpumodel.inference.batches import BatchChecker
 from gpumodel.inference.trained import TrainedNet, starting_entries
 from gpumodel.model.convnet import ConvNet
@@ -64,7 +67,7 @@ class ShowConvNet(ConvNet):
     ) -> None:
         if not load_dic:
             raise ShowNetError("There is nothing to show. Name a checkpoint or a run folder with --load-file.")
-        self._checkpoint = checkpoint = Checkpoint.of(load_dic)
+        self._checkpoint = checkpoint = _with_best_weights(Checkpoint.of(load_dic))
         out = op.builtin("out")
         self._out = expand_home(out.value) if out and out.value else None
         if self._out:
@@ -110,6 +113,8 @@ class ShowConvNet(ConvNet):
             raise ShowNetError("Say what to show: --show-cost, --show-filters or --show-preds, with a layer's name.")
         outs = self._output_paths(list(plots))
         self._print_options()
+        if self._checkpoint.is_best and (self.show_filters or self._runs_the_net):
+            self.notify(Notice(f"Taking {self._checkpoint.title}."))
         figures = {kind: figure for kind, plot in plots.items() if (figure := plot())}
         for kind, out in outs.items():
             output.save_figure(figures[kind], out)
@@ -197,6 +202,17 @@ class ShowConvNet(ConvNet):
             predictor, expand_home(self.save_preds), run_name, bool(self.only_errors), bool(self.watching.force_replace)
         )
         self.notify(Notice(f"Wrote {path}"))
+
+
+def _with_best_weights(newest: Checkpoint) -> Checkpoint:
+    """Takes a run folder's best checkpoint if it keeps one, as `predict` does. The costs still cover the whole run."""
+    if not (newest.path and newest.from_folder and newest.path.with_name(BEST_LINK).exists()):
+        return newest
+    best = load_for_use(newest.path.parent)
+    for warning in best.warnings:
+        warn(warning)
+    state = best.model_state | {key: newest.model_state[key] for key in HISTORIES}
+    return replace(newest, model_state=state, path=best.path, name=best.name, is_best=best.is_best)
 
 
 def _show_options(training: OptionsParser) -> OptionsParser:

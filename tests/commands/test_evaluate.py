@@ -76,6 +76,25 @@ def test_several_labels(photos):
         assert row["labels"] == "; ".join(name for name in names if float(row[name]) > 0.45)
 
 
+def test_labels_that_the_data_does_not_name_are_not_scored(photos, capsys):
+    tags = {file: ["red", "red;green", "blue"][number] for file, number in photos.items()}
+    write_rows("tags.csv", [["file", "tags"], *tags.items()])
+    train("--src tags.csv", task="labels")
+    actual = np.array([[name in own for name in ("red", "blue")] for own in tags.values()])
+    write_rows("two.csv", [["file", "red", "blue"], *zip(tags, *actual.T.astype(int), strict=True)])
+    command(f"{EVALUATE} two.csv --include-training --threshold 0.45")
+    declared, printed = np.load("evaluation/outputs.npy") > 0.45, capsys.readouterr().out
+    assert declared[:, 1].any() and "does not name them: green" in printed
+    assert f"({(declared[:, [2, 0]] == actual).all(axis=1).sum()} of {len(tags)})" in printed
+    assert column("scores.csv", "predicted")[1] == 0
+
+
+def test_results_are_not_written_among_the_classes(capsys):
+    train()
+    assert "Give --out a folder outside it" in refusal(f"{EVALUATE} photos --out photos/results", capsys)
+    assert not Path("photos/results").exists()
+
+
 def test_a_regression_is_scored_in_its_units_with_columns_matched_by_name(photos):
     targets = np.array([[1e6 + 100.5 * (number == 0), 0.5 * (number == 1)] for number in photos.values()])
     write_rows("a.csv", [["file", "big", "small"], *([file, *row] for file, row in zip(photos, targets, strict=True))])

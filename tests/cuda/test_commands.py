@@ -111,6 +111,8 @@ def test_prediction_is_checked(emulator):
     with pytest.warns(UserWarning) as warned:
         np.testing.assert_array_equal(gpumodel.load("run").predict(images).values, expected)
     assert "Not using the GPU" in str(warned[-1].message)
+    status, log = command("evaluate run")
+    assert (status, log.count("Warning: Not using the GPU")) == (0, 1)
 
 
 def test_doctor_takes_a_step_on_each_gpu_every_time(emulator):

@@ -41,6 +41,16 @@ def test_one_picture_goes_to_the_file_named_in_its_format(trained, name, start):
     assert {path.name: path.read_bytes()[: len(start)] for path in Path().iterdir()} == {name: start}
 
 
+def test_a_run_folder_gives_its_best_weights_and_all_its_costs(tmp_path, capsys):
+    run = train_run(tmp_path)
+    (run / "best").symlink_to("2.2")
+    shower, best = model(run, "--show-filters conv"), ConvNet.load_checkpoint(run / "2.2")["model_state"]
+    np.testing.assert_array_equal(shower.layers["out"]["biases"], best["layers"]["out"]["biases"])
+    assert (len(best["train_outputs"]), len(shower.train_outputs)) == (4, 6)
+    show(run, "--show-preds probs --out preds.png")
+    assert f"Taking {run / '2.2'} (the run's best checkpoint)." in capsys.readouterr().out
+
+
 def test_costs_and_filters_need_no_data_no_cfg_files_no_device_and_no_lock(tmp_path, monkeypatch):
     run = train_run(tmp_path)
     shutil.rmtree("data")

@@ -1,7 +1,7 @@
 """The primitives of a test pass, made of operations that TensorFlow, LiteRT and ONNX all have built in."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any, cast
 
@@ -9,11 +9,53 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel.interop.export.folding import Fold
-from gpumodel.interop.export.images import PLANAR, Images, Layout, inside, places_under, resized, sides
-from gpumodel.interop.export.neurons import NEURONS, affine
+from gpumodel.interop.export.images import PLANAR, ImageOps, Images, inside, places_under, resized, sides
 from gpumodel.interop.export.ops import Binary, Ops, Sliding, Tensor
 from gpumodel.net.builder import Axis, AxisMap, Dense, Filters, Parameter, PoolKind, Shape, Slot, Windows
 from gpumodel.net.state import Arrays
+
+SOFTRELU_LINEAR_ABOVE = 4.0
+LAB_LINEAR_BELOW = 0.0088564517
+
+
+def _affine(ops: Ops, x: Tensor, factor: float, term: float = 0.0) -> Tensor:
+    x = x if factor == 1 else ops.apply("Mul", x, factor)
+    return x if term == 0 else ops.apply("Add", x, term)
+
+
+def _tanh(ops: Ops, x: Tensor, a: float, b: float) -> Tensor:
+    return _affine(ops, ops.apply("Tanh", _affine(ops, x, b)), a)
+
+
+def _softrelu(ops: Ops, x: Tensor) -> Tensor:
+    soft = ops.apply("Log", ops.apply("Add", ops.apply("Exp", ops.apply("Min", x, SOFTRELU_LINEAR_ABOVE)), 1.0))
+    return ops.apply("Where", ops.apply("Greater", x, SOFTRELU_LINEAR_ABOVE), x, soft)
+
+
+def _lab(ops: Ops, x: Tensor) -> Tensor:
+    root = ops.apply("Pow", ops.apply("Max", x, LAB_LINEAR_BELOW), 0.3333)
+    return ops.apply("Where", ops.apply("Greater", x, LAB_LINEAR_BELOW), root, _affine(ops, x, 7.787037, 0.13793103))
+
+
+NEURONS: dict[str, Callable[[Ops, Tensor, float, float, float], Tensor]] = {
+    "ident": lambda ops, x, a, b, c: x,
+    "logistic": lambda ops, x, a, b, c: ops.apply("Sigmoid", x),
+    "relu": lambda ops, x, a, b, c: ops.apply("Relu", x),
+    "lrelu": lambda ops, x, a, b, c: ops.apply("Where", ops.apply("Greater", x, 0.0), x, _affine(ops, x, a)),
+    "gelu": lambda ops, x, a, b, c: ops.gelu(x),
+    "silu": lambda ops, x, a, b, c: ops.apply("Mul", x, ops.apply("Sigmoid", x)),
+    "brelu": lambda ops, x, a, b, c: ops.apply("Min", ops.apply("Relu", x), a),
+    "softrelu": lambda ops, x, a, b, c: _softrelu(ops, x),
+    "drelu": lambda ops, x, a, b, c: ops.apply("Sub", x, _tanh(ops, x, a, 1 / a)),
+    "abs": lambda ops, x, a, b, c: ops.apply("Abs", x),
+    "square": lambda ops, x, a, b, c: ops.apply("Mul", x, x),
+    "sqrt": lambda ops, x, a, b, c: ops.apply("Sqrt", x),
+    "log": lambda ops, x, a, b, c: ops.apply("Log", _affine(ops, x, 1, a)),
+    "tanh": lambda ops, x, a, b, c: _tanh(ops, x, a, b),
+    "linear": lambda ops, x, a, b, c: _affine(ops, x, a, b),
+    "power": lambda ops, x, a, b, c: ops.apply("Pow", _affine(ops, x, b, a), c),
+    "lab": lambda ops, x, a, b, c: _affine(ops, _lab(ops, x), 1, a),
+}
 
 
 class ExportBuilder:
@@ -24,7 +66,7 @@ class ExportBuilder:
     def __init__(self, ops: Ops, state: Arrays, inputs: Mapping[int | str, Images], folds: Mapping[str, Fold]) -> None:
         """`inputs` has the matrices by number, and what is recalled by layer."""
         self._ops = ops
-        self._layout = Layout(ops)
+        self._images = ImageOps(ops)
         self._state = state
         self._inputs = inputs
         self._folds = folds
@@ -40,10 +82,10 @@ class ExportBuilder:
         return x if size == x.shape.size else self.part(x, start, size)
 
     def part(self, x: Images, start: int, size: int) -> Images:
-        return self._layout.cut(self.view(x, Shape(x.shape.size)), "channels", range(start, start + size))
+        return self._images.cut(self.view(x, Shape(x.shape.size)), "channels", range(start, start + size))
 
     def view(self, x: Images, shape: Shape) -> Images:
-        return self._layout.view(x, shape)
+        return self._images.view(x, shape)
 
     def constant(self, x: Images) -> Images:
         return x
@@ -84,10 +126,10 @@ class ExportBuilder:
         def mean(runs: Tensor) -> Tensor:
             return ops.reshape(ops.apply("Div", ops.total(runs, 2), count), [-1, groups, 1, places])
 
-        runs = ops.reshape(self._layout.flat(x), [-1, groups, count, places])
+        runs = ops.reshape(self._images.flat(x), [-1, groups, count, places])
         centred = ops.apply("Sub", runs, mean(runs))
         spreads = ops.apply("Sqrt", ops.apply("Sub", mean(ops.apply("Pow", centred, 2.0)), -epsilon))
-        standard = self._layout.from_flat(ops.apply("Div", centred, spreads), x.shape)
+        standard = self._images.from_flat(ops.apply("Div", centred, spreads), x.shape)
         return self._scaled_and_shifted(standard, scale, shift)
 
     def _scaled_and_shifted(self, x: Images, scale: Parameter, shift: Parameter) -> Images:
@@ -118,13 +160,13 @@ class ExportBuilder:
         """`bias` has a value for each channel of the result."""
         x = cast(Images, term.input)
         if isinstance(term, Dense) and term.parts == 1:
-            return self._layout.from_flat(self._dense(self._layout.flat(x), term, bias), Shape(term.outputs))
+            return self._images.from_flat(self._dense(self._images.flat(x), term, bias), Shape(term.outputs))
         weights = self._folded_weights(term)
         if isinstance(term, Dense):
-            y = self._layout.from_flat(self._split_dense(self._layout.flat(x), weights, term), Shape(term.outputs))
+            y = self._images.from_flat(self._split_dense(self._images.flat(x), weights, term), Shape(term.outputs))
         elif term.local:
             shape = Shape(term.filters, term.rows.count, term.columns.count)
-            y = self._layout.from_flat(self._local(x, weights, term), shape)
+            y = self._images.from_flat(self._local(x, weights, term), shape)
         else:
             return self._convolution(x, weights, term, bias)
         return y if bias is None else self._with_planes("Add", y, bias[:, None, None])
@@ -135,7 +177,7 @@ class ExportBuilder:
         def convolve(tensor: Tensor, sliding: Sliding) -> Tensor:
             return self._ops.convolve(tensor, filters, bias, sliding, term.groups)
 
-        return self._layout.slide(x, term.rows, term.columns, term.filters, convolve)
+        return self._images.slide(x, term.rows, term.columns, term.filters, convolve)
 
     def _dense(self, flat: Tensor, term: Dense, bias: NDArray[Any] | None) -> Tensor:
         key = term.weights.slot, self._fold
@@ -151,14 +193,14 @@ class ExportBuilder:
     def _local(self, x: Images, weights: NDArray[Any], term: Filters) -> Tensor:
         """No format has this layer. It is one matrix product for each output pixel and group."""
         ops, pixels = self._ops, term.rows.count * term.columns.count
-        padded = self._layout.covered(x, {"height": term.rows, "width": term.columns})
+        padded = self._images.covered(x, {"height": term.rows, "width": term.columns})
         rows, columns = (places_under(along) - along.start for along in (term.rows, term.columns))
         index = np.arange(padded.shape.size).reshape(-1, padded.shape.height, padded.shape.width)
         index = index[:, rows][..., columns].transpose(1, 3, 0, 2, 4)  # row, column, channel, and the two taps
         grouped = weights.reshape(pixels, -1, term.groups, term.filters // term.groups).transpose(0, 2, 1, 3)
         blocks = grouped.reshape(-1, *grouped.shape[2:])
 
-        patches = ops.reshape(ops.gather(self._layout.flat(padded), 1, index.ravel()), [-1, *blocks.shape[:2]])
+        patches = ops.reshape(ops.gather(self._images.flat(padded), 1, index.ravel()), [-1, *blocks.shape[:2]])
         products = ops.transpose(ops.apply("MatMul", ops.transpose(patches, [1, 0, 2]), blocks), [1, 0, 2])
         return ops.transpose(ops.reshape(products, [-1, pixels, term.filters]), [0, 2, 1])
 
@@ -169,7 +211,7 @@ class ExportBuilder:
 
     def weighted_sum(self, inputs: Sequence[Images], coefficients: Sequence[float]) -> Images:
         terms = zip(inputs, coefficients, strict=True)
-        return self._combined("Add", [Images(affine(self._ops, x.tensor, factor), x.shape) for x, factor in terms])
+        return self._combined("Add", [Images(_affine(self._ops, x.tensor, factor), x.shape) for x, factor in terms])
 
     def maximum(self, inputs: Sequence[Images]) -> Images:
         return self._combined("Max", inputs)
@@ -184,18 +226,18 @@ class ExportBuilder:
     def concat(self, inputs: Sequence[Images]) -> Images:
         if len({(x.shape.height, x.shape.width) for x in inputs}) > 1:
             inputs = [self.view(x, Shape(x.shape.size)) for x in inputs]
-        joined = self._ops.concat([x.tensor for x in inputs], self._layout.position("channels"))
+        joined = self._ops.concat([x.tensor for x in inputs], self._images.position("channels"))
         return Images(joined, resized(inputs[0].shape, "channels", sum(x.shape.channels for x in inputs)))
 
     def softmax(self, x: Images) -> Images:
-        return self._layout.from_flat(self._ops.softmax(self._layout.flat(x)), x.shape)
+        return self._images.from_flat(self._ops.softmax(self._images.flat(x)), x.shape)
 
     def _combined(self, name: Binary, inputs: Sequence[Images]) -> Images:
         shape = next((x for x in inputs if x.shape.pixels > 1), inputs[0]).shape
         return Images(reduce(partial(self._ops.apply, name), (self.view(x, shape).tensor for x in inputs)), shape)
 
     def _with_planes(self, name: Binary, x: Images, planes: NDArray[Any]) -> Images:
-        return Images(self._ops.apply(name, x.tensor, self._layout.constant(planes)), x.shape)
+        return Images(self._ops.apply(name, x.tensor, self._images.constant(planes)), x.shape)
 
     # Windows
 
@@ -205,7 +247,7 @@ class ExportBuilder:
         if kind == "maxabs":
             return self._largest_magnitudes(self._largest_magnitudes(x, "width", columns), "height", rows)
         operation = self._ops.max_pool if kind == "max" else self._ops.average_pool
-        result = self._layout.slide(x, rows, columns, x.shape.channels, operation)
+        result = self._images.slide(x, rows, columns, x.shape.channels, operation)
         if kind == "sum":
             return self.weighted_sum([result], [rows.size * columns.size])
         shares = np.outer(inside(rows, x.shape.height).mean(1), inside(columns, x.shape.width).mean(1))
@@ -218,31 +260,31 @@ class ExportBuilder:
         def larger(best: Tensor, other: Tensor) -> Tensor:
             return apply("Where", apply("Greater", apply("Abs", best), apply("Abs", other)), best, other)
 
-        taps = self._layout.taps(x, axis, windows)
+        taps = self._images.taps(x, axis, windows)
         return Images(reduce(larger, (tap.tensor for tap in taps)), taps[0].shape)
 
     def pool_channels(self, x: Images, kind: PoolKind, channels: Windows) -> Images:
         assert kind == "max"
         # A window that overhangs holds the first or last channel, so that can stand in for those beyond.
         places = places_under(_trimmed(channels, x.shape.channels)).clip(0, x.shape.channels - 1)
-        return self.maximum([self._layout.gather(x, "channels", tap) for tap in places.T])
+        return self.maximum([self._images.gather(x, "channels", tap) for tap in places.T])
 
     def cross_map_norm(self, x: Images, size: int, blocked: bool, floor: float, scale: float, power: float) -> Images:
         channels = x.shape.channels
         windows = Windows(size, size, 0, -(-channels // size)) if blocked else Windows(size, 1, -(size // 2), channels)
-        squares = self._layout.taps(self.neuron(x, "square"), "channels", _trimmed(windows, channels))
+        squares = self._images.taps(self.neuron(x, "square"), "channels", _trimmed(windows, channels))
         factors = self.neuron(self._combined("Add", squares), "power", floor, scale, -power)
         if blocked:
-            factors = self._layout.gather(factors, "channels", np.arange(channels) // size)
+            factors = self._images.gather(factors, "channels", np.arange(channels) // size)
         return self.product(x, factors)
 
     def map_axis(self, x: Images, axis: Axis, mapping: AxisMap) -> Images:
         sources, weights = _rows_of_one_length(mapping)
-        picked = self._layout.gather(x, axis, sources.ravel())
+        picked = self._images.gather(x, axis, sources.ravel())
         if weights.shape[1] == 1 and (weights == 1).all():
             return picked
         ops, shape = self._ops, resized(x.shape, axis, mapping.size)
-        inner = math.prod(sides(shape, ops.layout)[self._layout.position(axis) :])
+        inner = math.prod(sides(shape, ops.layout)[self._images.position(axis) :])
         terms = ops.apply("Mul", ops.reshape(picked.tensor, [-1, *weights.shape, inner]), weights[..., None])
         return Images(ops.reshape(ops.total(terms, 2), [-1, *sides(shape, ops.layout)]), shape)
 

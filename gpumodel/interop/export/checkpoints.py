@@ -8,8 +8,7 @@ from gpumodel.checkpoint import Checkpoint
 from gpumodel.inference import TrainedNet
 from gpumodel.inference.head import needed_for
 from gpumodel.inference.preprocessor import Preprocessor, served_shape
-from gpumodel.interop.export.errors import ExportError
-from gpumodel.interop.export.model import Exportable, Input, InputType, Units, choose_outputs, state_inputs
+from gpumodel.interop.export.model import Exportable, ExportError, Input, InputType, Units, choose_outputs, state_inputs
 from gpumodel.interop.export.photos import describe_photo
 from gpumodel.net import Net, Shape, for_testing
 from providers.preprocessing import Preprocessing

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
-from gpumodel.interop.export.errors import ExportError
-from gpumodel.interop.export.model import Exportable
+from gpumodel.interop.export.model import Exportable, ExportError
 from providers.outputs import OutputPath
 
 

@@ -29,7 +29,9 @@ def sides(shape: Shape, order: tuple[Axis, ...]) -> list[int]:
     return [getattr(shape, axis) for axis in order]
 
 
-class Layout:
+class ImageOps:
+    """Reshapes, cuts and slides over images, in the order of axes that the format wants."""
+
     def __init__(self, ops: Ops) -> None:
         self._ops = ops
 

@@ -8,11 +8,11 @@ from typing import Any, Literal, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from gpumodel.errors import UserError
 from gpumodel.inference.head import predicting_layers
 from gpumodel.interop.export.builder import ExportBuilder
-from gpumodel.interop.export.errors import ExportError
 from gpumodel.interop.export.folding import find_folds
-from gpumodel.interop.export.images import INTERLEAVED, Images, Layout, sides
+from gpumodel.interop.export.images import INTERLEAVED, ImageOps, Images, sides
 from gpumodel.interop.export.ops import Ops, Tensor
 from gpumodel.net import Net, Shape
 from gpumodel.net.builder import Builder
@@ -27,6 +27,10 @@ MAX_WEIGHT_BYTES = 1800 << 20  # all three formats end at 2 GiB, and the graph n
 
 InputType = Literal["uint8", "float32"]
 Units = tuple[Sequence[float], Sequence[float]]  # the factors and terms that undo the scaling of a regression's targets
+
+
+class ExportError(UserError):
+    """The model cannot be exported as asked."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,21 +48,21 @@ class Input:
         return sides(self.shape, INTERLEAVED) if self.shape.pixels > 1 else [self.shape.size]
 
     def prepared(self, ops: Ops, tensor: Tensor) -> Images:
-        layout = Layout(ops)
+        images = ImageOps(ops)
         tensor = ops.to_float(tensor) if self.dtype == "uint8" else tensor
         if self.shape.pixels > 1:
-            x = layout.arranged(tensor, self.shape, INTERLEAVED)
+            x = images.arranged(tensor, self.shape, INTERLEAVED)
         else:
-            x = layout.from_flat(tensor, self.shape)
+            x = images.from_flat(tensor, self.shape)
         if self.mean is None:
             return x
         _, height, width = self.mean.shape
         top, left = (self.shape.height - height) // 2, (self.shape.width - width) // 2
-        x = layout.cut(layout.cut(x, "height", range(top, top + height)), "width", range(left, left + width))
-        tensor = ops.apply("Sub", x.tensor, layout.constant(self.mean))
+        x = images.cut(images.cut(x, "height", range(top, top + height)), "width", range(left, left + width))
+        tensor = ops.apply("Sub", x.tensor, images.constant(self.mean))
         if self.scale is not None:
             factors = np.broadcast_to(self.scale[:, None, None], self.mean.shape)
-            tensor = ops.apply("Mul", tensor, layout.constant(factors))
+            tensor = ops.apply("Mul", tensor, images.constant(factors))
         return Images(tensor, x.shape)
 
 
@@ -100,11 +104,11 @@ class Exportable:
         prepared = {source: given.prepared(ops, tensors[given.name]) for source, given in self.inputs.items()}
         builder = ExportBuilder(ops, self.state, prepared, find_folds(self.net, self.state, self.outputs.values()))
         values = self.net.emit(cast(Builder, builder))
-        results = {name: Layout(ops).flat(cast(Images, values[layer])) for name, layer in self.outputs.items()}
+        results = {name: ImageOps(ops).flat(cast(Images, values[layer])) for name, layer in self.outputs.items()}
         # As Mul and Add, a quantiser would give all targets one scale.
         for name, (factors, terms) in self.units.items():
             results[name] = ops.apply("Sub", ops.apply("Div", results[name], 1 / np.array(factors)), np.negative(terms))
-        return results | {name: Layout(ops).flat(builder.remembered[layer]) for name, layer in self.states.items()}
+        return results | {name: ImageOps(ops).flat(builder.remembered[layer]) for name, layer in self.states.items()}
 
     def description(self) -> str:
         """JSON that travels with the export."""

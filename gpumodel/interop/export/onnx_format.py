@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from gpumodel.errors import install_advice
-from gpumodel.interop.export.errors import ExportError
-from gpumodel.interop.export.model import DESCRIPTION_FILE, Exportable
+from gpumodel.interop.export.model import DESCRIPTION_FILE, Exportable, ExportError
 from gpumodel.interop.export.ops import Operand, Pair, Sliding
 from gpumodel.net.builder import Axis
 from gpumodel.version import VERSION

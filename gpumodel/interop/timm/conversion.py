@@ -10,7 +10,7 @@ import numpy as np
 from gpumodel.checkpoint import take_snapshot
 from gpumodel.inference.trained import starting_entries
 from gpumodel.interop.timm import layer_files
-from gpumodel.interop.timm.errors import ModelImportError
+from gpumodel.interop.timm.config import ModelImportError
 from gpumodel.interop.timm.source import Pretrained, Tensors
 from gpumodel.net import DataSpec, LayerParsingError, Net, Shape, State, initial_state, read_net
 from gpumodel.net.layers.batchnorm import BatchNorm
