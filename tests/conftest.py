@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-pytest_plugins = ["tests.cuda.plugin"]
+pytest_plugins = ["tests.cuda.plugin", "tests.slow"]
 
 # A run without --seed would draw one, and a test of what it learns could then fail by chance.
 os.environ.setdefault("CONVNET_RANDOM_SEED", "1")
