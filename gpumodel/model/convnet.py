@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,24 +19,22 @@ from gpumodel.inference import Predictor, TrainedNet
 from gpumodel.inference.batches import BatchChecker, Checked
 from gpumodel.inference.pixel_targets import require_still_images
 from gpumodel.inference.trained import engine_position, run_entries
-from gpumodel.model import options, report
-from gpumodel.model.class_mix import FOLDER_PROVIDERS, ClassMix, shuffle_advice
+from gpumodel.model import net_checks, options, report
+from gpumodel.model.batch_guard import BatchGuard, Preview, name_batch
+from gpumodel.model.fine_tuning import load_donor
 from gpumodel.model.hardware import Hardware, stored_loss_scale
 from gpumodel.model.layers import Layers
 from gpumodel.model.libmodel import LibModel
 from gpumodel.model.modes import Driver, OutputRules, driver_class
 from gpumodel.model.monitor import Monitor
-from gpumodel.model.net_checks import require_memory, require_probabilities
 from gpumodel.model.origin import NetBuilder, data_spec
-from gpumodel.model.preview import Preview
-from gpumodel.model.provider_params import averaging_for, provider_params, require_applied
+from gpumodel.model.provider_params import averaging_for, provider_params
 from gpumodel.model.scheme import Scheme
 from gpumodel.model.session import CaseOrder, Session, TrainingTurn
-from gpumodel.model.snapshots import Snapshots, wants_pictures
-from gpumodel.model.tuning import Plateau, Tuning, joint_tuning, with_scaled_rates
-from gpumodel.net import Net, State, arrange_state, parameter_changes, restore_net
+from gpumodel.model.snapshots import Snapshots, filter_images, wants_pictures
+from gpumodel.model.tuning import Plateau, Tuning, change_lines, joint_tuning, with_scaled_rates
+from gpumodel.net import Net, State, arrange_state, restore_net
 from gpumodel.net.errors import quoted, suggestion
-from gpumodel.net.masks import sparsity
 from gpumodel.observers import Observer
 from gpumodel.observers.console import RULE_WIDTH
 from gpumodel.observers.events import Notice
@@ -69,7 +67,6 @@ class ConvNet(IGPUModel):
     _batch_name = "The batch"  # the one being started, for messages
     _tuning = Tuning()  # that the engine was built with
     _labels_fit = True  # they need not for --write-features
-    _class_mix: ClassMix | None = None
 
     @classmethod
     def get_options_parser(cls) -> OptionsParser:
@@ -95,7 +92,7 @@ class ConvNet(IGPUModel):
         load_dic = Checkpoint.of(load_dic) if load_dic else None
         self.settings = options.Settings(op)
         self._before_engine = prepare
-        self._load_once = cache(self.load_checkpoint)  # --init-from: for the providers first, and then for the net
+        self._load_once = cache(load_donor)  # --init-from: for the providers first, and then for the net
         asked = provider_params(self.settings, load_dic, self._load_once)
         self._asked_of_providers = set(asked)
         dp_params = {**asked, "convnet": self, **(dp_params or {})}
@@ -113,7 +110,7 @@ class ConvNet(IGPUModel):
         observers.append(Plateau(self))  # always, since a rate that it has lowered stays low
         if settings.monitored_layers and not self.test_only:
             observers.append(Monitor(self))
-        if settings.visualizer_class or wants_pictures(self):
+        if settings.visualizer_class or wants_pictures(settings, self.test_only):
             observers.append(Snapshots(self))
         return [*observers, Preview(self, self._preview_batch)]
 
@@ -130,6 +127,8 @@ class ConvNet(IGPUModel):
         self._require_own_data()  # a script may have made the providers itself
         provider = self._provider_for(not self.test_only)
         self.net, layers = self._net_and_weights(provider)
+        if not self.test_only:
+            self._record_training_cases(provider)
         self._load_once.cache_clear()
         self.testing_freq = options.settle_test_frequency(self.op, self.net.dialect)
         self.check_matrices = BatchChecker(self.net)
@@ -139,12 +138,16 @@ class ConvNet(IGPUModel):
             "net_description": self.net.describe(),
             "data_dialect": int(self.dp_params["dialect"]),
         }
-        digests = (
-            None if self.test_only else recorded_digests(getattr(provider, "batch_meta", {}), self.train_batch_range)
-        )
-        if digests is not None:  # so that `evaluate` knows these images when the data is gone
-            self.model_state["trained_digests"] = np.union1d(self.model_state.get("trained_digests", digests), digests)
         self.set_driver()
+
+    def _record_training_cases(self, provider: DataProvider) -> None:
+        """Stores their digests with those that the weights have met before, so that a later test can tell them."""
+        if (digests := recorded_digests(getattr(provider, "batch_meta", {}), self.train_batch_range)) is None:
+            return
+        earlier = self.model_state.get("trained_digests")
+        if self.settings.init_from and not self.load_dic:
+            earlier = self._load_once(self.settings.init_from).training_digests
+        self.model_state["trained_digests"] = np.union1d(digests if earlier is None else earlier, digests)
 
     def _net_and_weights(self, provider: DataProvider) -> tuple[Net, State]:
         settings, data = self.settings, data_spec(provider)
@@ -159,10 +162,8 @@ class ConvNet(IGPUModel):
             self.notify(Notice(f"Using the built-in example: {example.DESCRIPTION}.\n{advice}"))
         served = Preprocessing.from_description(provider.describe_preprocessing() if settings.init_from else {})
         if settings.init_from and not (settings.normalization or settings.was_chosen("scalar_mean")):
-            self.dp_params[TRAINED_ON] = TrainedNet(self._load_once(settings.init_from)).recorded.mean_for(served)
-        return builder.new(
-            served, self._sample_batches if isinstance(provider, DataProvider) else None, self._load_once
-        )
+            self.dp_params[TRAINED_ON] = self._load_once(settings.init_from).recorded.mean_for(served)
+        return builder.new(served, self._sample_batches, self._load_once)
 
     def _sample_batches(self) -> Iterator[tuple[str, Sequence[Any]]]:
         """Serves the training batches in one test view, from a new provider, so that the run's keep their places."""
@@ -178,7 +179,7 @@ class ConvNet(IGPUModel):
                 batch = provider.get_next_device_batch()
             else:
                 batch = self.parse_batch_data(provider.get_next_batch(), train=False)
-            yield self._name_batch(number, train=True), batch[2]
+            yield name_batch(number, True, self.data_path), batch[2]
 
     def make_sample_provider(self, feed: Feed) -> DataProvider:
         """Makes a provider of the training batches in their test form, for weights that are made from the data."""
@@ -194,30 +195,25 @@ class ConvNet(IGPUModel):
         if self._before_engine:
             self._before_engine(self)
         require_still_images(self.net, self.test_data_provider)
+        self._guard = BatchGuard(self.net, self.data_path, self._asked_of_providers)
         if self._trains:
             self._check_training()
-        self.hardware = Hardware(
-            self.settings,
-            self.device_ids,
-            self.owns_process,
-            self.engine_precision,
-            self._gets_8bit_images,
-            self.notify,
-        )
+        choice = self.device_ids, self.owns_process, self.engine_precision, self._gets_8bit_images
+        self.hardware = Hardware(self.settings, *choice, self.notify)
         self._start_engine()
 
     def _check_training(self) -> None:
         """Refuses a net or data that would train without complaint, and learn nothing."""
-        provider, numbers = self.train_data_provider, self.train_batch_range
+        provider, minibatch = self.train_data_provider, self.settings.minibatch_size
         require_still_images(self.net, provider)
+        net_checks.require_statistics(self.net, minibatch)
         if not self.model_state.get("imported"):
-            require_probabilities(self.net)
+            net_checks.require_probabilities(self.net)
+        if "target_mean" in getattr(provider, "batch_meta", {}):
+            net_checks.require_reachable_targets(self.net)
         if self._case_order.seed is not None:
-            folder = self.data_path if isinstance(provider, FOLDER_PROVIDERS) else None
-            cure = shuffle_advice(folder, numbers, self.test_batch_range)
-            self._class_mix = ClassMix(self.net, self.settings.minibatch_size, cure)
-            if len(numbers) > 1 and type(provider) in FOLDER_PROVIDERS and not self._has_batch_hooks:
-                self._class_mix.add_ends(numbers, partial(self._preview_batch, train=True))
+            ranges = self.train_batch_range, self.test_batch_range
+            self._guard.refuse_sorted(provider, minibatch, *ranges, at_once=not self._has_batch_hooks)
 
     def _start_engine(self) -> None:
         self._tuning = joint_tuning(self.observers)
@@ -231,7 +227,7 @@ class ConvNet(IGPUModel):
         if self._trains:
             self._case_order.check(self.net)
             engine.plan(TRAIN)  # so that a lack of memory shows before there is a run folder
-            require_memory(self.net, engine.device.kind == "cpu", engine)
+            net_checks.require_memory(self.net, engine.device.kind == "cpu", engine)
 
     def retune(self) -> None:
         """Starts a new engine, as a resume would, if the observers ask for other hyper-parameters."""
@@ -239,10 +235,8 @@ class ConvNet(IGPUModel):
         if tuning == before:
             return
         revised = restore_net(self.net.describe(), overrides=tuning.overrides)
-        for change in parameter_changes(self.net, revised):
-            self.notify(Notice(str(change)))
-        if tuning.rate_factor != before.rate_factor:
-            self.notify(Notice(f"Factor on all rates: {before.rate_factor:g} -> {tuning.rate_factor:g}"))
+        for line in change_lines(self.net, revised, before, tuning):
+            self.notify(Notice(line))
         self.sync_if_stale()
         self.layers.update(arrange_state(revised, {name: dict(layer) for name, layer in self.layers.items()}))
         self.net, self.net_description = revised, revised.describe()
@@ -283,9 +277,8 @@ class ConvNet(IGPUModel):
         if layer_name not in layers:
             raise ModelStateException(f"The net has no layer {quoted(layer_name)}; {suggestion(layer_name, layers)}")
         if check_type and layers[layer_name].type != check_type:
-            raise ModelStateException(
-                f"Layer {quoted(layer_name)} has type {layers[layer_name].type}, not {check_type}"
-            )
+            problem = f"has type {layers[layer_name].type}, not {check_type}"
+            raise ModelStateException(f"Layer {quoted(layer_name)} {problem}")
         return list(layers).index(layer_name)
 
     # Batches
@@ -306,36 +299,24 @@ class ConvNet(IGPUModel):
         else:
             with feed.serving():
                 batch = self._next_device_batch(provider, train)
-        require_applied(self._asked_of_providers, provider, train)
-        require_still_images(self.net, provider)  # only its batches show what a subclass does
+        self._guard.check_provider(provider, train)
         if self._replaces("start_batch"):  # it may still edit the matrices, so `libmodel` checks them
             return batch
         epoch, batchnum, matrices = batch
-        checked = self.check_matrices(matrices, self._name_batch(batchnum, train))
-        if train and self._class_mix:
-            self._class_mix.add(batchnum, checked)
-        return epoch, batchnum, checked
+        return epoch, batchnum, self._guard.check(batchnum, matrices, train)
 
     def _next_device_batch(self, provider: DataProvider, train: bool) -> Any:
         if not self.hardware.ranks or self._replaces("load_batch"):
             return provider.get_next_device_batch()
-        name, order = self._name_batch(provider.curr_batchnum, train), self._case_order if train else None
+        name, order = name_batch(provider.curr_batchnum, train, self.data_path), self._case_order if train else None
         return self.hardware.ranks.next_batch(provider, self.session.engine, self.check_matrices, name, order)
 
-    def _preview_batch(self, batchnum: int, train: bool) -> Sequence[Any]:
-        """Checks a batch ahead of its turn. A user's code may mend batches or count on their order, so is not asked."""
-        provider = self._provider_for(train)
-        if self._has_batch_hooks or not type(provider).__module__.startswith("providers."):
-            return []
-        if matrices := provider.preview_batch(batchnum):
-            self.check_matrices.preview(matrices, self._name_batch(batchnum, train))
-        return matrices
-
-    def _name_batch(self, batchnum: int, train: bool) -> str:
-        return f"{'Training' if train else 'Test'} batch {batchnum}" + f" of {self.data_path}" * bool(self.data_path)
+    def _preview_batch(self, batchnum: int, train: bool) -> None:
+        if not self._has_batch_hooks:  # they may mend it
+            self._guard.preview(self._provider_for(train), batchnum, train)
 
     def start_batch(self, batch_data: Any, train: bool = True) -> None:
-        self._batch_name = self._name_batch(batch_data[1], train)
+        self._batch_name = name_batch(batch_data[1], train, self.data_path)
         self.driver.on_start_batch(batch_data, train)
 
     def check_for_engine(self, matrices: Sequence[Any]) -> Checked:
@@ -349,13 +330,9 @@ class ConvNet(IGPUModel):
     def get_training_turn(self, cases: int, progress: float | None = None) -> TrainingTurn:
         """The place in the run of the training batch that is being started. A script may state its own progress."""
         start = self.get_progress() if progress is None else progress
-        span = Progress(start, start, start + self.get_batch_share())
+        span = Progress(start, start, start + 1 / (self.num_epochs * len(self.train_batch_range)))
         opens_run = self.get_num_batches_done() == 1 < len(self.train_batch_range)
         return TrainingTurn(span, self.get_case_order(cases), self.skip_steps, opens_run)
-
-    def get_batch_share(self) -> float:
-        """How much of the run's progress one training batch makes."""
-        return 1 / (self.num_epochs * len(self.train_batch_range))
 
     def get_case_order(self, cases: int) -> NDArray[np.integer]:
         """The order in which the training batch under way is taken."""
@@ -391,16 +368,10 @@ class ConvNet(IGPUModel):
     # The records
 
     def get_images(self) -> dict[str, NDArray[Any]]:
-        from gpumodel.model.pictures import filter_images
-
-        return filter_images(self)
+        return filter_images(self.net, self.layers)
 
     def get_source_files(self) -> list[Path]:
-        """The user's files that the run reads. A resume reads no definition file."""
-        settings = self.settings
-        names = [settings.layer_params] if self.load_dic else [settings.layer_def, settings.layer_params]
-        others = settings.scheme_file, settings.visualizer_class.rpartition(":")[0]
-        return [settings.cfg_path(name) for name in names if name] + [expand_home(name) for name in others if name]
+        return self.settings.source_files(resumes=bool(self.load_dic))
 
     def get_output_rules(self) -> OutputRules:
         data, loaded = expand_home(self.data_path or ""), self.load_dic and self.load_dic.path
@@ -426,10 +397,7 @@ class ConvNet(IGPUModel):
         return super().is_steered() or bool(self.settings.plateau_tests)
 
     def get_hyperparameters(self) -> dict[str, str]:
-        sections = [*self.net_description["definition"], *self.net_description["parameters"].items()]
-        values = {f"{layer}.{key}": text for layer, texts in sections for key, text in texts.items()}
-        pruned = sparsity(self.net, self.layers)
-        return values | ({"sparsity": f"{pruned:.4g}"} if pruned else {})
+        return report.hyperparameters(self.net, self.layers)
 
     # The log
 

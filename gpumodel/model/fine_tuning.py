@@ -1,13 +1,25 @@
 """--init-from: what a new run takes from a checkpoint, and what it says about that."""
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from gpumodel.errors import ModelStateException
+from gpumodel.checkpoint import load_for_use
+from gpumodel.errors import ModelStateException, warn
+from gpumodel.inference import TrainedNet
 from gpumodel.net.transfer import Transfer
+
+DonorLoader = Callable[[str], TrainedNet]
 
 LIST_WIDTH = 120
 NAMES_IN_ERRORS = 6
+
+
+def load_donor(path: str) -> TrainedNet:
+    """Loads what --init-from names. A run folder stands for its best checkpoint, if it keeps one."""
+    checkpoint = load_for_use(path)
+    for warning in checkpoint.warnings:
+        warn(warning)
+    return TrainedNet(checkpoint)
 
 
 def require_common_layers(transfer: Transfer, source: str) -> None:

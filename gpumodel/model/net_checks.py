@@ -1,4 +1,4 @@
-"""Refuses a net that cannot be trained: it does not fit in memory, or its cost makes no sense."""
+"""Refuses a net that cannot be trained: it does not fit in memory, or it could learn nothing."""
 
 import math
 
@@ -6,12 +6,18 @@ from gpumodel.engine import TRAIN, Engine, EngineError
 from gpumodel.net import Net
 from gpumodel.net.errors import quoted
 from gpumodel.net.layer import Layer
-from gpumodel.net.layers.costs import BinaryCost, ClassCost
+from gpumodel.net.layers.batchnorm import BatchNorm
+from gpumodel.net.layers.costs import LABELS_MATRIX, BinaryCost, ClassCost, SumOfSquares
 from gpumodel.net.layers.elementwise import NeuronLayer, Softmax
+from gpumodel.options import OptionException
+from gpumodel.plan.steps import Minibatches
 from providers.cores import usable_memory
+from providers.tasks import LABELS, REGRESSION
 
 BYTES_PER_WEIGHT = 8  # with its momentum
 BOUNDED_NEURONS = ("logistic", "brelu", "tanh")  # the last two can be scaled into 0..1
+NEVER_NEGATIVE = ("logistic", "relu", "brelu", "softrelu", "nrelu", "abs", "square", "sqrt")
+FEWEST_NORMALISED = 3  # values; one becomes 0, and two become -1 and 1, whatever they were
 
 
 def require_memory(net: Net, on_cpu: bool = False, engine: Engine | None = None) -> None:
@@ -47,6 +53,37 @@ def require_probabilities(net: Net) -> None:
         if _is_unbounded(guesses, BOUNDED_NEURONS if is_binary else ()):
             cure = "end it with neuron=logistic" if is_binary else "put a softmax after it"
             raise cost.input_error(f"{quoted(guesses.name)} gives no probabilities; {cure}")
+        if is_binary and isinstance(guesses, Softmax) and net.data.task == LABELS:
+            cure = "put neuron=logistic in its place"
+            raise cost.input_error(f"a case may have several labels, but {quoted(guesses.name)} adds up to 1; {cure}")
+
+
+def require_reachable_targets(net: Net) -> None:
+    """Refuses outputs that are never negative, for a regression whose targets are served with mean 0."""
+    for cost in net.costs.values() if net.data.task == REGRESSION else ():
+        if not (
+            isinstance(cost, SumOfSquares) and cost.coeff and cost.targets and cost.targets.matrix == LABELS_MATRIX
+        ):
+            continue
+        guesses = [source for source in cost.sources[0].sources if source is not cost.targets]
+        if len(guesses) == 1 and _is_never_negative(guess := guesses[0]):
+            problem = f"the targets are scaled to mean 0, but {quoted(guess.name)} is never negative"
+            raise cost.input_error(f"{problem}; end the net in a layer with no neuron")
+
+
+def require_statistics(net: Net, minibatch: int) -> None:
+    """Refuses a minibatch that leaves a batch norm too few values: its outputs would say nothing of its inputs."""
+    cases = Minibatches.of(net, minibatch).cases_per_pass(minibatch)
+    for name, layer in net.layers.items():
+        if isinstance(layer, BatchNorm) and not layer.is_fixed and cases * layer.shape.pixels < FEWEST_NORMALISED:
+            raise OptionException(
+                f"With --mini {minibatch}, layer {quoted(name)} has too few values to take a variance from, "
+                "and the net would learn nothing. Give a --mini of 8 or more, or use layernorm in place of batchnorm."
+            )
+
+
+def _is_never_negative(layer: Layer) -> bool:
+    return isinstance(layer, Softmax) or (isinstance(layer, NeuronLayer) and layer.function.name in NEVER_NEGATIVE)
 
 
 def _is_unbounded(layer: Layer, neurons: tuple[str, ...]) -> bool:

@@ -202,3 +202,9 @@ class Settings(BuiltinValues):
 
     def cfg_path(self, name: str) -> pathlib.Path:
         return expand_home(self.layer_path) / expand_home(name)
+
+    def source_files(self, resumes: bool) -> list[pathlib.Path]:
+        """The user's files that a run reads. A resume reads no definition file."""
+        names = [self.layer_params] if resumes else [self.layer_def, self.layer_params]
+        others = self.scheme_file, self.visualizer_class.rpartition(":")[0]
+        return [self.cfg_path(name) for name in names if name] + [expand_home(name) for name in others if name]

@@ -48,7 +48,7 @@ class NetBuilder:
         self,
         served: Preprocessing,
         batches: NamedBatches | None = None,
-        load: Callable[[str], Checkpoint] = load_and_warn,
+        load_donor: fine_tuning.DonorLoader = fine_tuning.load_donor,
     ) -> tuple[Net, State]:
         """Reads the two files and makes the first weights.
 
@@ -60,13 +60,14 @@ class NetBuilder:
         require_memory(new)
         taken, reports = {}, [new.log_lines]
         if settings.init_from:
-            donor = TrainedNet(load(settings.init_from))
+            donor = load_donor(settings.init_from)
             weights = net.for_testing(donor.net, donor.layers)
             transfer = match_layers(new, donor.net, weights, donor.recorded.has_same_labels(served))
             fine_tuning.require_common_layers(transfer, donor.source)
             taken = transfer.taken
-            reports.append(fine_tuning.transfer_lines(transfer, donor.source))
-        state = net.initial_state(new, self.seed, load, partial(_first_cases, batches) if batches else None, taken)
+            reports.append(fine_tuning.transfer_lines(transfer, donor.checkpoint.title))
+        sample = partial(_first_cases, batches) if batches else None
+        state = net.initial_state(new, self.seed, load_and_warn, sample, taken)
         for lines in reports:
             self.notify(Notice("\n".join(lines)))
         return self._converted(new, state)

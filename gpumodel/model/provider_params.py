@@ -1,12 +1,12 @@
 """Turns the options into `dp_params`, and sees that a provider applies them."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import fields
 from typing import Any
 
 from gpumodel.checkpoint import Checkpoint
-from gpumodel.driver.startup import load_and_warn
 from gpumodel.inference import TrainedNet
+from gpumodel.model.fine_tuning import DonorLoader, load_donor
 from gpumodel.model.options import Settings
 from gpumodel.net import dialect_of
 from gpumodel.options import OptionException
@@ -14,8 +14,6 @@ from providers.augmentation import Augmentation, Averaging
 from providers.normalisation import MEASURED, Normalisation
 from providers.pictures import PictureProvider
 from providers.preprocessing import RENUMBER, TRAINED_ON
-
-Loader = Callable[[str], Checkpoint]
 
 PLAIN_OPTIONS = (
     "multiview_test",
@@ -36,7 +34,7 @@ _IF_NOT_APPLIED = {
 
 
 def provider_params(
-    settings: Settings, load_dic: Checkpoint | None = None, load: Loader = load_and_warn
+    settings: Settings, load_dic: Checkpoint | None = None, load: DonorLoader = load_donor
 ) -> dict[str, Any]:
     """The `dp_params` that follow from the options and from the run that is resumed. `load` reads --init-from."""
     params = {name: getattr(settings, name) for name in PLAIN_OPTIONS} | {"dialect": _data_dialect(settings, load_dic)}
@@ -115,7 +113,7 @@ def _jitter(given: list[float]) -> tuple[float, ...]:
     return strengths if any(strengths) else ()
 
 
-def _normalisation(settings: Settings, load_dic: Checkpoint | None, load: Loader) -> Normalisation | str | None:
+def _normalisation(settings: Settings, load_dic: Checkpoint | None, load: DonorLoader) -> Normalisation | str | None:
     """What --normalize asks for. A resumed run has its numbers, so that they are never measured on other data."""
     text = settings.normalization
     if load_dic:
@@ -124,7 +122,7 @@ def _normalisation(settings: Settings, load_dic: Checkpoint | None, load: Loader
             raise OptionException("--normalize cannot be changed, and this run was trained without it. Leave it out.")
         return recorded
     if not text:
-        return TrainedNet(load(settings.init_from)).recorded.normalisation if settings.init_from else None
+        return load(settings.init_from).recorded.normalisation if settings.init_from else None
     if text == "none":
         return None
     return text if text == MEASURED else Normalisation.parse(text)

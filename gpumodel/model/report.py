@@ -1,4 +1,4 @@
-"""What the log says about a net's layers: the sizes of their weights, their times, and where a NaN began."""
+"""What the log and the records say about a net's layers: their settings, weights and times, and where a NaN began."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,12 +8,21 @@ from numpy.typing import NDArray
 
 from gpumodel.engine import TEST, TRAIN, Engine
 from gpumodel.model.session import Session
-from gpumodel.net import Net
+from gpumodel.net import Net, State
+from gpumodel.net.masks import sparsity
 from gpumodel.plan import Purpose
 from gpumodel.runs.progress import is_finite
 
 PIECE_VALUES = 1 << 16
 PROBE_VALUES = 1 << 24  # of all layers' outputs, at one time
+
+
+def hyperparameters(net: Net, layers: State) -> dict[str, str]:
+    """The keys of the two cfg files, as layer.key, and the share of the weights that is pruned."""
+    description, pruned = net.describe(), sparsity(net, layers)
+    sections = [*description["definition"], *description["parameters"].items()]
+    values = {f"{layer}.{key}": text for layer, texts in sections for key, text in texts.items()}
+    return values | ({"sparsity": f"{pruned:.4g}"} if pruned else {})
 
 
 def weight_lines(net: Net, layers: Mapping[str, Any]) -> Iterator[str]:

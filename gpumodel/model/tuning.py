@@ -1,13 +1,13 @@
 """Changes to a net's hyper-parameters in the course of a run."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import ClassVar, Protocol
 
 from gpumodel.model.options import Settings
-from gpumodel.net import Net, Override, restore_net
+from gpumodel.net import Net, Override, parameter_changes, restore_net
 from gpumodel.observers import ObservedModel, Observer, events
 from gpumodel.observers.steering import ProgressWatcher
 
@@ -62,6 +62,12 @@ def joint_tuning(observers: Iterable[Observer]) -> Tuning:
     tunings = [observer.tuning() for observer in observers if isinstance(observer, Tuner)]
     overrides = tuple(override for tuning in tunings for override in tuning.overrides)
     return Tuning(overrides, math.prod(tuning.rate_factor for tuning in tunings))
+
+
+def change_lines(net: Net, revised: Net, before: Tuning, now: Tuning) -> Iterator[str]:
+    yield from map(str, parameter_changes(net, revised))
+    if now.rate_factor != before.rate_factor:
+        yield f"Factor on all rates: {before.rate_factor:g} -> {now.rate_factor:g}"
 
 
 def with_scaled_rates(net: Net, factor: float) -> Net:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from gpumodel.engine import device
-from gpumodel.model import preview
+from gpumodel.model import batch_guard
 from providers import load_pickle, save_pickle
 from tests.helpers.running import NEW_RUN, PLAIN_NET, RATES, edit_batch, refusal, run, saved, with_nan, write_net
 
@@ -91,7 +91,7 @@ def test_matrices_that_do_not_fit(shapes, pattern, capsys):
 
 
 def test_a_later_batchs_mistake_costs_no_work(monkeypatch, capsys):
-    monkeypatch.setattr(preview, "SECONDS_BEFORE_TRAINING", 0)
+    monkeypatch.setattr(batch_guard, "SECONDS_BEFORE_TRAINING", 0)
     run(f"{NEW_RUN} --save-file unbroken")
     shutil.copy("data/data_batch_2", "good")
     edit_batch(2, labels=lambda labels: labels - 1)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from gpumodel.checkpoint import loading
+from providers.digests import DIGESTS_KEY
 from tests.helpers.old_pickles import old_checkpoint, old_layers
 from tests.helpers.running import (
     CONV,
@@ -20,6 +21,7 @@ from tests.helpers.running import (
     saved,
     write_net,
 )
+from tests.helpers.scripted_runs import scripted
 
 BODY = f"{INPUTS} [conv] {CONV} inputs=data [norm] type=batchnorm inputs=conv neuron=relu"
 TUNING = f"{NEW_RUN} --save-file tuned --init-from run"
@@ -164,3 +166,16 @@ def test_a_last_layer_for_other_classes_starts_afresh(source, names, capsys):
     assert "skipped: out (made for other classes)" in capsys.readouterr().out
     np.testing.assert_equal(layers["conv"]["weights"], source["conv"]["weights"])
     np.testing.assert_equal(layers["out"]["weights"], make(f"{NEW_RUN} --save-file fresh").layers["out"]["weights"])
+
+
+def test_a_run_folder_stands_for_its_best_checkpoint(capsys):
+    run(f"{NEW_RUN} --epochs 2 --test-freq 2 --keep-best", scripted(0.2, 0.5))
+    weights = make(TUNING).layers["conv"]["weights"]
+    assert "First weights from run/1.2 (the run's best checkpoint)" in capsys.readouterr().out
+    np.testing.assert_equal(weights, saved("run/1.2")["layers"]["conv"]["weights"])
+
+
+def test_the_cases_that_the_source_trained_on_stay_known():
+    edit_meta(**{DIGESTS_KEY: {number: np.array([number]) for number in range(1, 5)}})
+    run(NEW_RUN)
+    assert make(f"{TUNING} --train-range 3 --test-range 4").model_state["trained_digests"].tolist() == [1, 2, 3]

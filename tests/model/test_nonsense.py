@@ -64,12 +64,32 @@ def test_without_a_stated_task_the_values_tell(head, outputs, shift, advice, cap
         ("classes", "[cost] type=cost.logreg inputs=labels,out", "put a softmax"),
         ("classes", "neuron=logistic [cost] type=cost.logreg inputs=labels,out", "put a softmax"),
         ("labels", BCE.replace("logistic", "relu"), "neuron=logistic"),
+        ("labels", f"{SOFTMAX} [cost] type=cost.bce inputs=labels,probs", "neuron=logistic in its place"),
     ],
 )
 def test_scores_are_not_taken_for_probabilities(task, head, advice, capsys):
     write_task(task)
     write_net(f"{INPUTS} {FC.format(3)} {head}", RATES)
     assert advice in refusal(NEW_RUN, capsys)
+
+
+@pytest.mark.parametrize("neuron", ["logistic", "relu"])
+def test_outputs_must_be_able_to_reach_scaled_targets(neuron, capsys):
+    write_task("regression")
+    write_net(f"{INPUTS} {FC.format(3)} neuron={neuron} {HEADS['cost.sum2']}", RATES)
+    assert run(f"{NEW_RUN} --save-file unscaled").train_outputs
+    edit_meta(target_mean=[1.0] * 3, target_std=[2.0] * 3)
+    assert "is never negative" in refusal(NEW_RUN, capsys)
+
+
+@pytest.mark.parametrize("mini", [1, 2])
+def test_a_batch_norm_needs_three_values(mini, capsys):
+    head = f"{HEAD.format('norm')} {COST}"
+    write_net(f"{INPUTS} [fc] type=fc inputs=data outputs=4 [norm] type=batchnorm inputs=fc {head}", RATES)
+    assert "'norm' has too few values" in refusal(f"{NEW_RUN} --mini {mini}", capsys)
+    assert run(f"{NEW_RUN} --mini {mini} --set norm.frozenStats=1 --save-file frozen").train_outputs
+    write_net(f"{INPUTS} [norm] type=batchnorm inputs=data channels=3 {head}", RATES)
+    assert run(f"{NEW_RUN} --mini {mini}").train_outputs
 
 
 MASK_NETS = {

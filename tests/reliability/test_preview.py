@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gpumodel.model import preview
+from gpumodel.model import batch_guard
 from providers import CIFARDataProvider, load_pickle, registry, save_pickle
 from tests.helpers.batch_folders import encode
 from tests.helpers.running import NEW_RUN, edit_batch, refusal, run, saved, with_nan
@@ -16,7 +16,7 @@ FROM_ONE = {"labels": lambda labels: labels + 1}
 
 @pytest.fixture(autouse=True)
 def time_enough(monkeypatch):
-    monkeypatch.setattr(preview, "SECONDS_BEFORE_TRAINING", 60)
+    monkeypatch.setattr(batch_guard, "SECONDS_BEFORE_TRAINING", 60)
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_the_labels_of_jpeg_batches(capsys):
 
 
 def test_test_batches_that_miss_the_start_follow_the_first_training_batches(monkeypatch, capsys):
-    monkeypatch.setattr(preview, "SECONDS_BEFORE_TRAINING", 0)
+    monkeypatch.setattr(batch_guard, "SECONDS_BEFORE_TRAINING", 0)
     edit_batch(4, **FROM_ONE)
     assert "Test batch 4" in refusal(f"{NEW_RUN} --epochs 50 --test-freq 100", capsys)
     assert len(saved()["train_outputs"]) == 2
