@@ -108,13 +108,15 @@ class Probe:
             return {"stored": self._stored(op).copy()}
         results = {role: self._read(x, op) for role, x in op.writes.items()}
         self.forget(op)
-        self._checksums |= {_place(op.writes[role], values): zlib.crc32(values) for role, values in results.items()}
+        self._checksums |= {
+            _place(op.writes[role], values): zlib.crc32(values.data) for role, values in results.items()
+        }
         return {role: widened(values, op.writes[role].type) for role, values in results.items()}
 
     def watch(self) -> None:
         """From now on, keeps a checksum of the state and of each result, to tell if another op spoils them."""
         bounds = {0, self._device.state_bytes, *(x.offset + end for x in self._changed_state for end in (0, x.bytes()))}
-        places = [("state", start, end - start) for start, end in pairwise(sorted(bounds))]
+        places: list[Place] = [("state", start, end - start) for start, end in pairwise(sorted(bounds))]
         self._checksums = {place: self._checksum(place) for place in places}
 
     def forget(self, op: Op) -> None:
@@ -129,7 +131,9 @@ class Probe:
 
     def are_intact(self, inputs: Snapshot) -> bool:
         places = ((_place(tensor, values), values) for tensor, values in inputs.items())
-        return all(self._checksums[place] == zlib.crc32(values) for place, values in places if place in self._checksums)
+        return all(
+            self._checksums[place] == zlib.crc32(values.data) for place, values in places if place in self._checksums
+        )
 
     def find_damage(self, *spaces: str) -> bool:
         """Whether anything in them has changed since it was written. Each damage is found once."""
@@ -140,7 +144,7 @@ class Probe:
 
     def _checksum(self, place: Place) -> int:
         space, offset, size = place
-        return zlib.crc32(self._read(Tensor(size // 2, "u16", False, space, offset)))
+        return zlib.crc32(self._read(Tensor(size // 2, "u16", False, space, offset)).data)
 
     def write(self, snapshot: Snapshot) -> None:
         for tensor, values in snapshot.items():
