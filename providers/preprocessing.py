@@ -103,7 +103,8 @@ class Preprocessing:
             changes["data_mean"] = self.data_mean.reshape(own_mean.shape).copy()
         names, known = [str(name) for name in meta.get("label_names", [])], list(self.class_names)
         task = task_of(meta)
-        is_alike = names and known and self.task in (None, task) and (task != REGRESSION or len(names) == len(known))
+        # Classes may be missing, but a label or a target that the data lacks would count as absent or 0.
+        is_alike = names and known and self.task in (None, task) and (task == CLASSES or len(names) == len(known))
         if is_alike and may_renumber and names != known:
             with suppress(ClassMismatch):
                 changes |= {PLACES: class_places(names, known), "label_names": known}

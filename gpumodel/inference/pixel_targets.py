@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpumodel.net import Net
+from gpumodel.net import Net, Shape
 from gpumodel.net.errors import quoted
 from gpumodel.net.layer import Layer
 from gpumodel.net.layers.data import Data
@@ -11,6 +11,7 @@ from gpumodel.options import OptionException
 from providers.pictures import PictureProvider
 
 IMAGES = 0  # the matrix that is augmented
+SMALLEST_MAP = 8  # pixels on a side; fewer values are more likely a list of labels
 
 
 def per_pixel_target(net: Net, names: Sequence[str] = (), stored_pixels: int = 1) -> str | None:
@@ -18,16 +19,22 @@ def per_pixel_target(net: Net, names: Sequence[str] = (), stored_pixels: int = 1
 
     The net may show that by treating it as an image. Otherwise its size does, unless its values are named by words.
     """
-    image = net.data.shapes.get(IMAGES)
-    areas = {image.pixels if image else 1, stored_pixels} - {1}
+    image = net.data.shapes.get(IMAGES) or Shape(1)
+    areas = {image.pixels, stored_pixels} - {1}
     for layer in net.layers.values():
         if isinstance(layer, Data) and layer.matrix != IMAGES and layer.outputs > 1:
-            has_the_size = any(layer.outputs % area == 0 for area in areas)
+            has_the_size = any(layer.outputs % area == 0 for area in areas) or _is_coarse_map(layer, image)
             if _is_taken_as_image(net, layer) or (
                 has_the_size and not (len(names) == layer.width and _are_words(names))
             ):
                 return layer.name
     return None
+
+
+def _is_coarse_map(data: Data, image: Shape) -> bool:
+    """Whether it has the size of the image at a half, a third or a lower resolution."""
+    factors = range(2, min(image.height, image.width) // SMALLEST_MAP + 1)
+    return any(data.outputs * factor**2 == image.pixels for factor in factors)
 
 
 def _are_words(names: Sequence[str]) -> bool:

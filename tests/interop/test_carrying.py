@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from gpumodel.engine import TEST, TRAIN
+from gpumodel.inference.head import needed_for
 from gpumodel.interop.export import Destination, Exportable, Input
-from gpumodel.interop.export.model import needed_for, state_inputs
+from gpumodel.interop.export.model import state_inputs
 from gpumodel.net import DataSpec, Shape
 from gpumodel.net.builder import Slot
 from tests.helpers.backends import GRADIENTS, PLAIN, Backend, each, features, run

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from gpumodel.inference.head import needed_for
 from gpumodel.interop.export import Destination, Exportable, Input
-from gpumodel.interop.export.model import needed_for
 from gpumodel.net import DataSpec, Shape
 from gpumodel.plan import Purpose
 from tests.helpers.backends import Backend, run

@@ -63,7 +63,7 @@ def test_data_may_lack_classes():
     assert_as_on_its_own_data()
 
 
-def test_labels_go_by_name():
+def test_labels_go_by_name_and_none_may_be_missing(capsys):
     edit_meta(task="labels")
     for number in range(1, 5):
         edit_batch(number, labels=lambda labels: np.c_[labels, labels * 0].tolist())
@@ -71,6 +71,8 @@ def test_labels_go_by_name():
     run(NEW_RUN)
     other_folder(lambda labels: (labels + 1) % 3, label_names=["blue", "red", "green"])
     assert_as_on_its_own_data()
+    edit_meta("other", label_names=["blue", "red"])
+    assert "cannot serve those as" in refusal("-f run --test-only --data-path other", capsys)
 
 
 def test_targets_go_by_name_and_take_the_runs_scaling():
