@@ -25,7 +25,7 @@ def per_pixel_target(net: Net, names: Sequence[str] = (), stored_pixels: int = 1
         if isinstance(layer, Data) and layer.matrix != IMAGES and layer.outputs > 1:
             has_the_size = any(layer.outputs % area == 0 for area in areas) or _is_coarse_map(layer, image)
             if _is_taken_as_image(net, layer) or (
-                has_the_size and not (len(names) == layer.width and _are_words(names))
+                has_the_size and not (len(names) == layer.width and are_words(names))
             ):
                 return layer.name
     return None
@@ -37,7 +37,7 @@ def _is_coarse_map(data: Data, image: Shape) -> bool:
     return any(data.outputs * factor**2 == image.pixels for factor in factors)
 
 
-def _are_words(names: Sequence[str]) -> bool:
+def are_words(names: Sequence[str]) -> bool:
     """Pixels are named by their numbers, as in p17."""
     return 2 * sum(not any(map(str.isdigit, name)) for name in names) > len(names)
 
