@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpumodel.commands.arguments import add_division, add_out, division, path, whole_number
 from gpumodel.errors import UserError
-from gpumodel.experiments.batch_folders import keep_out_of, write_folder
+from gpumodel.experiments.batch_folders import keep_out_of, with_mirroring, write_folder
 from gpumodel.text import warn
 from providers.datasets.class_folders import list_class_folders
 from providers.datasets.csv_labels import LabelFormat
@@ -102,7 +102,7 @@ def _make_images(args: argparse.Namespace, folder: Path) -> Meta:
     if args.levels and not -(2**31) <= args.levels[0] < args.levels[1] < 2**32:
         raise UserError("--levels takes the value of black and then the higher one of white, such as 0 4095.")
     storage = Storage(args.size, args.channels, args.fit, args.lossless, args.levels and tuple(args.levels))
-    return make_images(_listing(args), storage, division(args), folder, warn) | {"mirror": int(args.mirror)}
+    return with_mirroring(make_images(_listing(args), storage, division(args), folder, warn), args.mirror)
 
 
 def _listing(args: argparse.Namespace) -> Listing:
@@ -119,7 +119,7 @@ def _listing(args: argparse.Namespace) -> Listing:
 def _make_arrays(args: argparse.Namespace, folder: Path) -> Meta:
     said = LabelFormat(args.task, args.label_separator)
     meta = make_arrays(args.src, args.labels, said, args.layout, division(args), folder, warn)
-    return meta | {"mirror": int(args.mirror)}
+    return with_mirroring(meta, args.mirror)
 
 
 def _make_published(args: argparse.Namespace, folder: Path) -> Meta:

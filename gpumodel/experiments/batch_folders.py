@@ -10,6 +10,7 @@ import numpy as np
 
 from gpumodel.errors import UserError
 from gpumodel.example.starter import LAYERS_FILE, PARAMS_FILE, starter_for
+from gpumodel.inference.pixel_targets import are_words
 from gpumodel.options.parser import launch_words
 from gpumodel.text import table
 from providers.datasets.assembling import COUNTS_KEY, holds_vectors, shape_of
@@ -31,6 +32,18 @@ def keep_out_of(sources: Collection[Path], target: Path, option: str) -> None:
     for source in sources:
         if target.resolve().is_relative_to(source.resolve()):
             raise UserError(f"{target}: lies in {source}, which we leave as it is. Choose another {option}.")
+
+
+def with_mirroring(meta: Meta, mirror: bool) -> Meta:
+    """Records whether training may mirror the images. It may not if they have a target for each pixel."""
+    names, (_, height, width) = meta["label_names"], shape_of(meta)
+    per_pixel = task_of(meta) != CLASSES and min(height, width) > 1 and len(names) % (height * width) == 0
+    if mirror and per_pixel and not are_words(names):
+        raise UserError(
+            f"The {len(names):,} targets are for the pixels of the {height}x{width} images, and would stay where they "
+            "are while an image is mirrored. Leave out --mirror."
+        )
+    return meta | {"mirror": int(mirror)}
 
 
 def write_folder(out: Path, fill: Callable[[Path], Meta], compress: bool = False) -> None:

@@ -29,6 +29,7 @@ def shrunk(words):
         str(int(word) // divisor) if flag == "--epochs" else SMALL.get(flag, word)
         for flag, word in zip(["", *words], words, strict=False)
     ]
+    small = [word.replace("half-way/30.4", f"half-way/{30 // divisor}.1") for word in small]
     return small + NARROW if "--train-range" in words else small
 
 
