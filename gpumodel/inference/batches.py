@@ -39,7 +39,7 @@ class BatchChecker:
         return self._checked(matrices, self._widths, where)
 
     def preview(self, matrices: Sequence[object], where: str) -> None:
-        """Passes over those that are None."""
+        """Checks a batch that may be incomplete: its matrices that are None are passed over."""
         absent = {index for index, matrix in enumerate(matrices) if matrix is None}
         if widths := {index: width for index, width in self._widths.items() if index not in absent}:
             self._checked(matrices, widths, where)

@@ -22,7 +22,7 @@ def name_batch(batchnum: int, train: bool, data_path: str) -> str:
 
 
 class BatchGuard:
-    """Holds a run's batches against its net and its options."""
+    """Checks that a run's batches fit its net and its options."""
 
     def __init__(self, net: Net, data_path: str, asked: Collection[str]) -> None:
         """`asked` are the keys that `provider_params` gave."""

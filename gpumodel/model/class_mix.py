@@ -25,7 +25,7 @@ MOST_TARGETS = 16  # of a regression, that are looked at
 
 
 class ClassMix:
-    """Holds each training batch, when it first comes, against those before it."""
+    """Compares the labels of each training batch, when it first comes, with those of the batches before it."""
 
     def __init__(self, net: Net, minibatch: int, cure: str) -> None:
         trained = [cost for cost in net.costs.values() if cost.coeff and cost.targets and cost.targets.matrix != 0]

@@ -141,7 +141,7 @@ class ConvNet(IGPUModel):
         self.set_driver()
 
     def _record_training_cases(self, provider: DataProvider) -> None:
-        """Stores their digests with those that the weights have met before, so that a later test can tell them."""
+        """Stores the digests of all cases that these weights train on or have trained on, so that tests know them."""
         if (digests := recorded_digests(getattr(provider, "batch_meta", {}), self.train_batch_range)) is None:
             return
         earlier = self.model_state.get("trained_digests")
@@ -352,7 +352,7 @@ class ConvNet(IGPUModel):
         self.session.engine.interrupt()
 
     def get_interrupted_step(self) -> int | None:
-        """Counts in cases, which mean the same under any --mini."""
+        """Counts the steps done in cases, which mean the same under any --mini."""
         return self.session.interrupted_after
 
     def sync_with_host(self) -> None:

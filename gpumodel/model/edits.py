@@ -14,7 +14,7 @@ SHARING = "the owner of the weights"
 
 
 def definition_edits(saved: Net, written: Net, imported: bool, converted: bool, unshared: bool) -> Iterator[str]:
-    """`converted` and `unshared` excuse what --conv-to-local and --unshare-weights do to a net."""
+    """Describes each difference. `converted` and `unshared` excuse what --conv-to-local and --unshare-weights do."""
     before, now = (_definition(net, with_effects=imported) for net in (saved, written))
     yield from (f"it adds the layer {quoted(name)}" for name in now if name not in before)
     yield from (f"it lacks the layer {quoted(name)}" for name in before if name not in now)
@@ -43,7 +43,7 @@ def _definition(net: Net, with_effects: bool) -> dict[str, dict[str, str]]:
 
 
 def _values(text: str) -> list[float] | str:
-    """So that 1.0 is 1."""
+    """Reads the text as numbers if it can, so that 1.0 equals 1."""
     try:
         return [float(item) for item in text.split(",")]
     except ValueError:

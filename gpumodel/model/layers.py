@@ -9,7 +9,7 @@ from gpumodel.net.state import extra_keys, memory_keys
 
 
 class Layers(dict[str, Any]):
-    """By name, and also by position, as version 1 of cuda-convnet had it."""
+    """The layers' dicts by name, and also by position, as version 1 of cuda-convnet had it."""
 
     def __missing__(self, key: Any) -> Any:
         if not isinstance(key, int):
@@ -43,7 +43,7 @@ class HostCopy:
 
 
 def _freeze(values: Iterable[Any]) -> None:
-    """The device has its copy by now, so an edit would be lost in silence."""
+    """Makes the arrays read-only. The device has its copy by now, so an edit would be lost in silence."""
     for value in values:
         for array in value if isinstance(value, list) else [value]:
             if array is not None:

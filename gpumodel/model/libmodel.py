@@ -49,7 +49,7 @@ class LibModel:
     def startMultiviewTest(
         self, data: Sequence[Any], num_views: int, probs: Floats | int | None = None, logreg_name: str = ""
     ) -> None:
-        """`probs`, (images, classes), receives the averaged input of the named cost."""
+        """Starts a test over several views. `probs`, (images, classes), receives the averaged input of the named cost."""
         session = self._model.session
         if isinstance(probs, int):  # version 1: the position of the cost
             logreg_name = list(session.net.layers)[probs]
@@ -59,7 +59,7 @@ class LibModel:
     def startFeatureWriter(
         self, data: Sequence[Any], arrays: Sequence[Floats] | int, layer_names: Sequence[str] = ()
     ) -> None:
-        """Each array, (cases, outputs), receives the outputs of its layer."""
+        """Starts a test that fills each array, (cases, outputs), with the outputs of its layer."""
         session = self._model.session
         if isinstance(arrays, int):  # version 1: the array follows the matrices, and then comes the layer's position
             layer_names = [list(session.net.layers)[arrays]]

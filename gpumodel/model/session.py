@@ -89,7 +89,7 @@ class Waiter(threading.Thread):
 
 class Session:
     def __init__(self, net: Net, engine: Engine, layers: dict[str, Any], minibatch: int) -> None:
-        """The engine has been given `layers`, which from now on get their arrays from it."""
+        """Takes over an engine that was made from `layers`. From now on they fetch their arrays from it."""
         self.net = net
         self.engine = engine
         self.layers = layers
@@ -195,7 +195,7 @@ class Session:
         return self.net.stored_costs(result.costs), result.cases
 
     def run(self, batch: Checked, purpose: Purpose) -> BatchResult:
-        """Starts and waits. For an idle engine, or a conclusion that has more to compute."""
+        """Runs a batch and waits. The engine must be idle, as it is within a conclusion."""
         self.engine.start_batch(batch, purpose)
         return self.engine.finish_batch()
 

@@ -100,7 +100,7 @@ def _fetched(layers: Layers) -> Layers:
 
 
 def _pack(batch: Checked, cases: Cases) -> tuple[Checked, Cases]:
-    """Those cases alone, and a selection from them that puts each back in its place."""
+    """Cuts out those cases for sending. Also gives the selection that puts each back in its place."""
     places = np.zeros(batch.cases, np.int32)
     places[cases] = np.arange(len(cases))
     piece = batch.select(cases if len(cases) else slice(1))
@@ -108,7 +108,7 @@ def _pack(batch: Checked, cases: Cases) -> tuple[Checked, Cases]:
 
 
 def _compact(batch: PixelBatch) -> PixelBatch:
-    """Without the images that no case reads."""
+    """Drops the images that no case reads."""
     read = batch.images_read()
     placements = batch.placements.copy()
     placements[:, 0] = np.searchsorted(read, placements[:, 0]).clip(max=len(read) - 1)

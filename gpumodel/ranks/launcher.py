@@ -162,7 +162,7 @@ class Launcher:
         return bool(self._connection and select.select([self._connection], [], [], 0)[0])
 
     def confirm_end(self) -> None:
-        """All that there is to say has been said, so what MPI prints from now on is dropped."""
+        """Tells the launcher that rank 0 has reported the outcome. What MPI prints from now on is dropped."""
         if self._connection:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
             with suppress(OSError):

@@ -23,7 +23,7 @@ def current_team() -> "Team | None":
 
 
 def parse_among_ranks(op: OptionsParser, argv: Sequence[str] | None) -> None:
-    """`op.parse`, from which only rank 0 returns. The others and their launcher raise SystemExit when it has ended."""
+    """Parses the options. Only rank 0 returns; the others and their launcher raise SystemExit when it has ended."""
     _join_if_rank(op)
     op.parse(argv=argv)
     _launch_if_asked(op)
