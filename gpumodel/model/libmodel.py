@@ -49,7 +49,7 @@ class LibModel:
     def startMultiviewTest(
         self, data: Sequence[Any], num_views: int, probs: Floats | int | None = None, logreg_name: str = ""
     ) -> None:
-        """Starts a test over several views. `probs`, (images, classes), receives the averaged input of the named cost."""
+        """Starts a test over several views. `probs`, (images, classes), receives the named cost's averaged input."""
         session = self._model.session
         if isinstance(probs, int):  # version 1: the position of the cost
             logreg_name = list(session.net.layers)[probs]

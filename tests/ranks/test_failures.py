@@ -42,11 +42,11 @@ def test_a_rank_that_fails_ends_all(fault, message):
 def test_a_damaged_image_in_another_rank_s_share_ends_the_run_with_a_checkpoint():
     write_jpegs()
     batch = load_pickle("data/data_batch_2")
-    batch["data"][7] = b"no image"
+    batch["data"][6] = b"no image"  # the last case of the first minibatch
     save_pickle("data/data_batch_2", batch)
     status, log, errors = complete(f"{RUN} --test-freq 9 --shuffle 0 --ranks 2")
     assert (status, errors.count("\n"), log.count("To resume:")) == (1, 1, 1)
-    assert errors.startswith("Error: Rank 1: ") and "data_batch_2, case 7: the image is damaged" in errors
+    assert errors.startswith("Error: Rank 1: ") and "data_batch_2, case 6: the image is damaged" in errors
     assert len(saved()["train_outputs"]) == 1
 
 
