@@ -114,6 +114,15 @@ def test_nothing_may_move_an_image_from_under_its_mask(name, capsys):
     assert run(f"{NEW_RUN} --inner-size 8 --flip off --cutout 2 --mixup 1 --color-jitter 0.1").train_outputs
 
 
+def test_a_mask_of_lower_resolution_is_known_by_its_size(capsys):
+    for number in range(1, 5):
+        edit_batch(number, data=lambda data: np.tile(data, (4, 1)))
+    edit_meta(data_mean=np.zeros((768, 1), np.float32))
+    write_task("labels", 64)
+    write_net(f"{INPUTS} {FC.format(64)} {BCE}", RATES)
+    assert "moved by --shift" in refusal(f"{NEW_RUN} --shift 1", capsys)
+
+
 def test_a_subclass_is_refused_only_if_it_leaves_the_moving_to_its_base(capsys):
     write_masks("convolution")
     Path("own.py").write_text(
