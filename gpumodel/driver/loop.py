@@ -43,6 +43,7 @@ class TrainingLoop:
     batchnum: int
     train_outputs: list[Output]
     test_outputs: list[Output]
+    test_batch_range: list[int]
     num_epochs: int
     testing_freq: int
     # These values serve a subclass that has deleted the option.
@@ -58,7 +59,7 @@ class TrainingLoop:
     def __init__(
         self, train_feed: Feed, test_feed: Feed, store: CheckpointStore, progress: RunProgress, signals: SignalRequests
     ) -> None:
-        self.train_feed, self.test_feed, self.run_progress = train_feed, test_feed, progress
+        self.train_batch_feed, self.test_batch_feed, self.run_progress = train_feed, test_feed, progress
         self.has_unsaved_work = False
         self.__store, self.__signals = store, signals
         self.__valid_feed: Feed | None = None
@@ -127,21 +128,21 @@ class TrainingLoop:
     @property
     def next_position(self) -> BatchPosition:
         """The batch to train on next, which is the present one if it was cut short."""
-        unfinished = self.run_progress.steps_done is not None and self.__position in self.train_feed
-        return self.__position if unfinished else self.train_feed.after(self.__position)
+        unfinished = self.run_progress.steps_done is not None and self.__position in self.train_batch_feed
+        return self.__position if unfinished else self.train_batch_feed.after(self.__position)
 
     def get_num_batches_done(self) -> int:
         """Counts the training batches of the run so far, the one under way included."""
-        return self.train_feed.count_through(self.__position)
+        return self.train_batch_feed.count_through(self.__position)
 
     def __is_past_end(self, position: BatchPosition) -> bool:
         return position.epoch > self.num_epochs or self.__early_end is not None
 
     def rewind_feeds(self) -> None:
         """Sets the feeds to where the run stands, for new providers to start from."""
-        self.train_feed.start_at(self.next_position)
+        self.train_batch_feed.start_at(self.next_position)
         rotation = None if self.test_only else self.run_progress.next_test
-        self.test_feed.start_at(BatchPosition(*rotation) if rotation else self.test_feed.first)
+        self.test_batch_feed.start_at(BatchPosition(*rotation) if rotation else self.test_batch_feed.first)
 
     # For observers
 
@@ -281,12 +282,12 @@ class TrainingLoop:
     def __compute_all_steps(self, batch: Any) -> Computed:
         """Trains on the whole batch. It goes round more than once only if a request to save cuts the batch short."""
         progress = self.run_progress
-        has_next = not self.__is_past_end(self.train_feed.after(self.__position))
+        has_next = not self.__is_past_end(self.train_batch_feed.after(self.__position))
         next_batch = None
         while True:
             self.skip_steps = progress.steps_done or 0
             try:
-                computed = self.__compute(batch, self.train_feed, load_next=has_next and next_batch is None)
+                computed = self.__compute(batch, self.train_batch_feed, load_next=has_next and next_batch is None)
             finally:
                 self.skip_steps = 0
             next_batch = computed.next_batch if next_batch is None else next_batch
@@ -363,8 +364,8 @@ class TrainingLoop:
     # Tests
 
     def get_test_error(self) -> Output:
-        count = 1 if self.test_one and not self.test_only else len(self.test_feed.batch_range)
-        return self.__test_batches(self.test_feed, count)
+        count = 1 if self.test_one and not self.test_only else len(self.test_batch_range)
+        return self.__test_batches(self.test_batch_feed, count)
 
     def aggregate_test_outputs(self, test_outputs: list[Output]) -> Output:
         return add_outputs(test_outputs)
@@ -388,7 +389,7 @@ class TrainingLoop:
         self.test_outputs.append(output)
         progress.tested_after.append(len(self.train_outputs))
         if scheduled:
-            progress.next_test = tuple(self.test_feed.next)
+            progress.next_test = tuple(self.test_batch_feed.next)
         else:
             progress.extra_tests += 1
         if not self.test_only:

@@ -44,7 +44,6 @@ class IGPUModel(TrainingLoop):
     """Trains whatever `start_batch` and `finish_batch` compute. docs/custom-models.md lists the hooks in order."""
 
     train_batch_range: list[int]
-    test_batch_range: list[int]
     # These values serve a subclass that has deleted the option.
     data_path: str = ""
     dp_type: str = ""
@@ -183,6 +182,13 @@ class IGPUModel(TrainingLoop):
             else:
                 object.__setattr__(self, name, value)
 
+        def __delattr__(self, name):
+            own = vars(self)
+            if option := None if name in own else own.get("_bound_options", {}).get(name):
+                option.assigned = ()
+            else:
+                object.__delattr__(self, name)
+
     # Construction
 
     def get_gpus(self) -> None:
@@ -197,12 +203,12 @@ class IGPUModel(TrainingLoop):
     @cached_property
     def train_data_provider(self) -> DataProvider:
         """The provider of the training batches. With --test-only it is built only if something asks for it."""
-        return self.train_feed.make_provider()
+        return self.train_batch_feed.make_provider()
 
     def init_data_providers(self) -> None:
-        self.test_data_provider = self.test_feed.make_provider()
+        self.test_data_provider = self.test_batch_feed.make_provider()
         if not self.test_only:
-            self.train_data_provider = self.train_feed.make_provider()
+            self.train_data_provider = self.train_batch_feed.make_provider()
 
     def init_model_state(self) -> None:
         """Fills `model_state` in a new run, and may revise it in a resumed one. Its keys then become attributes."""
@@ -242,28 +248,28 @@ class IGPUModel(TrainingLoop):
 
     def __feed(self, train: bool) -> Feed:
         """The run's training or test feed, with the provider that a script may have put in the attribute."""
-        feed = self.train_feed if train else self.test_feed
+        feed = self.train_batch_feed if train else self.test_batch_feed
         if train or hasattr(self, "test_data_provider"):  # a script with its own loader may have made none
             feed.provider = self.train_data_provider if train else self.test_data_provider
         return feed
 
     def load_batch(self, train: bool) -> Any:
-        return self.load_from(self.__feed(train))
+        return self.load_feed_batch(self.__feed(train))
 
-    def load_from(self, feed: Feed) -> Any:
+    def load_feed_batch(self, feed: Feed) -> Any:
         """Loads the next batch of any feed, in the form that `start_batch` takes."""
         return self.get_next_batch(train=feed.trains) if self.__replaces("get_next_batch") else self.__parse_next(feed)
 
     def load_aside(self, feed: Feed) -> Any:
         if not (self.__replaces("load_batch") or self.__replaces("get_next_batch")):
-            return self.load_from(feed)
+            return self.load_feed_batch(feed)
         # A script's own loader takes no feed. It reads the test provider, so this one stands in for the call.
-        usual = self.test_feed, self.test_data_provider
-        self.test_feed, self.test_data_provider = feed, feed.provider
+        usual = self.test_batch_feed, self.test_data_provider
+        self.test_batch_feed, self.test_data_provider = feed, feed.provider
         try:
             return self.load_batch(train=False)
         finally:
-            self.test_feed, self.test_data_provider = usual
+            self.test_batch_feed, self.test_data_provider = usual
 
     def __replaces(self, hook: str) -> bool:
         return getattr(getattr(self, hook), "__func__", None) is not getattr(IGPUModel, hook)

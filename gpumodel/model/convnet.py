@@ -291,11 +291,11 @@ class ConvNet(IGPUModel):
         else:
             super().run()
 
-    def load_from(self, feed: Feed) -> Any:
+    def load_feed_batch(self, feed: Feed) -> Any:
         """Loads and checks the next batch. Images stay 8-bit unless a script looks at them."""
         train, provider = feed.trains, feed.provider
         if self._has_batch_hooks:
-            batch = super().load_from(feed)
+            batch = super().load_feed_batch(feed)
         else:
             with feed.serving():
                 batch = self._next_device_batch(provider, train)

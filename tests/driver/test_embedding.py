@@ -1,6 +1,7 @@
 """A model that a program builds and changes, with no command line."""
 
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -100,6 +101,30 @@ def test_neither_stored_state_nor_a_namesake_sets_an_option():
     resumed = make("-f run")
     assert (model.max_time, model.watching.max_time) == ("a script's own", None)
     assert (resumed.run_name, resumed.watching.run_name) == ("stored", "")
+
+
+def test_an_options_attribute_can_be_patched_for_a_while():
+    model = make(NEW_RUN)
+    with mock.patch.object(model, "num_epochs", 9):
+        assert model.num_epochs == 9
+    assert model.num_epochs == 3
+
+
+def test_a_script_tests_another_range_with_a_provider_of_its_own():
+    model = make(f"{NEW_RUN} --test-one 0")
+    model.test_batch_range = [8]
+    model.test_data_provider = model.make_feed([8]).make_provider()
+    assert model.get_test_error()[1] == make(f"{NEW_RUN} --test-range 8").get_test_error()[1]
+
+
+def test_a_script_may_use_everyday_names_for_its_own_members():
+    class Own(Tiny):
+        def init_model_lib(self):
+            super().init_model_lib()
+            self.train_feed = self.test_feed = self.load_from = None
+
+    train(NEW_RUN, Own)
+    assert outcome("run") == unbroken()
 
 
 def test_events_import_from_the_driver_too():
