@@ -31,7 +31,7 @@ DTYPE_CODES = {np.dtype(bool): "BOOL"} | {
 
 
 def write_container(file: BinaryIO, metadata: Mapping[str, str], tensors: Tensors) -> None:
-    """The tensors must be C-ordered and of the types in DTYPE_CODES."""
+    """Writes the file. The tensors must be C-ordered and of the types in DTYPE_CODES."""
     checksum = 0
     for piece in _pieces(metadata, tensors):
         checksum = zlib.crc32(piece, checksum)
@@ -73,7 +73,7 @@ def read_container(path: Path) -> tuple[dict[str, str], Tensors]:
 
 
 def read_metadata_only(path: Path) -> dict[str, str]:
-    """Quick, since it reads no tensor. It notices a file that is cut short, but not a changed byte."""
+    """Reads the header alone. It notices a file that is cut short, but not a changed byte."""
     try:
         with safe_open(path, framework="numpy") as file:
             return dict(file.metadata())

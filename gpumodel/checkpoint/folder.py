@@ -40,7 +40,7 @@ class RunFolder:
             ) from error
 
     def _try_writing(self) -> None:
-        """A full disk or a spent quota still lets empty files be made."""
+        """Writes one byte, since a full disk or a spent quota still lets empty files be made."""
         self._clear_unfinished()
         try:
             try:
@@ -97,7 +97,7 @@ class RunFolder:
         return next(name for name in names if name in self._own or not os.path.lexists(self._location / name))
 
     def prune(self, max_bytes: int, keep_last: int | None) -> None:
-        """`keep_last` takes the place of the limit on size. The best checkpoint always stays."""
+        """Deletes the run's oldest checkpoints, but never its best. `keep_last` replaces the limit on size."""
         self._own = {name: time for name, time in self._own.items() if self._modified(name) == time}
         best = os.path.realpath(self._location / BEST_LINK)
         sizes = {name: (self._location / name).stat().st_size for name in self._own}
@@ -146,7 +146,7 @@ def mark_best(checkpoint: Path) -> None:
 
 
 def _is_copy(file: Path) -> bool:
-    """As scp and zip make of a link."""
+    """Whether a file repeats a checkpoint, which is what scp and zip make of a link."""
     return any(filecmp.cmp(file, other, shallow=False) for other in checkpoint_files(file.parent))
 
 

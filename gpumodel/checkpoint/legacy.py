@@ -62,7 +62,7 @@ def _by_name(layers: list[dict[str, Any]]) -> Layers:
 
 
 def _use_owners_matrices(layer: dict[str, Any], layers: Layers) -> None:
-    """A borrower's own entry can be a stale array that its initialiser made."""
+    """Gives a layer the matrices that it borrows. Its own entry can be a stale array that its initialiser made."""
     for index in range(len(layer.get("weightSourceLayers", ()))):
         owner, source = _owner(layer, index, layers)
         for key in ("weights", "weightsInc"):

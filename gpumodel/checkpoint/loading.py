@@ -99,7 +99,7 @@ def _newest(folder: Path) -> Checkpoint:
 
 
 def _first_whole(folder: Path, files: list[Path]) -> Checkpoint:
-    """A renamed copy says nothing about how far the run came, so it serves only if nothing else does."""
+    """Reads the newest undamaged file. A renamed copy says nothing of how far the run came, so it comes last."""
     skipped: list[str] = []
     copies = []
     for path in files:

@@ -37,7 +37,7 @@ class Snapshot:
         return None
 
     def write(self, file: BinaryIO, folder: str = "", earlier: Mapping[str, int] | None = None, name: str = "") -> None:
-        """A run folder gives its place, the run's earlier checkpoints in it, and the name that was free."""
+        """Writes the checkpoint. A run folder gives its place, its earlier checkpoints, and a free name."""
         provenance = {"name": name or self.name, "folder": folder, "earlier": earlier or {}}
         write_container(file, self.metadata | {"provenance": json.dumps(provenance)}, self.tensors)
 

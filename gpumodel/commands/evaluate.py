@@ -165,7 +165,7 @@ def _growing_array(out: OutputPath, columns: int) -> Iterator[Callable[[NDArray[
     with out.open() as file:
 
         def write_header(rows: int) -> None:
-            """NumPy pads it so that its length doesn't depend on the number of rows."""
+            """Writes the header, which NumPy pads so that its length doesn't depend on the number of rows."""
             file.seek(0)
             np.lib.format.write_array_header_1_0(
                 file, {"descr": "<f4", "fortran_order": False, "shape": (rows, columns)}

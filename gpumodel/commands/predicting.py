@@ -70,13 +70,13 @@ def _warn_of(note: str) -> None:
 
 
 def output(args: argparse.Namespace, target: Path, command: str, *sources: Path | None) -> OutputPath:
-    """`sources` are what the command reads besides the checkpoint."""
+    """Makes an output path that replaces no input. `sources` are what the command reads besides the checkpoint."""
     inputs = filter(None, [args.checkpoint, args.data_path, *sources])
     return OutputPath(target, f"gpumodel {command}", force=args.force, inputs=inputs)
 
 
 def progress_bar(total: int | None) -> Any:
-    """It shows only on a terminal."""
+    """Makes a bar, which shows only on a terminal."""
     from tqdm import tqdm
 
     return tqdm(total=total, unit=" cases", disable=None, leave=False)

@@ -286,7 +286,10 @@ def open_model(
 
 
 def _tested_on_its_training_arrays(checkpoint: Checkpoint) -> bool:
-    """`train` without `test` names a training batch as its test range, and earlier releases did test on that."""
+    """Tells a run of `train` without `test`, which names a training batch as its test range.
+
+    Earlier releases did test on that.
+    """
     if "arrays_fingerprint" not in checkpoint.model_state:
         return False
     op = checkpoint.op

@@ -18,13 +18,13 @@ from gpumodel.plan import Purpose
 SCORED_AT_A_TIME = 256
 
 
-def logreg_layers(net: Net) -> dict[str, LogReg]:
+def _logreg_layers(net: Net) -> dict[str, LogReg]:
     return {name: cost for name, cost in net.costs.items() if isinstance(cost, LogReg)}
 
 
 def named_logreg(net: Net, name: str) -> LogReg:
     """Finds the cost that --logreg-name names, or without a name the only one."""
-    costs = logreg_layers(net)
+    costs = _logreg_layers(net)
     if not name and len(costs) == 1:
         return next(iter(costs.values()))
     if name not in costs:
@@ -34,17 +34,18 @@ def named_logreg(net: Net, name: str) -> LogReg:
 
 
 class MultiviewTest:
-    """A cost.logreg reports on the probabilities averaged over the views, and any other cost on one view.
+    """Tests a batch that holds several views of each image.
 
-    The caller starts `opening` for `purpose`, is free meanwhile, and hands the result to `conclude`.
-    `probs`, (images, classes), receives the averaged input of the named cost.
+    A cost.logreg reports on the probabilities averaged over the views, and any other cost on one view. The caller
+    starts `opening` for `purpose`, is free meanwhile, and hands the result to `conclude`. `probs`, (images, classes),
+    receives the averaged input of the named cost.
     """
 
     def __init__(self, predictor: Predictor, batch: Checked, name: str, probs: Floats | None) -> None:
         self._predictor, self._batch, self._probs = predictor, batch, probs
         net = predictor.net
         self._named = named_logreg(net, name) if name or probs is not None else None
-        self._costs = [self._named] if self._named and net.dialect == 1 else list(logreg_layers(net).values())
+        self._costs = [self._named] if self._named and net.dialect == 1 else list(_logreg_layers(net).values())
         inputs = dict.fromkeys(layer for cost in self._costs for layer in cost.inputs)
         self.purpose = Purpose(training=False, features=tuple(inputs))
         # The reported view runs apart, and last, since the engine adds up each cost over all that it is given.
@@ -84,5 +85,6 @@ def _score(cost: LogReg, labels: Floats, probs: Floats) -> list[float]:
     net = build_net(Description(cost.dialect, data, definition, {"cost": parameter_texts(cost)}), cost.name)
     device = Device("cpu", DeviceSettings(threads=1))
     engine = Engine(device, net, initial_state(net, seed=0), target_for(device, "fp32"), SCORED_AT_A_TIME, seed=0)
-    engine.start_batch([labels.T, np.maximum(probs, np.finfo(np.float32).tiny).T], TEST)  # it takes less for 0
+    # The device takes a smaller probability for 0, whose cost is infinite.
+    engine.start_batch([labels.T, np.maximum(probs, np.finfo(np.float32).tiny).T], TEST)
     return engine.finish_batch().costs["cost"]

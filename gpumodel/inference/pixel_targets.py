@@ -56,7 +56,7 @@ def _is_taken_as_image(net: Net, data: Data) -> bool:
 
 
 def _is_image(layer: Layer) -> bool:
-    """A softmax or the like keeps its input's places, though not its shape."""
+    """Whether it holds an image. A softmax or the like keeps its input's places, though not its shape."""
     while layer.shape.pixels == 1 and not isinstance(layer, WeightLayer):
         if not layer.sources or layer.sources[0].outputs != layer.outputs:
             return False

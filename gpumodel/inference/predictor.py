@@ -23,7 +23,10 @@ Forward = Callable[[Checked, Purpose], BatchResult]  # runs a batch on a device,
 
 @dataclass(frozen=True)
 class Predictor:
-    """`forward` is a training run's own device, or a `ForwardEngine`."""
+    """Runs a net on each view of some cases, and averages.
+
+    `forward` is a training run's device, or a `ForwardEngine`.
+    """
 
     net: Net
     forward: Forward

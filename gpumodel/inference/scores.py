@@ -79,7 +79,7 @@ class Scores(ABC):
 
 
 def scores_for(columns: Columns, unannotated: Sequence[int]) -> Scores:
-    """`unannotated` are the labels of a multi-label net that the data cannot score."""
+    """Makes the scores of the net's task. `unannotated` are the labels that the data cannot score."""
     if columns.head.task == LABELS:
         return LabelScores(columns, unannotated)
     return ClassScores(columns) if columns.head.task == CLASSES else TargetScores(columns)
@@ -111,7 +111,7 @@ class _HitScores(Scores):
 
 
 class ClassScores(_HitScores):
-    """A case that has several classes is right with any of them."""
+    """Scores a classifier. A case that has several classes is right with any of them."""
 
     def __init__(self, columns: Columns) -> None:
         super().__init__(columns)

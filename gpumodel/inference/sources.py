@@ -55,12 +55,14 @@ class TrainingCases:
         self._batches = model.checkpoint.op.get_value("train_batch_range")
 
     def has(self, data: NDArray[Any] | bytes) -> bool:
-        """`data` is a case as a batch stores it: a JPEG, or its values plane by plane."""
+        """Tells whether the run trained on a case, given as a batch stores it: a JPEG, or its values plane by plane."""
         return case_digest(data) in self._digests
 
     def has_in_batch(self, data: NDArray[Any] | bytes, folder: Path, batch: int) -> bool:
-        """In the run's own folder the batch's number tells, which spares reading the others. Recorded digests are
-        surer, but not for vectors: two of those can be alike by chance."""
+        """Like `has`, but in the run's own folder the batch's number tells, which spares reading the others.
+
+        Recorded digests are surer, but not for vectors: two of those can be alike by chance.
+        """
         own = self._model.trained.data_path
         goes_by_number = self._recorded is None or not self._model.preprocessor.takes_images
         if goes_by_number and own and own.exists() and own.samefile(folder):
@@ -172,7 +174,7 @@ def _image(model: Model, data: Any) -> NDArray[Any]:
 
 
 def _matrix_label(case: Case, task: str) -> Label:
-    """Matrix 1 holds a class's number, marks at the classes, or targets."""
+    """Reads matrix 1, which holds a class's number, marks at the classes, or targets."""
     values = case.data[1].tolist() if len(case.data) > 1 else []
     if task == REGRESSION or (task == CLASSES and len(values) == 1):
         return values

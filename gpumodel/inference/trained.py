@@ -179,7 +179,7 @@ class TrainedNet:
         return Preprocessing.from_description(description)
 
     def _infer_views(self, record: Preprocessing) -> int:
-        """The first release did not record them."""
+        """Works out the multiview crops for a record of the first release, which left them out."""
         if self._provider_name == "image" or (record.recipe and record.recipe.jpeg_quality):
             return 10
         if record.crop_shape == record.stored_shape:
@@ -220,7 +220,7 @@ class TrainedNet:
 
 
 def _likely_type(mean: NDArray[Any]) -> str:
-    """For a folder without batches. The mean hints at their scale."""
+    """Guesses the pixels' type from their mean, for a folder without batches."""
     return "uint8" if mean.min() >= 0 and (mean.max() == 0 or 1 < mean.max() <= 255) else "float32"
 
 

@@ -19,7 +19,7 @@ CELL_INCHES = 0.46
 
 
 def draw_confusion(figure: "Figure", counts: Confusions, names: Sequence[str]) -> None:
-    """Each cell has its count, and is shaded by its share of the true class, so that rare classes show too."""
+    """Draws the matrix. A cell is shaded by its share of the true class, so that rare classes show too."""
     totals = Counter[int]()
     for (true, _), count in counts.items():
         totals[true] += count

@@ -59,8 +59,11 @@ def cost_curves(
     tested_after: Sequence[int] = (),
     closing_tests: int = 0,
 ) -> CostCurves:
-    """Value `index` of those that the log prints. Each test is pooled with the `smoothing - 1` before it,
-    but not the `closing_tests` at the end, which took the whole range."""
+    """Works out a cost's training and test curves.
+
+    Value `index` of those that the log prints. Each test is pooled with the `smoothing - 1` before it, but not the
+    `closing_tests` at the end, which took the whole range.
+    """
     cost = pick_layer(name, {key: cost for key, cost in net.costs.items() if not cost.is_child}, "reported cost")
     if not train_outputs:
         raise ShowNetError("This checkpoint was saved before its first batch ended, so it has no costs. Train it on.")
@@ -79,7 +82,7 @@ def _printed(cost: Cost, output: Output) -> list[float]:
 
 
 def _value(cost: Cost, output: Output, index: int) -> float:
-    """NaN leaves a gap: before a resume added `topk`, or where a precision has no cases."""
+    """Gives one point of a curve. NaN leaves a gap: before `topk` was added, or where a precision has no cases."""
     values = _printed(cost, output)
     return values[index] if index < len(values) and math.isfinite(values[index]) else math.nan
 

@@ -54,7 +54,10 @@ def filter_sheet(
     yuv_to_rgb: bool = False,
     normalise: bool = False,
 ) -> FilterSheet:
-    """`channels` says how a fully connected layer's input is laid out; `plane` is the filter of a local layer."""
+    """Lays out a layer's filters as one image.
+
+    `channels` says how a fully connected layer's input is laid out; `plane` is the filter of a local layer.
+    """
     weighted = {key: layer for key, layer in net.layers.items() if isinstance(layer, WeightLayer)}
     layer = pick_layer(name, weighted, "layer with filters")
     check_index("--input-idx", input_idx, len(layer.weight_shapes), name, "inputs")
@@ -97,7 +100,7 @@ def _filter_shape(layer: WeightLayer, input_idx: int, channels: int) -> Shape:
 
 
 def _square_shapes(source: Layer) -> dict[int, Shape]:
-    """By channel count."""
+    """Lists the square images of this size, by channel count."""
     sides = (side for side in range(1, math.isqrt(source.outputs) + 1) if source.outputs % side**2 == 0)
     shapes = (Shape(source.outputs // side**2, side, side) for side in sides)
     return {shape.channels: shape for shape in shapes}
@@ -116,7 +119,7 @@ def _scaled(filters: Floats, from_yuv: bool, normalise: bool) -> Floats:
 
 
 def _mosaic(tiles: Floats, per_row: int) -> Floats:
-    """With a black line of one pixel round each tile."""
+    """Puts the tiles side by side, with a black line of one pixel round each."""
     count, height, width, *colours = tiles.shape
     rows, columns = math.ceil(count / per_row), min(count, per_row)
     pixels = np.zeros((rows * (height + 1) + 1, columns * (width + 1) + 1, *colours))
@@ -128,7 +131,7 @@ def _mosaic(tiles: Floats, per_row: int) -> Floats:
 
 
 def draw_filters(figure: "Figure", sheet: FilterSheet) -> None:
-    """The figure is sized so that each weight is a whole number of pixels wide."""
+    """Draws the sheet, and sizes the figure so that each weight is a whole number of pixels wide."""
     rows, columns = sheet.pixels.shape[:2]
     longest = max(rows, columns)
     zoom = min(max(USUAL_SIDE // longest, 1), LARGEST_ZOOM, LARGEST_SIDE / longest)

@@ -4,8 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import gpumodel
+from gpumodel.commands import main
+from gpumodel.engine import Engine, Note
 from gpumodel.inference import InputError
 from providers import load_pickle
 from providers.preprocessing import Preprocessing
@@ -59,3 +62,19 @@ def test_load_refuses_a_wrong_choice_of_device(choice):
     run(NEW_RUN)
     with pytest.raises(InputError, match=f"{next(iter(choice))}="):
         gpumodel.load("run", **choice)
+
+
+def test_what_the_device_reports_in_a_prediction_reaches_the_user(monkeypatch, capsys):
+    run(NEW_RUN)
+    start = Engine.start_batch
+
+    def start_with_note(engine, *arguments):
+        engine.supervisor.tell(Note("A kernel was replaced."))
+        start(engine, *arguments)
+
+    monkeypatch.setattr(Engine, "start_batch", start_with_note)
+    with pytest.warns(UserWarning, match="A kernel was replaced"):
+        gpumodel.load("run", **DEVICE).predict(np.zeros((1, 8, 8, 3), np.uint8))
+    Image.new("RGB", (8, 8)).save("a.png")
+    assert main(["predict", "run", "a.png", "--device", "cpu", "--threads", "1"]) == 0
+    assert "Warning: A kernel was replaced." in capsys.readouterr().err

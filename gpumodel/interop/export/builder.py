@@ -110,7 +110,7 @@ class ExportBuilder:
     def batch_norm(
         self, x: Images, scale: Parameter, shift: Parameter, mean: Slot, variance: Slot, keep: float, epsilon: float
     ) -> Images:
-        """The mean goes first: folded into the shift, a large one would cost precision."""
+        """Normalises, unless that is folded. The mean goes first: in the shift, a large one would cost precision."""
         if any(fold.norm == mean.layer for fold in self._folds.values()):
             return x
         centred = self._with_planes("Sub", x, self._array(mean)[..., None])
@@ -157,7 +157,7 @@ class ExportBuilder:
         return scaled.reshape(weights.shape)
 
     def _term(self, term: Dense | Filters, bias: NDArray[Any] | None) -> Images:
-        """`bias` has a value for each channel of the result."""
+        """Builds one input's product. `bias` has a value for each channel of the result."""
         x = cast(Images, term.input)
         if isinstance(term, Dense) and term.parts == 1:
             return self._images.from_flat(self._dense(self._images.flat(x), term, bias), Shape(term.outputs))
@@ -191,7 +191,7 @@ class ExportBuilder:
         return ops.transpose(ops.apply("MatMul", runs, blocks), [1, 0, 2])
 
     def _local(self, x: Images, weights: NDArray[Any], term: Filters) -> Tensor:
-        """No format has this layer. It is one matrix product for each output pixel and group."""
+        """Builds a local layer, which no format has, as one matrix product for each output pixel and group."""
         ops, pixels = self._ops, term.rows.count * term.columns.count
         padded = self._images.covered(x, {"height": term.rows, "width": term.columns})
         rows, columns = (places_under(along) - along.start for along in (term.rows, term.columns))
@@ -242,7 +242,7 @@ class ExportBuilder:
     # Windows
 
     def pool(self, x: Images, kind: PoolKind, rows: Windows, columns: Windows) -> Images:
-        """The formats' own pools differ on overhangs, so the margins are explicit and the divisors are corrected."""
+        """Pools with explicit margins and corrected divisors, since the formats' own pools differ on overhangs."""
         rows, columns = _trimmed(rows, x.shape.height), _trimmed(columns, x.shape.width)
         if kind == "maxabs":
             return self._largest_magnitudes(self._largest_magnitudes(x, "width", columns), "height", rows)
@@ -254,7 +254,7 @@ class ExportBuilder:
         return result if kind == "max" or shares.min() == 1 else self._with_planes("Mul", result, 1 / shares[None])
 
     def _largest_magnitudes(self, x: Images, axis: Axis, windows: Windows) -> Images:
-        """Of equal magnitudes, the last wins."""
+        """Pools by magnitude along one axis. Of equal magnitudes, the last wins."""
         apply = self._ops.apply
 
         def larger(best: Tensor, other: Tensor) -> Tensor:
@@ -290,7 +290,7 @@ class ExportBuilder:
 
 
 def _trimmed(windows: Windows, length: int) -> Windows:
-    """Without the places that lie outside for every window: a global pool may name any large size."""
+    """Drops the places that lie outside for every window: a global pool may name any large size."""
     last_start = windows.start + (windows.count - 1) * windows.stride
     first, end = max(0, -last_start), min(windows.size, length - windows.start)
     return Windows(end - first, windows.stride if windows.count > 1 else 1, windows.start + first, windows.count)

@@ -28,7 +28,7 @@ class Fold:
 
 
 def find_folds(net: Net, state: Arrays, outputs: Collection[str]) -> dict[str, Fold]:
-    """By the layer whose weights take the norm. Its own values are then gone, so nothing else may read them."""
+    """Finds the folds, by the layer that takes the norm. Its own values are then gone, so nothing may read them."""
     readers = Counter([*outputs, *(name for layer in net.layers.values() for name in layer.inputs)])
     folds = {}
     for norm in net.layers.values():

@@ -15,7 +15,7 @@ INTERLEAVED: tuple[Axis, ...] = ("height", "width", "channels")
 
 @dataclass(frozen=True)
 class Images:
-    """A vector is an image of one pixel."""
+    """A tensor of images, and their shape. A vector is an image of one pixel."""
 
     tensor: Tensor
     shape: Shape
@@ -43,7 +43,7 @@ class ImageOps:
         return np.asarray(planar, np.float32).transpose([PLANAR.index(axis) for axis in self._ops.layout])
 
     def arranged(self, tensor: Tensor, shape: Shape, order: tuple[Axis, ...]) -> Images:
-        """From a tensor of four axes, with those of `order` after the cases."""
+        """Brings a tensor into the format's layout, from one that has the axes of `order` after the cases."""
         if order != self._ops.layout:
             tensor = self._ops.transpose(tensor, [0, *(1 + order.index(axis) for axis in self._ops.layout)])
         return Images(tensor, shape)
@@ -71,7 +71,7 @@ class ImageOps:
         return Images(self._ops.gather(x.tensor, self.position(axis), places), resized(x.shape, axis, len(places)))
 
     def covered(self, x: Images, windows: dict[Axis, Windows]) -> Images:
-        """Exactly the places from the first window's start to the last one's end, with zeros outside the image."""
+        """Cuts and pads with zeros to the places from the first window's start to the last one's end."""
         margins, shape = [(0, 0)] * 4, x.shape
         for axis, along in windows.items():
             length = getattr(x.shape, axis)

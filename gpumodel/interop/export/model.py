@@ -100,7 +100,7 @@ class Exportable:
         return self.net.layers[self.outputs[output]].shape
 
     def compute(self, ops: Ops, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """From the inputs to the outputs, which are (cases, values). Both go by name."""
+        """Builds the graph from the inputs to the outputs, which are (cases, values). Both go by name."""
         prepared = {source: given.prepared(ops, tensors[given.name]) for source, given in self.inputs.items()}
         builder = ExportBuilder(ops, self.state, prepared, find_folds(self.net, self.state, self.outputs.values()))
         values = self.net.emit(cast(Builder, builder))
@@ -126,7 +126,7 @@ class Exportable:
 
 
 def state_inputs(net: Net, taken: Collection[str]) -> dict[str, Input]:
-    """By layer. `taken` are the names of the model's outputs."""
+    """Makes an input for each layer that carries a state. `taken` are the names of the model's outputs."""
     carrying = [layer for layer in net.layers.values() if isinstance(layer, Lstm) and layer.carries]
     inputs = {layer.name: Input(f"{layer.name}_state", Shape(2 * layer.units)) for layer in carrying}
     for layer, given in inputs.items():
@@ -139,7 +139,7 @@ def state_inputs(net: Net, taken: Collection[str]) -> dict[str, Input]:
 
 
 def choose_outputs(net: Net, names: Sequence[str] = ()) -> dict[str, str]:
-    """A name means what it means to --write-features. Without any, the outputs are what the costs judge."""
+    """Finds each output's layer, as --write-features does. Without names, the outputs are what the costs judge."""
     if names:
         return {name: net.feature_layer(name) for name in names}
     judged = {layer.name: layer.name for cost in net.costs.values() for layer in predicting_layers(net, cost)}

@@ -22,7 +22,7 @@ OPSET, IR_VERSION = 13, 7  # the oldest that serve, so that old runtimes load th
 
 
 class OnnxOps:
-    """A tensor is its name."""
+    """Collects the nodes of an ONNX graph, in which a tensor is its name."""
 
     layout: tuple[Axis, Axis, Axis] = ("channels", "height", "width")
 

@@ -37,7 +37,7 @@ class Ops(Protocol):
     def apply(self, name: Unary | Binary | Literal["Where"], *operands: Operand) -> Tensor: ...
 
     def constant(self, values: NDArray[Any]) -> Tensor:
-        """Stored once, however many operations read it."""
+        """Makes a constant that is stored once, however many operations read it."""
 
     def to_float(self, x: Tensor) -> Tensor: ...
 
@@ -57,21 +57,21 @@ class Ops(Protocol):
     def total(self, x: Tensor, axis: int) -> Tensor: ...
 
     def softmax(self, x: Tensor) -> Tensor:
-        """Along the last axis."""
+        """Applies a softmax along the last axis."""
 
     def gelu(self, x: Tensor) -> Tensor:
-        """LiteRT has this, but no erf to make it of."""
+        """Applies GELU, which LiteRT has, though no erf to make it of."""
 
     def dense(self, x: Tensor, weights: Tensor, bias: NDArray[Any] | None) -> Tensor:
-        """The bias is part of the operation, here and in `convolve`, so that a quantiser rounds only the sum."""
+        """Multiplies and adds the bias in one operation, as `convolve` does, so that only the sum is quantised."""
 
     def convolve(
         self, x: Tensor, filters: NDArray[Any], bias: NDArray[Any] | None, sliding: Sliding, groups: int
     ) -> Tensor:
-        """`filters` is (channels per group, height, width, filters). The margins count as zeros."""
+        """Applies `filters`, (channels per group, height, width, filters). The margins count as zeros."""
 
     def max_pool(self, x: Tensor, sliding: Sliding) -> Tensor:
-        """The margins never win. They must not be filled with a low number, which would be a quantiser's range."""
+        """Takes each window's maximum. The margins never win, and are no low number, which a quantiser would see."""
 
     def average_pool(self, x: Tensor, sliding: Sliding) -> Tensor:
-        """The margins count as zeros."""
+        """Takes each window's mean. The margins count as zeros."""

@@ -129,7 +129,7 @@ def write_savedmodel(model: Exportable, path: Path) -> None:
 
 
 def write_litert(model: Exportable, path: Path) -> None:
-    """The description goes into a zip at the file's end, which is where LiteRT's tools keep a model's labels."""
+    """Writes the model, and its description in a zip at the file's end, where LiteRT's tools keep labels."""
     saved = path.with_name("savedmodel")
     write_savedmodel(model, saved)
     converter = tf.lite.TFLiteConverter.from_saved_model(str(saved))

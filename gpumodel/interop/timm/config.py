@@ -30,7 +30,7 @@ class Config:
     labels: dict[int, str]  # by class number; there may be none, or gaps
 
     def class_names(self, count: int) -> list[str]:
-        """As timm does, it takes 1,000 unnamed classes for ImageNet's."""
+        """Names the classes. As timm does, it takes 1,000 unnamed ones for ImageNet's."""
         if count == 1000 and not self.labels:
             return IMAGENET_CLASSES.read_text("utf-8").splitlines()
         return [self.labels.get(number, str(number)) for number in range(count)]
@@ -67,7 +67,7 @@ def _alterations(config: dict[str, Any]) -> list[str]:
 
 
 def _recipe(settings: dict[str, Any], path: Path) -> Recipe:
-    """For the size at which the net was trained."""
+    """Reads how photos were fitted, for the size at which the net was trained."""
     channels, height, width = map(int, settings["input_size"])
     share, resampling = float(settings.get("crop_pct", 0.875)), settings.get("interpolation", "bicubic")
     if not (channels in (1, 3) and height == width and 0 < height <= height / share <= LARGEST_SIDE):

@@ -29,7 +29,10 @@ class Pretrained:
 
 
 def read_pretrained(name: str) -> Pretrained:
-    """A folder of that name wins over the hub. The weights are fetched only if the config is one that we can use."""
+    """Reads a model from a folder of that name, or else from the hub.
+
+    A config that we cannot use fetches no weights.
+    """
     folder = expand_home(name)
     if not folder.is_dir() and (folder.exists() or not HUB_NAME.fullmatch(name)):
         raise ModelImportError(
