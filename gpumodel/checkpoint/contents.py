@@ -1,9 +1,9 @@
 """What a checkpoint holds once it is read, and the errors in reading or writing one."""
 
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpumodel.errors import UserError
 from gpumodel.options import OptionsParser
@@ -26,7 +26,7 @@ class DamagedCheckpoint(CheckpointError):
 
 
 @dataclass(eq=False, repr=False)
-class Checkpoint(MutableMapping[str, Any]):
+class Checkpoint(dict[str, Any]):
     """A model's state and options. Scripts know it as the dict `load_dic`, so its fields are also its keys."""
 
     model_state: dict[str, Any]
@@ -77,22 +77,14 @@ class Checkpoint(MutableMapping[str, Any]):
     def warnings(self) -> list[str]:
         return [f"{problem} Taking {self.source} instead." for problem in self.skipped]
 
-    def __getitem__(self, key: str) -> Any:
-        if vars(self)[key] is None:
-            raise KeyError(key)
-        return vars(self)[key]
+    if not TYPE_CHECKING:  # a type checker would take any misspelt attribute for a field
 
-    def __setitem__(self, key: str, value: Any) -> None:
-        vars(self)[key] = value
+        def __getattribute__(self, name):
+            is_field = name in Checkpoint.__dataclass_fields__ and name in self
+            return self[name] if is_field else super().__getattribute__(name)
 
-    def __delitem__(self, key: str) -> None:
-        del vars(self)[key]
-
-    def __iter__(self) -> Iterator[str]:
-        return (key for key, value in vars(self).items() if value is not None)
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
+        def __setattr__(self, name, value):
+            self[name] = value
 
 
 def name_for(model_state: Mapping[str, Any]) -> str:

@@ -156,6 +156,10 @@ def test_a_wrong_structure_with_a_right_checksum_loads_or_is_refused(file, part,
 def test_a_checkpoint_is_also_the_dict_that_scripts_know():
     checkpoint = Checkpoint.of({"model_state": {"epoch": 3}, "op": (op := OptionsParser()), "remark": "mine"})
     assert (checkpoint["op"], checkpoint["written_by"], checkpoint.get("remark")) == (op, "gpumodel", "mine")
-    assert ("path" in checkpoint, "path" in dict(checkpoint), checkpoint.source) == (False, False, "the checkpoint")
+    assert (checkpoint.get("path"), checkpoint.source) == (None, "the checkpoint")
+    checkpoint |= {"items": None, "source": "mine"}
+    assert isinstance(checkpoint, dict)
+    assert (dict(checkpoint.items())["items"], checkpoint.source) == (None, "the checkpoint")
+    assert checkpoint.copy() == checkpoint | {} == dict(checkpoint)
     checkpoint["model_state"] = {"epoch": 4}
     assert Checkpoint.of(checkpoint).model_state == {"epoch": 4}
