@@ -35,6 +35,7 @@ ONE_IN = {
     "engine/test_tuned.py::test_weights_without_a_bf16_copy": 6,
     "gpu_check/test_gpu_check.py::test_a_broken_card_fails_each_stage_that_uses_it": 0,
     "gpu_check/test_gpu_check.py::test_a_rehearsal_passes": 0,
+    "interop/test_tensorflow_providers.py::test_a_program_can_end_in_the_middle_of_a_pass": 0,
     "ranks/test_failures.py::test_a_rank_that_fails_ends_all": 3,
 }
 

@@ -1,37 +1,33 @@
-"""The packages import one another as docs/architecture.md says."""
+"""Imports go one way, and no name means two classes. `python -m tests.install.imports` lists what breaks this."""
 
 import ast
-import re
-from pathlib import Path
+import subprocess
+import sys
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
-PACKAGES = {path.parent.name for path in ROOT.glob("gpumodel/*/__init__.py")}
+from tests.helpers.tiny_runs import ENVIRONMENT
+from tests.install.imports import RULES, cycles, imports_among
 
 
-def imported_names(file):
-    for node in ast.walk(ast.parse(file.read_text("utf-8"))):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+@pytest.mark.parametrize("rule", RULES)
+def test_the_source_keeps_the_rule(rule):
+    assert rule() == []
 
 
-def imports_of(files):
-    """What they take from gpumodel, by its first name there."""
-    paths = (name.split(".") for file in files for name in imported_names(file))
-    return {path[1] if path[1:] else "" for path in paths if path[0] == "gpumodel"}
+def test_imports_for_types_and_inside_functions_count():
+    texts = {"p": "import p.a", "p.a": "if TYPE_CHECKING: from p import b", "p.b": "def f(): from p.a import g"}
+    graph = imports_among({name: ast.parse(text) for name, text in texts.items()})
+    assert cycles(graph) == ["p.a -> p.b -> p.a"]
 
 
-@pytest.mark.parametrize("package", sorted(PACKAGES - {"commands"}))
-def test_a_package_imports_those_in_its_row(package):
-    page = (ROOT / "docs/architecture.md").read_text("utf-8")
-    [cell] = re.findall(rf"^\| `gpumodel/{package}/` \|.*\|(.*)\|$", page, re.MULTILINE)
-    imported = imports_of((ROOT / "gpumodel" / package).rglob("*.py"))
-    assert (imported & PACKAGES) - {package} == set(re.findall(r"`(\w+)`", cell)) & PACKAGES
-
-
-def test_what_all_may_import_imports_no_package():
-    assert imports_of((ROOT / "providers").rglob("*.py")) == set()
-    assert imports_of(ROOT.glob("gpumodel/[a-z]*.py")) & PACKAGES == set()
+@pytest.mark.parametrize("file", ["providers.py", "providers/__init__.py"])
+def test_a_users_own_providers_is_named(tmp_path, file):
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).write_text("from providers import DataProvider")
+    (script := tmp_path / "script.py").write_text("from gpumodel import ConvNet")
+    done = subprocess.run([sys.executable, script], env=ENVIRONMENT, capture_output=True, text=True)
+    hider = tmp_path / file.partition("/")[0]
+    assert done.returncode == 1
+    assert done.stderr.startswith(f"Error: {hider} hides gpumodel's own package `providers`. Rename it")
+    assert "Traceback" not in done.stderr

@@ -54,6 +54,7 @@ def test_test_views(tmp_path, name, params, offset, views):
         "pixel_type": "uint8",
         "task": "classes",
         "recipe": Recipe(8, 8, 3).describe(),
+        "views": {"cifar": 9, "cifar-cropped": 10}[name],
     }
 
 
