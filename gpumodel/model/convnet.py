@@ -356,6 +356,9 @@ class ConvNet(IGPUModel):
         return self.session.interrupted_after
 
     def sync_with_host(self) -> None:
+        self.record_engine_state()
+
+    def record_engine_state(self) -> None:
         """Updates the engine's entries of `model_state`. `layers` fetches its arrays by itself when they are read."""
         self.engine_precision = self.hardware.precision  # the CPU may have taken over
         self.engine_position = asdict(self.session.engine.position)

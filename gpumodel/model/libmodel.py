@@ -22,7 +22,7 @@ class SessionOwner(Protocol):
 
     def check_for_engine(self, matrices: Sequence[Any]) -> Checked: ...
     def get_training_turn(self, cases: int, progress: float | None = None) -> TrainingTurn: ...
-    def sync_with_host(self) -> None: ...
+    def record_engine_state(self) -> None: ...
 
 
 class LibModel:
@@ -44,7 +44,7 @@ class LibModel:
         return self._model.session.finish()
 
     def syncWithHost(self) -> None:
-        self._model.sync_with_host()
+        self._model.record_engine_state()  # not `sync_with_host`, which in a script may consist of this call
 
     def startMultiviewTest(
         self, data: Sequence[Any], num_views: int, probs: Floats | int | None = None, logreg_name: str = ""

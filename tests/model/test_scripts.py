@@ -62,6 +62,16 @@ def test_hooks_get_float_matrices_and_their_edits_count(script):
         assert getattr(edited, history)[-1][0]["logprob"] == pytest.approx(getattr(expected, history)[-1][0]["logprob"])
 
 
+def test_a_script_may_sync_through_libmodel():
+    class Syncs(ConvNet):
+        def sync_with_host(self):
+            self.libmodel.syncWithHost()
+
+    run(NEW_RUN, Syncs)
+    run(f"{NEW_RUN} --save-file plain")
+    np.testing.assert_equal(saved(), saved("plain"))
+
+
 def test_a_hook_may_read_the_weights_while_a_batch_runs():
     seen = []
 
