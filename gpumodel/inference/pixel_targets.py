@@ -42,7 +42,7 @@ def are_words(names: Sequence[str]) -> bool:
     return 2 * sum(not any(map(str.isdigit, name)) for name in names) > len(names)
 
 
-def _is_taken_as_image(net: Net, data: Data) -> bool:
+def _is_taken_as_image(net: Net, data: Layer) -> bool:
     """Whether it, or what is computed from it alone, is an image or is held against one of its size."""
     own = {data.name}
     for layer in net.layers.values():
@@ -72,6 +72,8 @@ def require_still_images(net: Net, provider: object) -> None:
     names = [str(name) for name in provider.batch_meta.get("label_names", [])]
     if name := per_pixel_target(net, names, height * width):
         cures = " and ".join(moves.values())
+        if not _is_taken_as_image(net, net.layers[name]):
+            cures += ". If its values only happen to be that many, name them by words (label_names, or class_names=)"
         raise OptionException(
             f"Layer {quoted(name)} has values for the pixels of the image, and they would stay where they are while "
             f"the image is moved by {' and '.join(moves)}. To keep it still, {cures}."

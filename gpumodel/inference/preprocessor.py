@@ -21,6 +21,7 @@ from providers.checks import Matrix
 from providers.datasets.parallel import map_items
 from providers.decoding import UnreadableImage
 from providers.geometry import View, fixed_placements, nine_views, ten_views
+from providers.levels import WHOLE_RANGE
 from providers.recipe import Recipe, StoredImage, store_image, stored_pixels
 
 StoredImages = Sequence[NDArray[Any]] | NDArray[Any]  # each (height, width, channels); they may differ in size
@@ -120,7 +121,7 @@ class Preprocessor:
         return array
 
     def check_scale(self, values: NDArray[Any]) -> None:
-        """Refuses pixels of 0 to 1 where the run had 0 to 255, the reverse, and raw ones that it cannot prepare."""
+        """Refuses pixels on another scale than the run's, and raw ones that it cannot prepare."""
         if not values.size:
             return
         notes = self._trained.notes
@@ -129,11 +130,20 @@ class Preprocessor:
         mean = np.abs(self._mean).max()
         if self.takes_pixels and values.dtype.kind == "f" and 0 < values.max() <= 1 < mean:
             raise InputError("The images have no value above 1, but the model was trained on 0 to 255. Scale them up.")
+        if self.takes_pixels and values.dtype.kind in "iu" and (values.max() > 255 or self._are_deep(values)):
+            raise InputError(
+                "The images have more than 8 bits, but the model was trained on 0 to 255. "
+                "Scale them to that and give them as uint8, or give their files."
+            )
         if not self.takes_pixels and self.takes_images and values.dtype == np.uint8 and 0 < mean <= 1 < values.max():
             raise InputError(
                 "The images are 8-bit pixels, but the model was trained on small numbers, such as 0 to 1. "
                 "Scale them as its training images were, and give them as floats."
             )
+
+    def _are_deep(self, values: NDArray[Any]) -> bool:
+        """Whether they are typed like the run's own files of 10 to 14 bits, since a dark one may stay below 256."""
+        return values.dtype == np.uint16 and self.recipe is not None and self.recipe.levels not in (None, WHOLE_RANGE)
 
     # Views
 

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 import gpumodel
+from gpumodel import commands
 from gpumodel.engine import Engine
 from providers import load_pickle
 from tests.helpers.old_pickles import OLD_RUNS, write_old_checkpoint
@@ -110,6 +111,7 @@ def test_a_model_survives_an_interrupt(model, monkeypatch):
         (lambda model, x: model.predict(x[0]), r"x\[None\]"),
         (lambda model, x: model.predict(x[:, :5]), r"takes \(cases, 8, 8, 3\)"),
         (lambda model, x: model.predict(x / 255), "0 to 255"),
+        (lambda model, x: model.predict(x.astype(np.uint16) * 4), "more than 8 bits"),
         (lambda model, x: model.predict("photo.jpg"), "Give numbers"),
         (lambda model, x: model.predict(x, multiview=True), "no views"),
         (lambda model, x: model.features(x, "conv1"), "conv"),
@@ -122,3 +124,26 @@ def test_a_model_survives_an_interrupt(model, monkeypatch):
 def test_mistakes_raise(model, call, message):
     with pytest.raises(gpumodel.UserError, match=message):
         call(model, images(2)[0])
+
+
+def test_a_dark_array_of_the_runs_deep_files_is_refused():
+    for case in range(12):
+        Path("deep", "ab"[case % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.full((8, 8), 80 * case, np.uint16)).save(f"deep/{'ab'[case % 2]}/{case}.png")
+    assert not commands.main(["make-data", "images", "--src", "deep", "--size", "8", "--out", "data"])
+    files = "--layer-def data/layers.cfg --layer-params data/params.cfg"
+    run(f"--data-path data {files} --train-range 1 --test-range 2 --epochs 1 --save-file run")
+    model, dark = gpumodel.load("run", **DEVICE), np.full((1, 8, 8), 200)
+    with pytest.raises(gpumodel.UserError, match="more than 8 bits"):
+        model.predict(dark.astype(np.uint16))
+    assert model.predict(dark.astype(np.uint8)).values.shape == (1, 2)
+
+
+def test_targets_that_only_have_a_masks_size_may_move_once_they_are_named():
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(256, size=(16, 8, 8), dtype=np.uint8), rng.normal(size=(16, 64))
+    settings = {"epochs": 1, "options": {"shift": 1}, **DEVICE}
+    with pytest.raises(gpumodel.UserError, match="name them by words"):
+        gpumodel.train(x, y, **settings)
+    names = [first + second for first in "abcdefgh" for second in "abcdefgh"]
+    assert gpumodel.train(x, y, class_names=names, **settings).task == "regression"
