@@ -7,15 +7,16 @@ from pathlib import Path
 
 from providers.datasets.csv_labels import LabelFormat, LabelReader
 from providers.datasets.csv_table import INDEX_HEADING, Row, Table
-from providers.datasets.label_rules import CLASS_HEADINGS
+from providers.datasets.label_rules import CLASS_HEADINGS, heading_words
 from providers.datasets.listing import Labelling, Listing
 from providers.datasets.splitting import TEST, TRAIN, part_called, part_named_in
 from providers.errors import UserError
-from providers.tasks import LABELS
+from providers.tasks import LABELS, REGRESSION
 
 _LABEL_HEADINGS = CLASS_HEADINGS | {"target"}
 _PART_HEADINGS = {"split", "set", "subset", "part", "partition"}
 _OTHER_HEADINGS = {"id", "note", "notes", "comment", "comments", "remark", "remarks"}
+_IDENTIFIER_WORDS = {"id", "no", "nr"}
 _PART_FLAG = re.compile(r"is[ _]?(.+)")  # as in "is_valid"
 _FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 _LEAST_RUNNING_NUMBERS = 8  # fewer may count up by chance
@@ -27,6 +28,8 @@ def list_table(table: Table, label_columns: list[str] | None, said: LabelFormat)
     part_column, parts = _parts(table, columns)
     columns = columns or _label_columns(table, part_column)
     labelling = LabelReader(table, columns, said).read()
+    if not label_columns and labelling.task == REGRESSION and len(columns) > 1:
+        _refuse_identifiers(table, labelling.names)
 
     left_out, labels = list(table.left_out), list(labelling.labels)
     first: dict[Path, int] = {}
@@ -62,6 +65,17 @@ def _label_columns(table: Table, part_column: int | None) -> list[int]:
     if not others or len(named) > 1:
         raise UserError(f"{table.path}: cannot tell which of {table.header} holds the labels. Give --label-columns.")
     return named or [column for column in others if not _numbers_the_rows(table, column)] or others
+
+
+def _refuse_identifiers(table: Table, targets: list[str]) -> None:
+    """Raises for a column such as "patient_id" among the targets, since the net would be trained to predict it."""
+    for heading in targets:
+        words = heading_words(heading)
+        if words and words[-1] in _IDENTIFIER_WORDS:
+            raise UserError(
+                f"{table.path}: {heading!r} seems to identify something, and to be no amount to predict. "
+                f"Choose among {targets} with --label-columns."
+            )
 
 
 def _numbers_the_rows(table: Table, column: int) -> bool:

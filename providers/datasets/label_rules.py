@@ -15,12 +15,15 @@ from providers.tasks import CLASSES, LABELS, REGRESSION
 
 CLASS_HEADINGS = {"label", "labels", "class", "classes", "category", "tags"}
 
+_CLASS_WORDS = {"class", "category"}  # a "label" may be an amount too
 _AMOUNT_WORDS = {"age", "count", "counts", "amount", "price", "score", "rating", "weight", "height", "length", "year"}
 _AMOUNT_WORDS |= {"n", "num", "total", "days", "months", "years", "width", "depth", "distance"}
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "<na>"}
 _LIST_MARKS, _WORD_MARKS = ";|,", " /+&"  # the second kind also stands in many a class's name
+_NAME_MARKS = "_-"  # these stand in so many that they join tags only if each tag also occurs alone
 _QUOTED_ITEM = re.compile(r"""^(['"])(.*)\1$""")
-_NUMBER_LIST = re.compile(r"\[[-+.\deE,\s]*\d[.\s]*\]")
+_NUMBER_LIST = re.compile(r"[\[(][-+.\deE,\s]*\d[.\s]*[\])]")
+_PRINTED_LIST = re.compile(r"\[.*\]|\{.*\}|\((.*,.*)?\)|set\(\)", re.DOTALL)  # or a set or tuple, by Python
 _LARGEST_SMALL_NUMBER = 10
 _LEAST_VALUES_FOR_A_SHAPE = 7  # with fewer, unequal classes often rise and fall like a measurement by chance
 
@@ -37,6 +40,11 @@ class Asker(NamedTuple):
         return UserError(
             f"{self.where}: {problem}. Give {options}{separator and self.separator_option.format(separator)}."
         )
+
+
+def heading_words(heading: str) -> list[str]:
+    """The words of a heading such as "cell_count" or "CellCount", in lower case."""
+    return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", heading)]
 
 
 # Numbers
@@ -81,7 +89,9 @@ def _could_be_classes(column: NDArray[np.float64], most_kinds: int) -> bool:
 
 def _require_class_numbers(column: NDArray[np.float64], asker: Asker, heading: str, are_floats: bool) -> None:
     kinds, counts = np.unique(column, return_counts=True)
-    words = set(re.findall("[a-z]+", heading.casefold()))
+    words = set(heading_words(heading))
+    if words & _CLASS_WORDS and not words & _AMOUNT_WORDS:
+        return
     are_many_floats = are_floats and len(kinds) > _LARGEST_SMALL_NUMBER + 1
     is_measured = words & _AMOUNT_WORDS or are_many_floats or _are_spread_like_amounts(counts)
     if not _counts_up(kinds) or (is_measured and not words & CLASS_HEADINGS):
@@ -118,7 +128,10 @@ def task_of_texts(cells: Sequence[str], locate: Callable[[str], tuple[Asker, str
     """Whether the cells each name a class or list labels. `locate` gives a cell's place, and words for it."""
     if _are_rows_of_numbers(cells):
         asker, shown = locate(cells[0])
-        raise asker.choose(f"{shown} is a row of numbers. Give each a column, unless they name labels", LABELS)
+        raise UserError(
+            f"{asker.where}: {shown} is a row of numbers. Give each number a column of its own. "
+            f"Only if each names a label that the case has, give {asker.task_option.format(LABELS)}."
+        )
     if has_lists(cells, ";") or has_lists(cells, "|") or (cells and all(map(_is_bracketed, cells))):
         return LABELS
     marks = ";|," if has_lists(cells, ",") else ";|"
@@ -165,6 +178,11 @@ def word_separator(cells: Collection[str]) -> str:
         extended = {other for kind in kinds for other in min((homes[word] for word in kind), key=len) if other > kind}
         if len(extended) > 1 and 2 * len(extended) >= joined:
             return mark
+    names = set(cells)
+    for mark in _NAME_MARKS:
+        lists = [pieces for name in names if len(pieces := set(name.split(mark))) > 1]
+        if len(lists) > 1 and all(pieces <= names for pieces in lists):
+            return mark
     return ""
 
 
@@ -172,7 +190,7 @@ def label_lists(cells: Sequence[str], separator: str | None) -> Labelling:
     """Reads each cell as any number of labels. A list may be written as Python prints it."""
     known = [cell for cell in cells if not is_missing(cell)]
     if are_bracketed := all(map(_is_bracketed, known)):
-        cells = [cell[1:-1] if _is_bracketed(cell) else "" for cell in cells]
+        cells = [cell.removeprefix("set")[1:-1] if _is_bracketed(cell) else "" for cell in cells]
     used = (mark for mark in _LIST_MARKS if any(mark in cell for cell in known))
     separator = separator or next(used, "") or word_separator(cells) or _LIST_MARKS[0]
     own = [_pieces(cell, separator) for cell in cells]
@@ -199,4 +217,4 @@ def _pieces(cell: str, separator: str) -> list[str]:
 
 
 def _is_bracketed(cell: str) -> bool:
-    return cell.startswith("[") and cell.endswith("]")
+    return bool(_PRINTED_LIST.fullmatch(cell))

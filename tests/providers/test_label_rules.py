@@ -60,6 +60,11 @@ def read(request, files, tmp_path, monkeypatch):
         ([[0, 1], [1, 1]], "labels", 2),
         (["a;b", "b", "c;a"], "labels", 3),
         (["['a b', 'c']", "['c']"], "labels", 2),
+        (["{'a b', 'c'}", "{'c'}", "set()"], "labels", 2),
+        (["(1, 2)", "(2,)", "()"], "labels", 2),
+        (["(a)", "(b)", "(c)"], "classes", 3),
+        (["bull", "terrier", "bull_terrier", "fox_terrier"], "classes", 4),
+        (["red-wine", "white-wine", "red-grape", "white-grape"], "classes", 4),
         ([0.5, 2, 3], "regression", 1),
         (["0.5", "2", "3"], "regression", 1),
         ([[12, 200], [45, 130], [7, 88]], "regression", 2),
@@ -91,6 +96,9 @@ def test_the_only_sensible_reading_is_taken(read, labels, task, outputs):
         (["Oak", "oak", "elm"], "classes", 3),
         (["[1, 0, 0]", "[0, 1, 1]"], "labels", 2),
         (["[1 0]", "[0 1]"], "labels", 2),
+        (["(1, 0)", "(0, 1)"], "labels", 2),
+        (["oak", "elm", "ash", "oak_elm", "elm_ash"], "labels", 3),
+        (["oak", "elm", "ash", "oak-elm", "elm-ash"], "labels", 3),
         ([[10 + n % 3, 100 + n] for n in range(12)], "regression", 2),
         ([[200 + 7 * n, (3, 7, 12)[n % 3]] for n in range(CASES)], "regression", 2),
     ],
@@ -110,8 +118,22 @@ def test_a_heading_can_raise_or_settle_the_question(files, tmp_path):
         return meta_of(tmp_path / heading)["task"]
 
     assert read("class", BELL) == "classes"
-    with pytest.raises(UserError, match="classes or amounts"):
-        read("cell_count", np.arange(CASES) % 5)
+    for heading in "category_id", "ClassId":
+        assert read(heading, np.arange(CASES) % 5 * 7) == "classes"
+    for heading in "cell_count", "cellCount", "AGE":
+        with pytest.raises(UserError, match="classes or amounts"):
+            read(heading, np.arange(CASES) % 5)
+
+
+@pytest.mark.parametrize("heading", ["patient_id", "ImageID", "S.No"])
+def test_an_identifier_is_a_target_only_if_chosen(files, tmp_path, heading):
+    rows = (f"{file},{1000 + 13 * case},{case / 7}" for case, file in enumerate(files))
+    (tmp_path / "t.csv").write_text("\n".join([f"file,{heading},bmi", *rows]))
+    command = ["images", "--src", tmp_path / "t.csv", "--size", 2, "--out", tmp_path / "out"]
+    with pytest.raises(UserError, match=f"'{heading}' seems to identify.*--label-columns"):
+        make(*command)
+    make(*command, "--label-columns", heading, "bmi")
+    assert meta_of(tmp_path / "out")["label_names"] == [heading, "bmi"]
 
 
 def test_python_reads_an_array_of_objects_by_what_it_holds():
