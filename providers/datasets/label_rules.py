@@ -94,7 +94,8 @@ def _require_class_numbers(column: NDArray[np.float64], asker: Asker, heading: s
         return
     are_many_floats = are_floats and len(kinds) > _LARGEST_SMALL_NUMBER + 1
     is_measured = words & _AMOUNT_WORDS or are_many_floats or _are_spread_like_amounts(counts)
-    if not _counts_up(kinds) or (is_measured and not words & CLASS_HEADINGS):
+    are_numbered = _counts_up(kinds) or _skips_unused_classes(kinds, counts)
+    if not are_numbered or (is_measured and not words & CLASS_HEADINGS):
         problem = f"the whole numbers from {kinds[0]:g} to {kinds[-1]:g} could be classes or amounts"
         raise asker.choose(problem, CLASSES, REGRESSION)
 
@@ -104,6 +105,11 @@ def _counts_up(kinds: NDArray[np.float64]) -> bool:
     if len(kinds) <= 2:
         return kinds[0] in (-1, 0, 1)
     return bool(kinds[0] in (0, 1) and kinds[-1] - kinds[0] < len(kinds))
+
+
+def _skips_unused_classes(kinds: NDArray[np.float64], counts: NDArray[np.integer]) -> bool:
+    """Whether a count from 0 or 1 skips a tenth at most, while the others recur too often for that to be chance."""
+    return bool(kinds[0] in (0, 1) and kinds[-1] - kinds[0] + 1 <= 1.1 * len(kinds) and counts.min() >= 5)
 
 
 def _are_spread_like_amounts(counts: NDArray[np.integer]) -> bool:

@@ -145,6 +145,12 @@ def test_python_reads_an_array_of_objects_by_what_it_holds():
         data("a", "b", None, "a")
 
 
+def test_an_unused_class_raises_no_question_but_gaps_by_chance_do(read):
+    with pytest.raises(UserError, match="classes or amounts"):
+        read(np.delete(np.arange(50), 9))
+    assert read(np.delete(np.arange(20), 9))[0] == "classes"
+
+
 def test_many_whole_numbers_stored_as_floats_get_a_question():
     with pytest.raises(UserError, match="classes or amounts"):
         ArrayData((IMAGES, np.arange(CASES) % 40.0), None, None, None, 0)
