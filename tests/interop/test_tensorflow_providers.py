@@ -165,6 +165,10 @@ def test_a_split_by_the_epochs_seed_is_refused(mix):
         splitting(mix)
 
 
+def with_noise(x, y):
+    return x + tf.random.normal([1]), y
+
+
 def numbered_cases(pipeline, test, **params):
     """A provider of `pipeline(cases, test)`, in which a case's label is its number."""
     cases = Dataset.range(200).map(lambda number: (tf.cast([number], tf.float32), number))
@@ -189,7 +193,7 @@ def test_a_data_set_that_would_leak_is_refused(pipeline, cure):
     "mix",
     [
         lambda c: c.shuffle(200, 7, reshuffle_each_iteration=False),
-        lambda c: c.map(lambda x, y: (x + tf.random.normal([1]), y)).shuffle(200, reshuffle_each_iteration=False),
+        lambda c: c.map(with_noise).shuffle(200, reshuffle_each_iteration=False),
     ],
 )
 def test_a_split_holds_under_a_repeat_and_above_noise(mix):
