@@ -32,8 +32,7 @@ def rearrange(
     meta, task = _common_meta(sources), sources[0].task
     any_unmarked = any(source.unmarked_batches() for source in sources)
     batches = [
-        _parts_of(source, ranges if source.unmarked_batches() or not any_unmarked else Ranges(), action)
-        for source in sources
+        _parts_of(source, ranges if source.unmarked_batches() or not any_unmarked else Ranges()) for source in sources
     ]
     with new_spool(folder) as spool:
         parts = _read_all(sources, batches, meta["label_names"], spool, warn)
@@ -51,7 +50,7 @@ def rearrange(
         return write_parts(spool, parts, meta, division.per_batch, folder)
 
 
-def _parts_of(source: StoredFolder, ranges: Ranges, action: str) -> dict[str, list[int]]:
+def _parts_of(source: StoredFolder, ranges: Ranges) -> dict[str, list[int]]:
     """The batches of each part. Refuses to guess, where batches that were set aside could be mixed into training."""
     parts, unmarked = source.parts(*ranges), source.unmarked_batches()
     if ranges.test and not ranges.train:
@@ -60,7 +59,7 @@ def _parts_of(source: StoredFolder, ranges: Ranges, action: str) -> dict[str, li
             raise UserError(
                 f"{source.path}: the batches after --test-range may be for training or held out. Give --train-range."
             )
-    elif not ranges.train and action != "split" and unmarked and sum(map(len, parts.values())) > 1:
+    elif not ranges.train and unmarked and sum(map(len, parts.values())) > 1:
         raise UserError(
             f"{source.path}: does not say whether to train or to test on data_batch_{as_ranges(unmarked)}, and the two "
             "must not be mixed. Give --test-range and --train-range as for training, or only --train-range if all are "

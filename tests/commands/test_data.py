@@ -79,7 +79,7 @@ def test_shuffle_and_sort_keep_each_case_whole_and_in_its_part(kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_split_is_stratified_and_takes_the_mean_from_the_new_training_part(kind):
     old_folder(kind)
-    run("data split old --test-share 0.6 --out new")
+    run("data split old --train-range 1-3 --test-share 0.6 --out new")
     assert Counter(name for _, name in cases("test")) == {"a": 6, "b": 6, "c": 6}
     assert sorted(cases("train") + cases("test")) == expected(range(30))
     if kind != "matrices":
@@ -114,6 +114,12 @@ def test_held_out_cases_stay_held_out(line):
     run(f"data {line} --out new")
     assert sorted(cases("held-out")) == expected(range(20, 30))
     assert not set(cases("held-out")) & {*cases("train"), *cases("test")}
+
+
+def test_a_split_pools_no_unrecorded_batches_unasked(capsys):
+    old_folder("cifar")
+    assert main(["data", "split", "old", "--out", "new"]) == 1
+    assert "only --train-range if all are for training" in capsys.readouterr().err
 
 
 def test_parts_are_known_though_a_batch_is_gone_or_another_is_tested_on():
