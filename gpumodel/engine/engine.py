@@ -297,9 +297,9 @@ class Engine:
         return [self.device.timing(self._programs[purpose].identity, op) for op in ops]
 
     def profile(self, purpose: Purpose) -> str:
-        """A table of each op's time so far; empty if it has not run. The device must be opened with `profile`."""
+        """A table of each op's time so far; empty if it has not run, or the device was opened without `profile`."""
         program = self._programs.get(purpose)
-        if not program or not program.steps:
+        if not program or not program.steps or not self.device.settings.profile:
             return ""
         return list_profile(program.plan, self.timings(purpose), program.steps, program.cases, self._limits)
 
