@@ -185,7 +185,7 @@ def test_a_plain_run_imports_nothing_heavy():
     environment = {"PYTHONPATH": str(Path(__file__).parents[2])}
     command = [sys.executable, "-c", code, *shlex.split(f"{DEVICE} {RUN}")]
     modules = subprocess.check_output(command, text=True, env=environment).splitlines()[-1].split()
-    assert not {"tensorboard", "matplotlib", "PIL", "gpumodel.show"} & set(modules)
+    assert not {"tensorboard", "matplotlib", "PIL", "scipy", "tensorflow"} & set(modules)
     assert read_run("run").launches[0].git_commit is None
 
 
