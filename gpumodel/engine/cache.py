@@ -3,8 +3,9 @@
 import os
 from pathlib import Path
 
+from providers.paths import expand_home
+
 
 def cache_folder() -> Path:
-    # Unlike Path.home, this does not raise for a container's user who has no home.
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    cache = os.environ.get("XDG_CACHE_HOME") or expand_home("~/.cache")
     return Path(cache, "gpumodel").absolute()

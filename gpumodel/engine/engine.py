@@ -30,7 +30,7 @@ from providers.pixels import MixedLabels
 TRAIN = Purpose(training=True, backward="update")
 TEST = Purpose(training=False)
 # By the names that users know, the type that activations are held in.
-PRECISIONS: dict[str, Precision] = {"fp32": "f32", "tf32": "f32", "bf16": "bf16", "fp16": "f16"}
+ACTIVATION_TYPES: dict[str, Precision] = {"fp32": "f32", "tf32": "f32", "bf16": "bf16", "fp16": "f16"}
 
 
 @dataclass
@@ -68,10 +68,10 @@ def _exact_sums(values: Floats) -> list[float]:
 
 
 def target_for(device: Device, precision: str, **switches: Any) -> Target:
-    """`precision` is one of PRECISIONS; `switches` are Target's."""
+    """`precision` is one of ACTIVATION_TYPES; `switches` are Target's."""
     target = Target(
         device=device.kind,
-        precision=PRECISIONS[precision],
+        precision=ACTIVATION_TYPES[precision],
         tf32=precision == "tf32",
         threads=device.threads,
         library=device.has_library,

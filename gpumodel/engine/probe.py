@@ -16,6 +16,7 @@ from gpumodel.engine.marshal import batch_struct, output_arrays
 from gpumodel.engine.reference import STORED_TYPES, Reference, Values, widened
 from gpumodel.plan import Plan, Position
 from gpumodel.plan.graph import Op, Space, Tensor
+from gpumodel.plan.placement import share_of
 from gpumodel.plan.rates import Rates
 from gpumodel.plan.steps import Step, Timetable
 
@@ -164,8 +165,9 @@ class Probe:
 
     def _own_cases(self, op: Op) -> range:
         """Their places in the batch's order."""
-        (share, shares), step = op.share, self._step
-        return range(step.first + step.cases * share // shares, step.first + step.cases * (share + 1) // shares)
+        (share, shares), first = op.share, self._step.first
+        own = share_of(self._step.cases, tuple(range(shares)), share)
+        return range(first + own.start, first + own.stop)
 
     def _stored(self, op: Op) -> NDArray[np.float32]:
         output, cases = self._outputs[op.args["port"]], self._own_cases(op)

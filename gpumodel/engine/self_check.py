@@ -21,11 +21,11 @@ from gpumodel.engine.ranks import Ranks
 from gpumodel.engine.reference import Bound, Values, agrees, widened
 from gpumodel.engine.verdicts import Verdict, recall, remember, verdict_path
 from gpumodel.plan import Plan
+from gpumodel.plan.exchanges import EXCHANGES
 from gpumodel.plan.graph import Op
 from gpumodel.plan.steps import Step
 from providers.cores import usable_memory
 
-EXCHANGES = ("reduce", "move", "await")  # the CPU has nothing to hold these against
 NAMED_LAYERS = 3
 WITHOUT_GRAPH = "steps run on one stream without it"
 HOST_STATES, HOST_TENSORS = 4, 8  # copies that the host holds at once: of the state, and of the largest tensor in fp32
@@ -168,7 +168,7 @@ class _Trial:
 
     def _hold_op(self, probe: Probe, index: int, op: Op, searching: bool) -> Values:
         """Gives what the op has stored for the host, if anything. `searching` looks at all memory after it."""
-        if op.kind in EXCHANGES:
+        if op.kind in EXCHANGES:  # the CPU has nothing to hold these against
             probe.run(index)
             probe.forget(op)
             return {}

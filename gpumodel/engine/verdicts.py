@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from gpumodel.engine.cache import cache_folder
-from gpumodel.engine.device import Device
+from gpumodel.engine.device import PLAIN_TIER, Device
 from gpumodel.engine.wheels import loaded_files
 from gpumodel.plan import Plan
 from providers.atomic import replacing
@@ -51,7 +51,8 @@ def recall(path: Path, ops: int) -> Verdict | None:
         return None
     match stored:
         case {"tiers": list(tiers), "in_order": bool(in_order), "findings": list(findings), "passed": list(passed)}:
-            if stored.get("version") == VERSION and len(tiers) == ops and all(tier in (0, 1, 2) for tier in tiers):
+            fit = len(tiers) == ops and all(tier in range(PLAIN_TIER + 1) for tier in tiers)
+            if stored.get("version") == VERSION and fit:
                 return Verdict(list(map(int, tiers)), in_order, list(map(str, findings)), passed)
     return None
 

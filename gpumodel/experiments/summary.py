@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from gpumodel.driver.options import choose_seed
 from gpumodel.driver.startup import load_for
 from gpumodel.engine import TEST, TRAIN
-from gpumodel.engine.engine import PRECISIONS
+from gpumodel.engine.engine import ACTIVATION_TYPES
 from gpumodel.errors import UserError, warn
 from gpumodel.experiments.pruning import Arrays, current_masks, tally
 from gpumodel.inference import TrainedNet
@@ -164,7 +164,7 @@ def _target(settings: Settings, usual_precision: str) -> Target:
     name = usual_precision if settings.precision == "auto" else settings.precision
     return Target(
         device="cuda" if settings.device == "cuda" else "cpu",
-        precision=PRECISIONS[name],
+        precision=ACTIVATION_TYPES[name],
         threads=settings.threads or usable_cores(),
         library=True,
         bf16=name == "bf16",

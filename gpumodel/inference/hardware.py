@@ -18,11 +18,12 @@ from gpumodel.engine import (
     open_device,
     target_for,
 )
+from gpumodel.engine.engine import ACTIVATION_TYPES
 from gpumodel.net import DataSpec, Shape, initial_state, read_net
 from providers.pixels import PixelBatch
 
 DEVICES = ("auto", "cpu", "cuda")
-PRECISIONS = ("auto", "fp32", "tf32", "bf16", "fp16")
+PRECISIONS = ("auto", *ACTIVATION_TYPES)
 MAX_THREADS = 1024
 NO_GPU_NOTE = "No GPU was found, so --gpu has no effect."
 

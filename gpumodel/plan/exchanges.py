@@ -9,6 +9,8 @@ from dataclasses import replace
 from gpumodel.plan.graph import Op, Tensor, writers
 from gpumodel.plan.placement import Group, Placement
 
+EXCHANGES = ("reduce", "move", "await")  # the kinds of op that ranks take part in together
+
 
 def own_ops(ops: list[Op], placement: Placement) -> list[Op]:
     for op in ops:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpumodel.plan.exchanges import EXCHANGES
 from gpumodel.plan.graph import TYPE_BYTES, Op, Tensor
 
 NO_OP = -1
@@ -31,7 +32,7 @@ class Turn(NamedTuple):
 
 
 def stream_of(op: Op) -> Stream:
-    if op.kind in ("reduce", "move", "await"):
+    if op.kind in EXCHANGES:
         return Stream.EXCHANGES
     if op.kind == "conv_grad_weights":
         return Stream.WEIGHT_GRADIENTS
