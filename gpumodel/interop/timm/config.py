@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpumodel.errors import UserError
+from gpumodel.interop.imported import ModelImportError
 from providers.normalisation import Normalisation
 from providers.recipe import Recipe
 
@@ -16,10 +16,6 @@ ARCHITECTURES = (*(f"resnet{depth}" for depth in (18, 26, 34, 50, 101, 152)), "w
 HARMLESS = ("num_classes", "in_chans", "zero_init_last", "drop_rate", "drop_path_rate", "drop_block_rate")
 IMAGENET_CLASSES = Path(__file__).with_name("imagenet_classes.txt")
 LARGEST_SIDE = 2048
-
-
-class ModelImportError(UserError):
-    """The model cannot be fetched or read, or is not one that can be imported."""
 
 
 @dataclass(frozen=True)

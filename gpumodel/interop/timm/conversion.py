@@ -1,29 +1,22 @@
 """From a pretrained model to a folder that every command takes as a run's."""
 
 import math
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpumodel.checkpoint import take_snapshot
-from gpumodel.inference.trained import starting_entries
+from gpumodel.interop.imported import ModelImportError, write_checkpoint, write_layer_files
 from gpumodel.interop.timm import layer_files
-from gpumodel.interop.timm.config import ModelImportError
 from gpumodel.interop.timm.source import Pretrained, Tensors
-from gpumodel.net import DataSpec, LayerParsingError, Net, Shape, State, initial_state, read_net
+from gpumodel.net import LayerParsingError, Net, Shape, State, initial_state
 from gpumodel.net.layers.batchnorm import BatchNorm
 from gpumodel.net.layers.convolution import Convolution
 from gpumodel.net.layers.trainable import Trainable
 from gpumodel.net.state import Array
 from gpumodel.options import OptionsParser
-from gpumodel.runs.progress import RunProgress
-from providers.atomic import replacing
 from providers.preprocessing import Preprocessing
-
-DEFINITION_FILE = "layers.cfg"
-PARAMETER_FILE = "params.cfg"
 
 _THEIR_NAMES = {"projection": "downsample.0", "shortcut": "downsample.1"}
 _THEIR_STATISTICS = {"mean": "running_mean", "variance": "running_var"}
@@ -34,34 +27,15 @@ def write_model(model: Pretrained, folder: Path, op: OptionsParser) -> list[str]
     config = model.config
     image = Shape(config.recipe.channels, config.recipe.height, config.recipe.width)
     try:
-        (folder / DEFINITION_FILE).write_text(layer_files.definition(config.architecture, model.tensors))
-        (folder / PARAMETER_FILE).write_text(layer_files.PARAMETERS)
-        net = read_net(folder / DEFINITION_FILE, folder / PARAMETER_FILE, DataSpec({0: image.size, 1: 1}, {0: image}))
-        layers = _layers(net, model.tensors)
+        definition = layer_files.definition(config.architecture, model.tensors)
+        net = write_layer_files(folder, definition, layer_files.PARAMETERS, image)
+        class_names = config.class_names(net.layers["fc"].outputs)
+        preprocessing = Preprocessing.of_pretrained(config.recipe, config.normalisation)
+        write_checkpoint(folder, net, _layers(net, model.tensors), replace(preprocessing, class_names=class_names), op)
     except KeyError as error:
         raise _not_as_described(model, f"the tensor {error} is missing") from error
     except (LayerParsingError, TypeError, ValueError) as error:
         raise _not_as_described(model, str(error)) from error
-
-    class_names = config.class_names(net.layers["fc"].outputs)
-    preprocessing = Preprocessing.of_pretrained(config.recipe, config.normalisation).describe()
-    del preprocessing["class_names"]  # they have an entry of their own
-    state = starting_entries() | {
-        "epoch": 0,
-        "batchnum": 0,
-        "train_outputs": [],
-        "test_outputs": [],
-        "layers": layers,
-        "net_description": net.describe(),
-        "data_dialect": 2,
-        "class_names": class_names,
-        "preprocessing": preprocessing,
-    }
-    snapshot = take_snapshot(state, op, asdict(RunProgress()))
-    if place := snapshot.first_non_finite():
-        raise _not_as_described(model, f"{place} is NaN or infinite")
-    with replacing(folder / snapshot.name) as file:
-        snapshot.write(file)
     return class_names
 
 

@@ -11,7 +11,8 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from gpumodel.errors import install_advice
-from gpumodel.interop.timm.config import Config, ModelImportError, read_config
+from gpumodel.interop.imported import ModelImportError
+from gpumodel.interop.timm.config import Config, read_config
 from providers.paths import expand_home
 
 CONFIG_FILE = "config.json"
