@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 from gpumodel.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from gpumodel.api.model import Model, load
+    from gpumodel.api.training import train
     from gpumodel.checkpoint import CheckpointWriter
     from gpumodel.driver import IGPUModel, ModelStateException, Observer
     from gpumodel.errors import UserError
-    from gpumodel.experiments.array_training import train
-    from gpumodel.inference import Model, Prediction, load
+    from gpumodel.inference import Prediction
     from gpumodel.model import ConvNet
 
 __all__ = [
@@ -35,13 +36,13 @@ _HOMES = {
     "CheckpointWriter": "gpumodel.checkpoint",
     "ConvNet": "gpumodel.model",
     "IGPUModel": "gpumodel.driver",
-    "Model": "gpumodel.inference",
+    "Model": "gpumodel.api.model",
     "ModelStateException": "gpumodel.driver",
     "Observer": "gpumodel.driver",
     "Prediction": "gpumodel.inference",
     "UserError": "gpumodel.errors",
-    "load": "gpumodel.inference",
-    "train": "gpumodel.experiments.array_training",
+    "load": "gpumodel.api.model",
+    "train": "gpumodel.api.training",
 }
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gpumodel import text
 from gpumodel.commands import predicting
 from gpumodel.commands.arguments import path
-from gpumodel.inference import InputError, Model
+from gpumodel.inference import InferenceModel, InputError
 from gpumodel.inference.model import in_chunks
 from gpumodel.inference.scores import MOST_CLASS_COLUMNS, ClassScores, Columns, Scores, rounded, scores_for
 from gpumodel.inference.sources import Labelled, LabelledSet, TrainingCases, from_batches, from_files
@@ -112,7 +112,7 @@ class _Selection:
 
 
 def _source(
-    args: argparse.Namespace, model: Model, trained: TrainingCases, left_out: predicting.LeftOut
+    args: argparse.Namespace, model: InferenceModel, trained: TrainingCases, left_out: predicting.LeftOut
 ) -> LabelledSet:
     src = args.src
     if src is None:
@@ -140,7 +140,7 @@ def _source(
 
 def _score(
     args: argparse.Namespace,
-    model: Model,
+    model: InferenceModel,
     columns: Columns,
     cases: _Selection,
     outs: Mapping[str, OutputPath],

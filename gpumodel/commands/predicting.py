@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from gpumodel.checkpoint import load_for_use
 from gpumodel.commands.arguments import path, whole_number
-from gpumodel.inference import DeviceName, InputError, Model, PrecisionName, TrainedNet
+from gpumodel.inference import DeviceName, InferenceModel, InputError, PrecisionName, TrainedNet
 from gpumodel.inference.head import THRESHOLD
 from gpumodel.inference.model import ViewsName
 from gpumodel.inference.scores import Columns
@@ -46,12 +46,12 @@ def add_shared_options(parser: argparse.ArgumentParser) -> None:
 
 
 @contextmanager
-def opened_model(args: argparse.Namespace) -> Iterator[tuple[Model, Columns]]:
+def opened_model(args: argparse.Namespace) -> Iterator[tuple[InferenceModel, Columns]]:
     if args.threshold is not None and not 0 < args.threshold < 1:
         raise InputError(f"--threshold {args.threshold:g} is no probability. Give a number between 0 and 1.")
     device_options = {name: getattr(args, name) for name in DEVICE_OPTIONS}
     trained = TrainedNet(load_for_use(args.checkpoint), args.data_path, args.data_provider)
-    model = Model(trained, device_options, args.output, warn=_warn_of)
+    model = InferenceModel(trained, device_options, args.output, warn=_warn_of)
     if model.checkpoint.is_best:
         warn(f"Taking {model.checkpoint.title}.")
     for note in model.notes:

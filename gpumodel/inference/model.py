@@ -1,4 +1,4 @@
-"""`Model`: a trained net that needs nothing but its checkpoint."""
+"""A trained net that predicts with nothing but its checkpoint. The public `Model` adds what needs other packages."""
 
 import os
 import warnings
@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gpumodel.checkpoint import Checkpoint, load_checkpoint, load_for_use, take_snapshot
+from gpumodel.checkpoint import Checkpoint, take_snapshot
 from gpumodel.inference.batches import Checked
 from gpumodel.inference.hardware import DEVICES, MAX_THREADS, PRECISIONS, DeviceOptions
 from gpumodel.inference.head import Head, Prediction, needed_for
@@ -25,7 +25,7 @@ from providers import conform
 from providers.checks import Matrix
 from providers.decoding import UnreadableImage
 from providers.outputs import OutputPath
-from providers.paths import expand_home, find_files
+from providers.paths import find_files
 
 StrPath = str | os.PathLike[str]
 Inputs = ArrayLike | Mapping[int, ArrayLike]  # a mapping is by dataIdx, for a net with several inputs
@@ -48,8 +48,8 @@ class History:
     best_test: int | None = None  # the row of the model's own test, if it is its run's best checkpoint
 
 
-class Model:
-    """A trained net, from `load` or `train`. Threads may share it."""
+class InferenceModel:
+    """A checkpoint on a device. Threads may share it."""
 
     def __init__(
         self,
@@ -243,46 +243,6 @@ def in_chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     remaining = iter(items)
     while chunk := list(islice(remaining, size)):
         yield chunk
-
-
-def load(
-    path: StrPath,
-    *,
-    device: DeviceName = "auto",
-    precision: PrecisionName | None = None,
-    threads: int = 0,
-    gpu: int | None = None,
-    output: str | None = None,
-    data_path: StrPath | None = None,
-    data_provider: str | None = None,
-) -> Model:
-    """Opens a checkpoint, ours or cuda-convnet's, or a run folder's best, or if it has none its newest.
-
-    `output` names the layer to predict with, if several have a cost. cuda-convnet's checkpoints take their mean and
-    class names from the run's data; `data_path` and `data_provider` stand in for the stored ones.
-    """
-    device_options = {"device": device, "precision": precision, "threads": threads, "gpu": gpu}
-    folder = None if data_path is None else expand_home(data_path)
-    return open_model(path, device_options, output, folder, data_provider)
-
-
-def open_model(
-    path: StrPath,
-    device_options: Mapping[str, object],
-    output: str | None = None,
-    data_path: Path | None = None,
-    data_provider: str | None = None,
-) -> Model:
-    """Opens the model that `load` and `train` give, and warns their caller of its notes."""
-    checkpoint = load_for_use(path)
-    newest = load_checkpoint(path) if checkpoint.is_best else checkpoint
-    model = Model(TrainedNet(checkpoint, data_path, data_provider), device_options, output, newest)
-    notes = model.notes
-    if newest.name != checkpoint.name:
-        notes.append(f"Taking {checkpoint.title}, and not its newest, {newest.name}.")
-    for note in notes:
-        warnings.warn(note, stacklevel=3)
-    return model
 
 
 def _tested_on_its_training_arrays(checkpoint: Checkpoint) -> bool:

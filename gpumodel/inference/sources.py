@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpumodel.errors import UserError
 from gpumodel.inference.head import Head
-from gpumodel.inference.model import Model
+from gpumodel.inference.model import InferenceModel
 from gpumodel.inference.preprocessor import InputError
 from gpumodel.inference.scores import Truth
 from gpumodel.net.errors import quoted, suggestion
@@ -48,7 +48,7 @@ class TrainingCases:
     A checkpoint has their digests if its data recorded them. Otherwise the run's batches are read.
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: InferenceModel) -> None:
         self.doubt = ""  # why they could not be told apart
         self._model = model
         self._recorded = model.trained.training_digests
@@ -87,7 +87,9 @@ class TrainingCases:
             return set()
 
 
-def from_files(model: Model, src: Path, listing: Listing, trained: TrainingCases, leave_out: LeaveOut) -> LabelledSet:
+def from_files(
+    model: InferenceModel, src: Path, listing: Listing, trained: TrainingCases, leave_out: LeaveOut
+) -> LabelledSet:
     """Reads labelled image files. Of a folder or table with parts, it takes the one that make-data would test on."""
     part = next((name for name in (VALIDATION, TEST) if name in listing.parts), TRAIN)
     places = [place for place, own in enumerate(listing.parts) if own == part]
@@ -110,7 +112,7 @@ def from_files(model: Model, src: Path, listing: Listing, trained: TrainingCases
 
 
 def from_batches(
-    model: Model, src: Path, batches: Sequence[int] | None, trained: TrainingCases, leave_out: LeaveOut
+    model: InferenceModel, src: Path, batches: Sequence[int] | None, trained: TrainingCases, leave_out: LeaveOut
 ) -> LabelledSet:
     folder = StoredFolder(src)
     parts = folder.parts(batches)
@@ -151,7 +153,7 @@ def from_batches(
     return LabelledSet(title, cases(), None, translate.unannotated)
 
 
-def _require_same_fitting(model: Model, folder: StoredFolder) -> None:
+def _require_same_fitting(model: InferenceModel, folder: StoredFolder) -> None:
     """Refuses batches that were fitted otherwise, since the model's own recipe can no longer be applied to them."""
     description, own = folder.meta.get("recipe"), model.trained.preprocessing.recipe
     if not (description and own):
@@ -165,7 +167,7 @@ def _require_same_fitting(model: Model, folder: StoredFolder) -> None:
         )
 
 
-def _image(model: Model, data: Any) -> NDArray[Any]:
+def _image(model: InferenceModel, data: Any) -> NDArray[Any]:
     if isinstance(data, bytes):
         return stored_pixels(data)
     shape = model.preprocessor.shape

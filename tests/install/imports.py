@@ -16,6 +16,7 @@ ROOMS = [
     "convnet shownet gpumodel.__main__",
     "gpumodel.commands",
     "gpumodel",  # the public names, each loaded on first use
+    "gpumodel.api",
     "gpumodel.experiments",
     "gpumodel.model",
     "gpumodel.driver",

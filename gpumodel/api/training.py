@@ -11,11 +11,12 @@ from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
+from gpumodel.api.model import Model, open_model
 from gpumodel.checkpoint import Output
 from gpumodel.driver.startup import load_for
 from gpumodel.example.starter import LAYERS_FILE, PARAMS_FILE, starter_for
 from gpumodel.experiments.array_data import ArrayData, Pair
-from gpumodel.inference import DeviceName, InputError, Model, PrecisionName, StrPath, open_model
+from gpumodel.inference import DeviceName, InputError, PrecisionName, StrPath
 from gpumodel.model import ConvNet
 from gpumodel.model.options import Settings
 from gpumodel.observers import Observer, events
