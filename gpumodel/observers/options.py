@@ -10,12 +10,20 @@ from gpumodel.options import IntegerOptionParser as Integer
 from gpumodel.options import RangeOptionParser as Range
 from gpumodel.options import StringOptionParser as String
 
+LOG_FORMS = ("auto", "brief", "full")
+
 
 def add_watch_options(op: OptionsParser) -> None:
     """Adds them. They all yield, since a script written for cuda-convnet may have its own."""
     add = partial(op.add_option, group="Steering", yields=True)
     add("valid-range", "valid_batch_range", Range, "Batches to validate on, at each test", optional=True)
-    add("metric", "watched_metric", String, "What best means: [max:]cost[index]", default="")
+    add(
+        "metric",
+        "watched_metric",
+        String,
+        "What best means: accuracy, balanced-accuracy, f1 or [max:]cost[index]",
+        default="",
+    )
     add("min-delta", "min_delta", Float, "Least change that counts as progress", default=0.0, minimum=0)
     add("patience", "stop_patience", Integer, "Tests without progress that end the run", default=0, minimum=0)
     add("max-time", "max_time", Duration, "Time after which this launch ends", optional=True)
@@ -28,6 +36,7 @@ def add_watch_options(op: OptionsParser) -> None:
 
     add = partial(op.add_option, group="Watching", yields=True)
     add("name", "run_name", String, "Name of the run", default="")
+    add("log", "log_form", String, "Form of the log; auto is brief on a terminal", default="auto", choices=LOG_FORMS)
     add("tensorboard", "tensorboard_server", Flag, "Serve TensorBoard during the run", default=0, save=False)
     add("tensorboard-port", "tensorboard_port", Integer, "TensorBoard's port", optional=True, minimum=0, maximum=65535)
     add("tensorboard-events", "tensorboard_events", Flag, "Write TensorBoard's files, without serving", default=0)
@@ -44,6 +53,7 @@ class WatchSettings(BuiltinValues):
     checkpoint_every: float | None
     force_replace: int
     run_name: str
+    log_form: str
     tensorboard_server: int
     tensorboard_port: int | None
     tensorboard_events: int
