@@ -113,7 +113,8 @@ typedef struct {
 enum gm_neuron_kind {
     GM_NEURON_LOGISTIC, GM_NEURON_RELU, GM_NEURON_BRELU, GM_NEURON_SOFTRELU, GM_NEURON_ABS, GM_NEURON_SQUARE,
     GM_NEURON_SQRT, GM_NEURON_TANH, GM_NEURON_LINEAR, GM_NEURON_LOG, GM_NEURON_DRELU, GM_NEURON_POWER,
-    GM_NEURON_LAB, GM_NEURON_GELU, GM_NEURON_SILU, GM_NEURON_LRELU, GM_NEURON_KINDS
+    GM_NEURON_LAB, GM_NEURON_GELU, GM_NEURON_SILU, GM_NEURON_LRELU, GM_NEURON_HARDSIGMOID, GM_NEURON_HARDSWISH,
+    GM_NEURON_GELUTANH, GM_NEURON_KINDS
 };
 
 /* The gradient op writes y = dy * slope(x), where x is the neuron's input or output: see ops/neuron.h. */
@@ -179,12 +180,13 @@ enum gm_cost_kind { GM_COST_LOGREG, GM_COST_CROSSENT, GM_COST_BCE, GM_COST_DCE, 
  * logreg's targets are a label, or else a label, a second label and the second one's share. */
 typedef struct {
     gm_tensor targets, x, y;
-    gm_tensor class_weights; /* optional; like `smoothing`, for logreg and crossent */
+    gm_tensor class_weights; /* optional; in bce and dce, of each output's positive targets */
     int32_t kind, topk;
     /* In the gradient op: it is wanted below the softmax or logistic that made x.
      * In logreg's values: x holds the scores below a softmax. */
     int32_t through;
-    float coeff, positive_weight, smoothing;
+    float coeff, positive_weight, smoothing; /* smoothing is for logreg and crossent */
+    int32_t weigh_first;                     /* the targets are weighted before they are smoothed, not after */
 } gm_cost;
 
 enum gm_update_kind { GM_UPDATE_MOMENTUM, GM_UPDATE_NESTEROV, GM_UPDATE_ADAMW };

@@ -9,6 +9,11 @@ GM_HD float logistic(float x) { return 1 / (1 + expf(-x)); }
 GM_HD float normal_share(float x) { return 0.5f * erfcf(-0.70710678f * x); }
 GM_HD float normal_density(float x) { return 0.39894228f * expf(-0.5f * x * x); }
 
+GM_HD float hard_sigmoid(float x) { return lesser(rectify(x + 3), 6.0f) / 6; }
+
+// GELU's approximation by tanh is x * logistic(x * (kGeluLinear + kGeluCubic * x^2)).
+constexpr float kGeluLinear = 1.5957691f, kGeluCubic = 0.071354816f;
+
 // CIELAB's curve is a line below kLabKnee. cuda-convnet's nets were trained with 0.3333 for a third.
 constexpr float kLabKnee = 0.0088564517f, kLabSlope = 7.787037f, kLabOffset = 0.13793103f, kLabPower = 0.3333f;
 constexpr float kSoftreluCut = 4;
@@ -42,6 +47,9 @@ struct Neuron : NeuronBase {
             case GM_NEURON_GELU: return x * normal_share(x);
             case GM_NEURON_SILU: return x * logistic(x);
             case GM_NEURON_LRELU: return x > 0 ? x : n.a * x;
+            case GM_NEURON_HARDSIGMOID: return hard_sigmoid(x);
+            case GM_NEURON_HARDSWISH: return x * hard_sigmoid(x);
+            case GM_NEURON_GELUTANH: return x * logistic(x * (kGeluLinear + kGeluCubic * x * x));
             default: return n.a + (x > kLabKnee ? powf(x, kLabPower) : kLabSlope * x + kLabOffset);
         }
     }
@@ -74,6 +82,12 @@ struct NeuronGrad : NeuronBase {
             case GM_NEURON_GELU: return normal_share(v) + v * normal_density(v);
             case GM_NEURON_SILU: return logistic(v) * (1 + v * logistic(-v));
             case GM_NEURON_LRELU: return v > 0 ? 1 : n.a;
+            case GM_NEURON_HARDSIGMOID: return fabsf(v) < 3 ? 1.0f / 6 : 0;
+            case GM_NEURON_HARDSWISH: return v <= -3 ? 0 : v >= 3 ? 1 : v / 3 + 0.5f;
+            case GM_NEURON_GELUTANH: {
+                const float gate = logistic(v * (kGeluLinear + kGeluCubic * v * v));
+                return gate * (1 + v * (1 - gate) * (kGeluLinear + 3 * kGeluCubic * v * v));
+            }
             default: return v > kLabKnee ? kLabPower * powf(v, kLabPower - 1) : kLabSlope;
         }
     }

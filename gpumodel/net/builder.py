@@ -43,6 +43,13 @@ class Windows:
         """The distance from a window's first place to its last."""
         return (self.size - 1) * self.dilation + 1
 
+    @classmethod
+    def covering(cls, length: int, size: int, stride: int, dilation: int = 1) -> "Windows":
+        """TensorFlow's SAME: ceil(length / stride) windows, centred. Of an odd overhang the end gets more."""
+        count = -(-length // stride)
+        overhang = max(0, (count - 1) * stride + (size - 1) * dilation + 1 - length)
+        return cls(size, stride, -(overhang // 2), count, dilation)
+
 
 @dataclass(frozen=True)
 class Slot:
@@ -194,6 +201,9 @@ class Builder(Protocol):
         `scale` and `shift` then apply per channel.
         """
 
+    def scale_channels(self, x: Value, scale: Parameter, shift: Parameter | None) -> Value:
+        """x * scale + shift, with one of each for a channel."""
+
     def neuron(self, x: Value, name: str, a: float = 0.0, b: float = 0.0, c: float = 0.0) -> Value:
         """Any neuron of a cfg file, or `power`: (a + b * x) ** c, or `lab`: CIELAB's cube-root curve, plus a.
 
@@ -259,10 +269,12 @@ class Builder(Protocol):
         positive_weight: float = 1.0,
         smoothing: float = 0.0,
         class_weights: Sequence[float] = (),
+        weigh_first: bool = False,
     ) -> None:
         """Adds `coeff` times value 0 to the objective, and reports its values under the layer's name.
 
         logreg has 3 values, crossent 2, bce 3, dce 2 and then 3 per class, sum2 1.
-        For those two, value 0 is -sum(class_weights * t * log(x)), where t is
-        (1 - smoothing) * targets + smoothing / classes, and a label is a target of 1.
+        For the first two, value 0 is -sum(class_weights * t * log(x)), where t is
+        (1 - smoothing) * targets + smoothing / classes, and a label is a target of 1. With `weigh_first`, the targets
+        are weighted before they are smoothed. In bce and dce, `class_weights` multiply `positive_weight`.
         """

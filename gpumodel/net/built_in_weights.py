@@ -159,7 +159,7 @@ def _checked_input(layer: WeightLayer, index: int) -> tuple[Data, Bank]:
         raise _refusal(layer, "needs filters that read all channels; remove groups and randSparse")
     if size > LARGEST_PATCH:
         raise _refusal(layer, f"takes patches of at most {LARGEST_PATCH:,} values, not {size:,}; lower filterSize")
-    if bank.rows.reach > min(bank.image.height, bank.image.width):
+    if bank.rows.reach > bank.image.height or bank.columns.reach > bank.image.width:
         raise _refusal(layer, "needs patches that fit inside the image; lower filterSize")
     if filters not in (size, 2 * size):
         problem = f"makes one filter for each of a patch's {size} values, and may add their negatives"
@@ -178,7 +178,7 @@ def _moments(matrices: Iterable[Array], bank: Bank, size: int) -> tuple[Doubles,
     total, sums, count = np.zeros((size, size)), np.zeros(size), 0
     for matrix in matrices:
         images = matrix.reshape(image.channels, image.height, image.width, -1)
-        windows = sliding_window_view(images, (bank.rows.reach,) * 2, axis=(1, 2))
+        windows = sliding_window_view(images, (bank.rows.reach, bank.columns.reach), axis=(1, 2))
         windows = windows[:, ::stride, ::stride, :, ::dilation, ::dilation].transpose(0, 4, 5, 1, 2, 3)
         for first in range(0, matrix.shape[1], step):
             patches = np.ascontiguousarray(windows[..., first : first + step], np.float64).reshape(size, -1)

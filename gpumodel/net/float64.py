@@ -27,7 +27,10 @@ NEURONS: dict[str, Callable[[Any, float, float, float], Any]] = {
     "relu": lambda x, a, b, c: x.clip(0),
     "lrelu": lambda x, a, b, c: np.where(x > 0, x, a * x),
     "gelu": lambda x, a, b, c: _gelu(x),
+    "gelutanh": lambda x, a, b, c: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
     "silu": lambda x, a, b, c: x / (1 + np.exp(-x)),
+    "hardsigmoid": lambda x, a, b, c: (x / 6 + 0.5).clip(0, 1),
+    "hardswish": lambda x, a, b, c: x * (x / 6 + 0.5).clip(0, 1),
     "brelu": lambda x, a, b, c: x.clip(0, a),
     "softrelu": lambda x, a, b, c: np.where(x > 4, x, np.log1p(np.exp(x))),
     "abs": lambda x, a, b, c: abs(x),
@@ -152,8 +155,11 @@ class Float64Builder:
     ) -> Activations:
         runs, axes = x.array.reshape(len(x.array), groups, -1, x.shape.pixels), (2,) if per_pixel else (2, 3)
         standard = (runs - runs.mean(axes, keepdims=True)) / np.sqrt(runs.var(axes, keepdims=True) + epsilon)
-        factor, offset = (self.array(each.slot)[..., None] for each in (scale, shift))
-        return Activations(standard.reshape(x.array.shape) * factor + offset)
+        return self.scale_channels(Activations(standard.reshape(x.array.shape)), scale, shift)
+
+    def scale_channels(self, x: Activations, scale: Parameter, shift: Parameter | None) -> Activations:
+        offset = 0.0 if shift is None else self.array(shift.slot)[..., None]
+        return Activations(x.array * self.array(scale.slot)[..., None] + offset)
 
     def neuron(self, x: Activations, name: str, a: float = 0.0, b: float = 0.0, c: float = 0.0) -> Activations:
         return Activations(NEURONS[name](x.array, a, b, c))
@@ -226,16 +232,17 @@ class Float64Builder:
         positive_weight: float = 1.0,
         smoothing: float = 0.0,
         class_weights: Sequence[float] = (),
+        weigh_first: bool = False,
     ) -> None:
         if not coeff:
             return
-        y = x.flat
+        y, weights = x.flat, np.asarray(class_weights or 1.0)
         if kind == "sum2":
             terms = y * y
         elif kind in ("logreg", "crossent"):
             wanted = targets.flat == np.arange(x.shape.size) if kind == "logreg" else targets.flat
-            smoothed = (1 - smoothing) * wanted + smoothing / x.shape.size
-            terms = -np.asarray(class_weights or 1.0) * smoothed * _safe_log(y)
+            spread = (weights * wanted).sum(1, keepdims=True) if weigh_first else weights
+            terms = -((1 - smoothing) * weights * wanted + smoothing * spread / x.shape.size) * _safe_log(y)
         else:
-            terms = -positive_weight * targets.flat * _safe_log(y) - (1 - targets.flat) * _safe_log(1 - y)
+            terms = -positive_weight * weights * targets.flat * _safe_log(y) - (1 - targets.flat) * _safe_log(1 - y)
         self.objective = self.objective + coeff * terms.sum(1)

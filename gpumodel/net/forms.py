@@ -4,12 +4,14 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 LARGEST_INTEGER = 2**31 - 1
 LARGEST_FLOAT32 = 3.4e38
 TRUTH = dict.fromkeys(["1", "yes", "true", "on"], True) | dict.fromkeys(["0", "no", "false", "off"], False)
 INITIALISERS = ("he", "identity", "whiten")
+
+Padding = int | Literal["same"]
 
 
 class ParseError(ValueError):
@@ -44,6 +46,11 @@ def integer(low: int | None = None, high: int | None = None) -> Form:
         return value
 
     return Form(_ranged("a whole number", low, high), parse)
+
+
+def padding(high: int) -> Form:
+    places = integer(0, high)
+    return Form(f"{places.wanted}, or same", lambda text: "same" if text.lower() == "same" else places.parse(text))
 
 
 def finite(text: str) -> float:

@@ -61,7 +61,7 @@ def _first_arrays(layer: Trainable, seed: int, functions: UserFunctions, sample:
 def _first_weights(layer: Trainable, index: int, seed: int, functions: UserFunctions, sample: Sample | None) -> Array:
     shape = layer.weight_shapes[index]
     if not isinstance(layer, WeightLayer):
-        return np.ones(shape, np.float32)
+        return np.full(shape, layer.first_weight, np.float32)
     generator = _generator(seed, layer.name, WEIGHTS, index)
     if call := layer.weight_function:
         if call.module:

@@ -58,9 +58,9 @@ class Recorder:
     def linear(self, terms: Sequence[Dense | Filters], bias: Parameter | None, bias_per_filter: bool) -> Value:
         return record_linear(self.tape, self.state, terms, bias, bias_per_filter)
 
-    def _scale_and_shift(self, scale: Parameter, shift: Parameter, layout: Layout) -> dict[str, Tensor]:
+    def _scale_and_shift(self, scale: Parameter, shift: Parameter | None, layout: Layout) -> dict[str, Tensor]:
         uses = {"scale": scale, "shift": shift}
-        return {role: self.tape.use(self.state.parameter(use, layout), use) for role, use in uses.items()}
+        return {role: self.tape.use(self.state.parameter(use, layout), use) for role, use in uses.items() if use}
 
     def batch_norm(
         self, x: Value, scale: Parameter, shift: Parameter, mean: Slot, variance: Slot, keep: float, epsilon: float
@@ -81,11 +81,16 @@ class Recorder:
     def group_norm(
         self, x: Value, scale: Parameter, shift: Parameter, groups: int, per_pixel: bool, epsilon: float
     ) -> Value:
-        """The scale and shift are a batch norm whose moments change nothing."""
+        geometry = {"images": x.shape.pixels if per_pixel else 1, "channels": x.shape.channels, "groups": groups}
+        standard = self.tape.add("standardise", x.shape.size, {"x": self.tape.image(x)}, **geometry, epsilon=epsilon)
+        return self.scale_channels(_image(x.shape, standard), scale, shift)
+
+    def scale_channels(self, x: Value, scale: Parameter, shift: Parameter | None) -> Value:
+        """This is a batch norm whose moments change nothing."""
         tape, channels = self.tape, x.shape.channels
-        geometry = {"images": x.shape.pixels if per_pixel else 1, "channels": channels, "groups": groups}
-        reads = {"x": tape.add("standardise", x.shape.size, {"x": tape.image(x)}, **geometry, epsilon=epsilon)}
-        reads |= self._scale_and_shift(scale, shift, Layout((channels,), (0,)))
+        reads = {"x": tape.image(x)} | self._scale_and_shift(scale, shift, Layout((channels,), (0,)))
+        if shift is None:
+            reads["shift"] = constant(np.zeros(channels))
         reads |= {"mean": constant(np.zeros(channels)), "variance": constant(np.ones(channels))}
         return _image(x.shape, tape.add("batch_norm", x.shape.size, reads, epsilon=0.0, fixed=True))
 
@@ -219,6 +224,7 @@ class Recorder:
         positive_weight: float = 1.0,
         smoothing: float = 0.0,
         class_weights: Sequence[float] = (),
+        weigh_first: bool = False,
     ) -> None:
         if targets is None:
             reads = {"x": self.tape.aligned([x])[0][0]}
@@ -231,4 +237,6 @@ class Recorder:
             reads["class_weights"] = constant(np.array(class_weights, float))
         values = {"logreg": 3, "crossent": 2, "bce": 3, "dce": 2 + 3 * x.shape.size, "sum2": 1}[kind]
         args = {"coeff": coeff, "topk": topk, "positive_weight": positive_weight, "smoothing": smoothing}
+        if weigh_first:
+            args["weigh_first"] = True
         self.tape.add("cost", values, reads, kind=kind, **args)

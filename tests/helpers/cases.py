@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from gpumodel.net import DataSpec, Shape, initial_state
-from gpumodel.net.layers.batchnorm import Standardising
+from gpumodel.net.layers.batchnorm import PerChannel
 from tests.helpers.net_files import RATES, net_from
 
 CLASSES = 5
@@ -57,7 +57,7 @@ def busy_state(net, seed=0):
     for name, layer in net.trainable.items():
         if layer.use_bias:
             state[name]["biases"] += random.normal(0, 0.2, layer.bias_shape)
-        if isinstance(layer, Standardising):
+        if isinstance(layer, PerChannel):
             for array in (state[name]["weights"][0], *(state[name][key] for key in layer.statistics)):
                 array += random.random(layer.bias_shape)
     return state
@@ -73,6 +73,11 @@ def neuron(spec):
 
 def on_positive(spec):
     return Case(f"[p] type=neuron inputs=in neuron=logistic [x] type=neuron inputs=p neuron={spec}")
+
+
+def on_wide(spec):
+    """Some values lie beyond 3 on either side."""
+    return Case(f"[w] type=neuron inputs=in neuron=linear[3,0] [x] type=neuron inputs=w neuron={spec}", image=SIXTEEN)
 
 
 def conv(image, keys, kind="conv"):
@@ -93,7 +98,7 @@ def cost(kind, matrix, squash, parameters=""):
 SOFTMAX, LOGISTIC = "type=softmax", "type=neuron neuron=logistic"
 WEIGHTS = "classWeights=1,2,0.5,0.1,3"
 OTHER = "[other] type=conv inputs=in filters=3 filterSize=3 padding=1 initW=0.3"
-SEVEN, SIX = Shape(7, 3, 2), Shape(6, 4, 5)
+SEVEN, SIX, SIXTEEN = Shape(7, 3, 2), Shape(6, 4, 5), Shape(16, 3, 2)
 LARGE = Shape(33, 13, 11)  # a few of these are worth several threads to any kernel
 CHAIN = (
     "[a] type=neuron inputs=in neuron=tanh[1,1] [b] type=dropout inputs=a [c] type=eltsum inputs=b,in neuron=logistic"
@@ -125,6 +130,14 @@ CASES = {
     "conv-dilated-strided": conv((3, 9, 8), "filters=17 filterSize=2 dilation=3 stride=2 padding=1"),
     "conv-depthwise-key": conv((17, 5, 6), "depthwise=true filterSize=3 padding=1"),
     "conv-depthwise-doubling": conv((3, 7, 6), "depthwise=true filters=6 filterSize=3 dilation=2 padding=3"),
+    "conv-same": conv((5, 6, 7), "filters=17 filterSize=3 stride=2 padding=same"),
+    "conv-same-even": conv((3, 5, 6), "filters=2 filterSize=4 dilation=3 padding=same"),
+    "conv-depthwise-same": conv((40, 8, 21), "depthwise=true filterSize=5 stride=2 padding=same"),
+    "conv-1x7": conv((17, 4, 9), "filters=33 filterSize=7 filterHeight=1 padding=3 paddingY=0"),
+    "conv-3x1": conv((17, 6, 5), "filters=5 filterSize=1 filterHeight=3 paddingY=1 neuron=relu"),
+    "conv-3x3-padded-across": conv((16, 12, 12), "filters=32 filterSize=3 padding=1 paddingY=0"),
+    "conv-depthwise-5x2": conv((17, 6, 5), "depthwise=true filterSize=2 filterHeight=5 padding=same"),
+    "local-2x3-same": conv((3, 5, 4), "filters=2 filterSize=3 filterHeight=2 stride=2 padding=same", "local"),
     "local-dilated-floor": conv((3, 7, 8), "filters=2 filterSize=2 dilation=2 stride=2 rounding=floor", "local"),
     "local": one("type=local filters=3 filterSize=3 stride=2 padding=1 initW=0.2", "wball=1"),
     "local-groups": one("type=local filters=2 groups=2 filterSize=2 initW=0.2", image=SIX),
@@ -166,6 +179,11 @@ CASES = {
     "layernorm": one("type=layernorm"),
     "layernorm-per-pixel": one("type=layernorm perPixel=true", image=Shape(17, 3, 5)),
     "layernorm-vector": Case("[v] type=fc inputs=in outputs=9 initW=0.2 [x] type=layernorm inputs=v"),
+    "scale": one("type=scale neuron=relu", image=Shape(17, 3, 5)),
+    "scale-no-bias": one("type=scale useBias=false initScale=0.1", image=SIXTEEN),
+    "scale-vector": Case("[v] type=fc inputs=in outputs=9 initW=0.2 [x] type=scale inputs=v"),
+    "grn": one("type=grn", "epsilon=0.3", image=Shape(17, 3, 5)),
+    "grn-one-pixel": one("type=grn", image=Shape(6, 1, 1)),
     "lstm": one("type=lstm steps=5 outputs=4 initW=0.3"),
     "lstm-one-step": one("type=lstm steps=1 outputs=17 initW=0.1 useBias=0"),
     "lstm-stacked": Case(
@@ -175,6 +193,7 @@ CASES = {
     "batchnorm-vector": Case("[v] type=fc inputs=in outputs=4 initW=0.2 useBias=0 [x] type=batchnorm inputs=v"),
     **{spec: neuron(spec) for spec in ("ident", "logistic", "relu", "brelu[0.6]", "abs", "square", "drelu[0.7]")},
     **{spec: neuron(spec) for spec in ("tanh[1.7,-0.6]", "linear[2,-0.3]", "gelu", "silu", "lrelu[0.2]")},
+    **{spec: on_wide(spec) for spec in ("gelutanh", "hardsigmoid", "hardswish")},
     **{spec: on_positive(spec) for spec in ("sqrt", "log[0.1]")},
     "softrelu": Case("[big] type=neuron inputs=in neuron=linear[4,0] [x] type=neuron inputs=big neuron=softrelu"),
     "softrelu-v2": Case(
@@ -222,6 +241,8 @@ CASES = {
         "type=pool pool=avg sizeX=3 stride=2 padding=1 rounding=ceil", image=Shape(3, 4, 6)
     ),
     "pool-avg-padding-uncounted": one("type=pool pool=avg sizeX=2 stride=2 padding=1 rounding=ceil countPadding=false"),
+    "pool-max-same": one("type=pool pool=max sizeX=3 stride=2 padding=same", image=SIX),
+    "pool-avg-same": one("type=pool pool=avg sizeX=4 stride=1 padding=same", image=SIX),
     "pool-max-2x2": one("type=pool pool=max sizeX=2 stride=2 neuron=relu", image=Shape(33, 7, 6)),
     "pool-max-after-relu": Case(
         "[r] type=neuron inputs=in neuron=relu [x] type=pool inputs=r pool=max sizeX=3 stride=2", image=Shape(70, 6, 7)
@@ -263,6 +284,7 @@ CASES = {
     "cost.crossent-smoothed-weighted": cost("crossent", 3, SOFTMAX, f"smoothing=0.2 {WEIGHTS}"),
     "cost.crossent-smoothed-weighted-on-logistic": cost("crossent", 3, LOGISTIC, f"smoothing=0.2 {WEIGHTS}"),
     "cost.bce": cost("bce", 2, LOGISTIC, "posWeight=2.5"),
+    "cost.bce-weighted": cost("bce", 2, LOGISTIC, f"posWeight=2.5 {WEIGHTS}"),
     "cost.bce-on-softmax": cost("bce", 2, SOFTMAX),
     "cost.dce": cost("dce", 2, LOGISTIC, "posWeight=0.6"),
     "cost.sum2": Case("[x] type=cost.sum2 inputs=scores", "[x] coeff=-0.2"),

@@ -12,7 +12,7 @@ from gpumodel.net.layers.geometry import Blur, Crop, Nailbed, RandomScale, Resiz
 from gpumodel.net.layers.norms import Norm
 from gpumodel.net.layers.pooling import ChannelPool, Pool, PoolingLayer
 from tests.oracle.trace import Tensor, Trace, as_image, chosen, like, lowers
-from tests.oracle.windows import along, channel_runs, squares, window_count
+from tests.oracle.windows import along, channel_runs, same_margins, squares, window_count
 
 
 def _starts(layer: PoolingLayer, length: int) -> Tensor:
@@ -29,6 +29,8 @@ def _mean(values: Tensor, inside: Tensor) -> Tensor:
 
 
 def _padded_starts(layer: Pool, length: int) -> Tensor:
+    if layer.margin == "same":
+        return np.arange(0, length, layer.stride) - same_margins(length, layer.size, layer.stride)[0]
     if not layer.padding and layer.rounding is None:
         return _starts(layer, length)
     count = window_count(length + 2 * layer.padding, layer.size, layer.stride, layer.rounding)

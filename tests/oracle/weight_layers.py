@@ -6,11 +6,12 @@ import numpy as np
 import tensorflow as tf
 
 from gpumodel.net.builder import Slot
-from gpumodel.net.layers.batchnorm import BatchNorm, GroupNorm, LayerNorm, Standardising
+from gpumodel.net.forms import Padding
+from gpumodel.net.layers.batchnorm import BatchNorm, GlobalResponseNorm, GroupNorm, LayerNorm, PerChannel
 from gpumodel.net.layers.convolution import FilterLayer
 from gpumodel.net.layers.dense import FullyConnected
 from tests.oracle.trace import Tensor, Trace, as_image, like, lowers
-from tests.oracle.windows import squares, window_count
+from tests.oracle.windows import same_margins, squares, window_count
 
 
 @lowers("fc", "sfc")
@@ -34,47 +35,62 @@ def filter_layer(layer: FilterLayer, trace: Trace, *inputs: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class _Geometry:
+class _Axis:
     size: int
-    stride: int
-    padding: int
-    dilation: int
+    reach: int
+    starts: range
 
-    @property
-    def reach(self) -> int:
-        return self.dilation * (self.size - 1) + 1
+
+def _axis(layer: FilterLayer, index: int, length: int, size: int, padding: Padding) -> _Axis:
+    reach, stride = layer.dilations[index] * (size - 1) + 1, layer.strides[index]
+    before, after = same_margins(length, reach, stride) if padding == "same" else (padding, padding)
+    rounding = "floor" if padding == "same" else layer.rounding
+    count = layer.side or window_count(before + length + after, reach, stride, rounding)
+    return _Axis(size, reach, range(-before, count * stride - before, stride))
 
 
 def _filtered(layer: FilterLayer, trace: Trace, index: int, x: Tensor) -> Tensor:
     image = as_image(x, layer.banks[index].image)
-    along = _Geometry(layer.sizes[index], layer.strides[index], layer.paddings[index], layer.dilations[index])
-    padded_sides = [length + 2 * along.padding for length in image.shape[2:]]
-    counts = [layer.side or window_count(side, along.reach, along.stride, layer.rounding) for side in padded_sides]
+    size, padding, above = layer.sizes[index], layer.paddings[index], layer.row_paddings[index]
+    down = _axis(layer, index, image.shape[2], layer.heights[index] or size, padding if above is None else above)
+    across = _axis(layer, index, image.shape[3], size, padding)
     if (connections := layer.connections[index]) is not None:
         image = tf.gather(image, connections.channels, axis=1)
     weights = trace.arrays[Slot(layer.name, "weights", index)]
     apply = _local if layer.local else _convolve
     count = image.shape[1] if layer.depthwise else layer.groups[index]
     groups = zip(tf.split(image, count, 1), tf.split(weights, count, 1), strict=True)
-    return tf.concat([apply(channels, filters, along, counts) for channels, filters in groups], axis=1)
+    return tf.concat([apply(*group, down, across, layer.dilations[index]) for group in groups], axis=1)
 
 
-def _convolve(image: Tensor, weights: Tensor, along: _Geometry, counts: list[int]) -> Tensor:
-    height, width = ((count - 1) * along.stride + along.reach for count in counts)
-    sides = zip((height, width), image.shape[2:], strict=True)
-    margins = [[along.padding, max(0, reach - along.padding - have)] for reach, have in sides]
+def _convolve(image: Tensor, weights: Tensor, down: _Axis, across: _Axis, dilation: int) -> Tensor:
+    height, width = (axis.starts[-1] - axis.starts[0] + axis.reach for axis in (down, across))
+    sides = zip((down, across), image.shape[2:], strict=True)
+    margins = [[-axis.starts[0], max(0, axis.starts[-1] + axis.reach - have)] for axis, have in sides]
     padded = tf.pad(tf.transpose(image, [0, 2, 3, 1]), [[0, 0], *margins, [0, 0]])[:, :height, :width]
-    filters = tf.reshape(weights, [image.shape[1], along.size, along.size, -1])
+    filters = tf.reshape(weights, [image.shape[1], down.size, across.size, -1])
     # On a CPU, TensorFlow's own dilation has no gradient. Zeros between the taps do the same.
-    spread = like(weights, np.eye(along.reach)[:: along.dilation])
-    filters = tf.einsum("cyxf,yv,xu->vucf", filters, spread, spread)
-    return tf.transpose(tf.nn.conv2d(padded, filters, along.stride, "VALID"), [0, 3, 1, 2])
+    spreads = (like(weights, np.eye(axis.reach)[::dilation]) for axis in (down, across))
+    filters = tf.einsum("cyxf,yv,xu->vucf", filters, *spreads)
+    return tf.transpose(tf.nn.conv2d(padded, filters, down.starts.step, "VALID"), [0, 3, 1, 2])
 
 
-def _local(image: Tensor, weights: Tensor, along: _Geometry, counts: list[int]) -> Tensor:
-    tops, lefts = (np.arange(count) * along.stride - along.padding for count in counts)
-    patches, _ = squares(image, tops, lefts, along.size, along.dilation)
-    return tf.einsum("ncyxk,yxckf->nfyx", patches, tf.reshape(weights, [*counts, image.shape[1], along.size**2, -1]))
+def _local(image: Tensor, weights: Tensor, down: _Axis, across: _Axis, dilation: int) -> Tensor:
+    patches, _ = squares(image, down.starts, across.starts, across.size, dilation, down.size)
+    layout = [len(down.starts), len(across.starts), image.shape[1], down.size * across.size, -1]
+    return tf.einsum("ncyxk,yxckf->nfyx", patches, tf.reshape(weights, layout))
+
+
+@lowers("scale")
+def scale(layer: PerChannel, trace: Trace, x: Tensor) -> Tensor:
+    return _scaled(layer, trace, as_image(x, layer.image))
+
+
+@lowers("grn")
+def global_response_norm(layer: GlobalResponseNorm, trace: Trace, x: Tensor) -> Tensor:
+    image = as_image(x, layer.image)
+    norms = tf.sqrt(tf.reduce_sum(tf.square(image), [2, 3], keepdims=True))
+    return image + _scaled(layer, trace, image * norms / (tf.reduce_mean(norms, 1, keepdims=True) + layer.epsilon))
 
 
 @lowers("batchnorm")
@@ -109,6 +125,6 @@ def _standardised(x: Tensor, axes: list[int], epsilon: float) -> Tensor:
     return (x - mean) / tf.sqrt(variance + epsilon)
 
 
-def _scaled(layer: Standardising, trace: Trace, image: Tensor) -> Tensor:
-    scale, shift = trace.arrays[Slot(layer.name, "weights", 0)], trace.arrays[Slot(layer.name, "biases")]
-    return image * scale[..., None] + shift[..., None]
+def _scaled(layer: PerChannel, trace: Trace, image: Tensor) -> Tensor:
+    scaled = image * trace.arrays[Slot(layer.name, "weights", 0)][..., None]
+    return scaled + trace.arrays[Slot(layer.name, "biases")][..., None] if layer.use_bias else scaled

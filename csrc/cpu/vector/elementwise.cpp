@@ -1,6 +1,7 @@
 // Neurons, sums and cuts.
 #include "cpu/vector/functions.h"
 #include "cpu/vector/kernels.h"
+#include "ops/neuron.h"
 
 namespace gm::cpu::GM_VECTORS {
 namespace {
@@ -14,6 +15,10 @@ template <class Formula> KernelPtr map_kernel(gm_tensor y, gm_tensor a, gm_tenso
         });
     });
 }
+
+GM_INLINE Vec clipped(Vec x, float high) { return rectify(x) > high ? broadcast(high) : rectify(x); }
+
+GM_INLINE Vec tanh_gelu_gate(Vec x) { return logistic(x * (kGeluLinear + kGeluCubic * x * x)); }
 
 KernelPtr make_value(const gm_neuron &n) {
     const auto map = [&](auto value) {
@@ -29,6 +34,10 @@ KernelPtr make_value(const gm_neuron &n) {
         case GM_NEURON_GELU: return map([](Vec x) { return x * Normal(x).share; });
         case GM_NEURON_SILU: return map([](Vec x) { return x * logistic(x); });
         case GM_NEURON_LRELU: return map([=](Vec x) { return x > 0 ? x : a * x; });
+        case GM_NEURON_BRELU: return map([=](Vec x) { return clipped(x, a); });
+        case GM_NEURON_HARDSIGMOID: return map([](Vec x) { return clipped(x + 3, 6) * (1.0f / 6); });
+        case GM_NEURON_HARDSWISH: return map([](Vec x) { return x * (clipped(x + 3, 6) * (1.0f / 6)); });
+        case GM_NEURON_GELUTANH: return map([](Vec x) { return x * tanh_gelu_gate(x); });
         case GM_NEURON_POWER:
             return a > 0 && b >= 0 ? map([=](Vec x) { return inverse_power(a + b * x, -c); }) : nullptr;
         default: return nullptr;
@@ -56,6 +65,16 @@ KernelPtr make_gradient(const gm_neuron &n) {
                 return dy * gate * (1 + v * (1 - gate));
             });
         case GM_NEURON_LRELU: return map([=](Vec v, Vec dy) { return v > 0 ? dy : a * dy; });
+        case GM_NEURON_BRELU: return map([=](Vec v, Vec dy) { return (v > 0) & (v < a) ? dy : Vec{}; });
+        case GM_NEURON_HARDSIGMOID:
+            return map([](Vec v, Vec dy) { return (v > -3) & (v < 3) ? dy * (1.0f / 6) : Vec{}; });
+        case GM_NEURON_HARDSWISH:
+            return map([](Vec v, Vec dy) { return v <= -3 ? Vec{} : v >= 3 ? dy : dy * (v * (1.0f / 3) + 0.5f); });
+        case GM_NEURON_GELUTANH:
+            return map([](Vec v, Vec dy) {
+                const Vec gate = tanh_gelu_gate(v);
+                return dy * gate * (1 + v * (1 - gate) * (kGeluLinear + 3 * kGeluCubic * v * v));
+            });
         case GM_NEURON_POWER:
             if (a <= 0 || b < 0) return nullptr;
             return map([=](Vec v, Vec dy) { return dy * (c * b) * inverse_power(a + b * v, -c) / (a + b * v); });

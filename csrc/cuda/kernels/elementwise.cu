@@ -87,6 +87,9 @@ MaybeKernel make_neuron_kernel(gm_neuron a, bool gradient, int cases) {
         case GM_NEURON_LRELU: return over<WideNeuron<GM_NEURON_LRELU>>(a.y, cases, a);
         case GM_NEURON_GELU: return over<WideNeuron<GM_NEURON_GELU>>(a.y, cases, a);
         case GM_NEURON_SILU: return over<WideNeuron<GM_NEURON_SILU>>(a.y, cases, a);
+        case GM_NEURON_BRELU: return over<WideNeuron<GM_NEURON_BRELU>>(a.y, cases, a);
+        case GM_NEURON_HARDSWISH: return over<WideNeuron<GM_NEURON_HARDSWISH>>(a.y, cases, a);
+        case GM_NEURON_GELUTANH: return over<WideNeuron<GM_NEURON_GELUTANH>>(a.y, cases, a);
         default: return {};
     }
 }

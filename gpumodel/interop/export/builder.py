@@ -32,6 +32,15 @@ def _softrelu(ops: Ops, x: Tensor) -> Tensor:
     return ops.apply("Where", ops.apply("Greater", x, SOFTRELU_LINEAR_ABOVE), x, soft)
 
 
+def _hard_sigmoid(ops: Ops, x: Tensor) -> Tensor:
+    return ops.apply("Min", ops.apply("Relu", _affine(ops, x, 1 / 6, 0.5)), 1.0)
+
+
+def _tanh_gelu(ops: Ops, x: Tensor) -> Tensor:
+    inner = ops.apply("Sub", x, ops.apply("Div", ops.apply("Pow", x, 3.0), -1 / 0.044715))
+    return ops.apply("Mul", x, ops.apply("Sigmoid", ops.apply("Div", inner, math.sqrt(math.pi / 8))))
+
+
 def _lab(ops: Ops, x: Tensor) -> Tensor:
     root = ops.apply("Pow", ops.apply("Max", x, LAB_LINEAR_BELOW), 0.3333)
     return ops.apply("Where", ops.apply("Greater", x, LAB_LINEAR_BELOW), root, _affine(ops, x, 7.787037, 0.13793103))
@@ -44,6 +53,9 @@ NEURONS: dict[str, Callable[[Ops, Tensor, float, float, float], Tensor]] = {
     "lrelu": lambda ops, x, a, b, c: ops.apply("Where", ops.apply("Greater", x, 0.0), x, _affine(ops, x, a)),
     "gelu": lambda ops, x, a, b, c: ops.gelu(x),
     "silu": lambda ops, x, a, b, c: ops.apply("Mul", x, ops.apply("Sigmoid", x)),
+    "gelutanh": lambda ops, x, a, b, c: _tanh_gelu(ops, x),
+    "hardsigmoid": lambda ops, x, a, b, c: _hard_sigmoid(ops, x),
+    "hardswish": lambda ops, x, a, b, c: ops.apply("Mul", x, _hard_sigmoid(ops, x)),
     "brelu": lambda ops, x, a, b, c: ops.apply("Min", ops.apply("Relu", x), a),
     "softrelu": lambda ops, x, a, b, c: _softrelu(ops, x),
     "drelu": lambda ops, x, a, b, c: ops.apply("Sub", x, _tanh(ops, x, a, 1 / a)),
@@ -115,7 +127,7 @@ class ExportBuilder:
             return x
         centred = self._with_planes("Sub", x, self._array(mean)[..., None])
         standard = self._with_planes("Div", centred, np.sqrt(self._array(variance) + epsilon)[..., None])
-        return self._scaled_and_shifted(standard, scale, shift)
+        return self.scale_channels(standard, scale, shift)
 
     def group_norm(
         self, x: Images, scale: Parameter, shift: Parameter, groups: int, per_pixel: bool, epsilon: float
@@ -130,11 +142,11 @@ class ExportBuilder:
         centred = ops.apply("Sub", runs, mean(runs))
         spreads = ops.apply("Sqrt", ops.apply("Sub", mean(ops.apply("Pow", centred, 2.0)), -epsilon))
         standard = self._images.from_flat(ops.apply("Div", centred, spreads), x.shape)
-        return self._scaled_and_shifted(standard, scale, shift)
+        return self.scale_channels(standard, scale, shift)
 
-    def _scaled_and_shifted(self, x: Images, scale: Parameter, shift: Parameter) -> Images:
+    def scale_channels(self, x: Images, scale: Parameter, shift: Parameter | None) -> Images:
         scaled = self._with_planes("Mul", x, self._array(scale.slot)[..., None])
-        return self._with_planes("Add", scaled, self._array(shift.slot)[..., None])
+        return scaled if shift is None else self._with_planes("Add", scaled, self._array(shift.slot)[..., None])
 
     def _array(self, slot: Slot) -> NDArray[Any]:
         stored = self._state[slot.layer][slot.key]

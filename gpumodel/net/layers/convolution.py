@@ -10,7 +10,7 @@ from gpumodel.net import limits
 from gpumodel.net.axis_maps import selection
 from gpumodel.net.builder import Builder, Filters, NormLimits, Shape, Value, Windows
 from gpumodel.net.errors import quoted
-from gpumodel.net.forms import BOOLEAN, CALL, Call, Form, choice, integer, number
+from gpumodel.net.forms import BOOLEAN, CALL, Call, Form, Padding, choice, integer, number, padding
 from gpumodel.net.keys import key, parameter
 from gpumodel.net.layer import Context
 from gpumodel.net.layers.trainable import WeightLayer
@@ -49,6 +49,10 @@ class Bank:
     depth: int  # channels per filter
     output: Shape
 
+    @property
+    def taps(self) -> int:
+        return self.rows.size * self.columns.size
+
 
 class FilterLayer(WeightLayer):
     local: ClassVar[bool]
@@ -66,7 +70,13 @@ class FilterLayer(WeightLayer):
         needs="mixes_channels",
     )
     sizes: tuple[int, ...] = key("filterSize", integer(1, limits.WINDOW), "The side of a filter", per_input=True)
-    paddings: tuple[int, ...] = key("padding", integer(0, limits.WINDOW), "Zeros at each edge", 0, per_input=True)
+    heights: tuple[int | None, ...] = key(
+        "filterHeight", integer(1, limits.WINDOW), "A filter's height, if it is not square", None, per_input=True
+    )
+    paddings: tuple[Padding, ...] = key("padding", padding(limits.WINDOW), "Zeros at each edge", 0, per_input=True)
+    row_paddings: tuple[Padding | None, ...] = key(
+        "paddingY", padding(limits.WINDOW), "Zeros above and below, if not `padding`", None, per_input=True
+    )
     strides: tuple[int, ...] = key("stride", integer(1, limits.WINDOW), "The step between windows", 1, per_input=True)
     dilations: tuple[int, ...] = key(
         "dilation", integer(1, limits.WINDOW), "The distance between a filter's taps", 1, per_input=True
@@ -98,7 +108,7 @@ class FilterLayer(WeightLayer):
                 problem = f"its first input gives {sizes[0]}, but {quoted(source.name)} gives {sizes[1]}"
                 raise self.input_error(f"{problem}; make them agree")
         blocks = shape.pixels if self.local else 1
-        self.weight_shapes = [(blocks * bank.depth * bank.rows.size**2, shape.channels) for bank in self.banks]
+        self.weight_shapes = [(blocks * bank.depth * bank.taps, shape.channels) for bank in self.banks]
         self.bias_shape = (shape.channels if self.shared_biases else shape.size, 1)
         return shape
 
@@ -118,7 +128,9 @@ class FilterLayer(WeightLayer):
 
     def _bank(self, index: int) -> Bank:
         image = self.image_of(self.sources[index], self.channels[index])
-        rows, columns = self._windows(index, image.height), self._windows(index, image.width)
+        size, beside, above = self.sizes[index], self.paddings[index], self.row_paddings[index]
+        rows = self._windows(index, image.height, self.heights[index] or size, beside if above is None else above)
+        columns = self._windows(index, image.width, size, beside)
         if self.filters is None or self.depthwise:
             groups, depth, filters = image.channels, 1, self._depthwise_filters(index, image.channels)
         else:
@@ -135,19 +147,25 @@ class FilterLayer(WeightLayer):
             raise self.error(f"{problem}; use a multiple of {channels}, or leave it out", "filters")
         return filters
 
-    def _windows(self, index: int, length: int) -> Windows:
-        size, stride, padding = self.sizes[index], self.strides[index], self.paddings[index]
-        dilation, padded = self.dilations[index], length + 2 * padding
+    def _windows(self, index: int, length: int, size: int, margin: Padding) -> Windows:
+        stride, dilation = self.strides[index], self.dilations[index]
         reach = (size - 1) * dilation + 1
         if reach > limits.WINDOW:
             raise self.error(f"its dilated filters span {reach:,} pixels; the limit is {limits.WINDOW:,}", "dilations")
+        if margin == "same":
+            if self.side:
+                raise self.error("padding=same sets the output's side; remove modulesX", "side")
+            return Windows.covering(length, size, stride, dilation)
+        padded = length + 2 * margin
         steps = (padded - reach) // stride if self.rounding == "floor" else -((reach - padded) // stride)
         count = self.side or 1 + steps
         if count < 1:
             spread = f" at dilation={dilation}" if dilation > 1 else ""
-            problem = f"filterSize={size}{spread} does not fit an input of side {length} with padding={padding}"
-            raise self.error(f"{problem}; use at most {(padded - 1) // dilation + 1}, or more padding", "sizes")
-        return Windows(size, stride, -padding, count, dilation)
+            attribute = "heights" if size == self.heights[index] else "sizes"
+            filters = f"{self.keys[attribute].name}={size}{spread}"
+            problem = f"{filters} does not fit an input of side {length} with padding={margin}"
+            raise self.error(f"{problem}; use at most {(padded - 1) // dilation + 1}, or more padding", attribute)
+        return Windows(size, stride, -margin, count, dilation)
 
     def _depth(self, index: int, image: Shape) -> int:
         channels, groups, depth = image.channels, self.groups[index], self.depths[index]
@@ -181,8 +199,8 @@ class FilterLayer(WeightLayer):
             "imgPixels": [bank.image.pixels for bank in self.banks],
             "filterChannels": [bank.depth for bank in self.banks],
             "filterSize": list(self.sizes),
-            "filterPixels": [size * size for size in self.sizes],
-            "padding": [-padding for padding in self.paddings],
+            "filterPixels": [bank.taps for bank in self.banks],
+            "padding": [bank.columns.start for bank in self.banks],
             "stride": list(self.strides),
             "groups": [bank.groups for bank in self.banks],
             "filters": self.shape.channels,
@@ -198,7 +216,9 @@ class Convolution(FilterLayer, name="conv", kind="convolutional"):
     overhang; what lies outside counts as 0. With `rounding=floor` it rounds down, as PyTorch does. A dilated filter
     counts there as `(filterSize - 1) * dilation + 1` wide.
 
-    Weights are `(channels per group * filterSize^2, all filters)`.
+    `padding=same` is TensorFlow's: the side is `ceil(side / stride)`, and an odd row or column of zeros goes last.
+
+    Weights are `(channels per group * filterHeight * filterSize, all filters)`.
     """
 
     local = False
@@ -234,7 +254,7 @@ class Convolution(FilterLayer, name="conv", kind="convolutional"):
 class Local(FilterLayer, name="local", kind="locally-connected"):
     """Like `conv`, with other weights and biases at each place of the output.
 
-    Weights are `(places * channels per group * filterSize^2, all filters)`.
+    Weights are `(places * channels per group * filterHeight * filterSize, all filters)`.
     """
 
     local = True

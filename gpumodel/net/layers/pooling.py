@@ -7,7 +7,7 @@ import numpy as np
 from gpumodel.net import limits
 from gpumodel.net.builder import Axis, AxisMap, Builder, PoolKind, Shape, Value, Windows
 from gpumodel.net.errors import LayerParsingError
-from gpumodel.net.forms import BOOLEAN, choice, integer
+from gpumodel.net.forms import BOOLEAN, Padding, choice, integer, padding
 from gpumodel.net.keys import Key, default_value, key
 from gpumodel.net.layer import Context, ImageLayer
 
@@ -41,7 +41,7 @@ class Pool(PoolingLayer, name="pool", kind="pooling"):
 
     With `rounding` the side is PyTorch's: `1 + (side + 2 * padding - sizeX) / stride`, rounded up or down, less a last
     window that would begin past the image. Padding never wins a maximum. Without `rounding`, `padding` is ignored, as
-    cuda-convnet ignored it.
+    cuda-convnet ignored it. `padding=same` is TensorFlow's, as in `conv`: it needs no `rounding`, and never counts.
     """
 
     method: PoolKind = key("pool", choice("max", "avg", "maxabs"), "The reduction")
@@ -51,13 +51,18 @@ class Pool(PoolingLayer, name="pool", kind="pooling"):
     start: int = key("start", integer(), "Where the first window begins", 0)
     count: int = key("outputsX", integer(0), "If above 0, the side of the output", 0)
     undivided: bool = key("sum", BOOLEAN, "With `avg`, gives the sum", False)
-    padding: int = key("padding", integer(0, limits.WINDOW), "Places at each edge; not from `[DEFAULT]`", 0)
+    margin: Padding = key("padding", padding(limits.WINDOW), "Places at each edge; not from `[DEFAULT]`", 0)
     rounding: str | None = key("rounding", choice("floor", "ceil"), "Of the output's side; by default up", None)
     counts_padding: bool = key("countPadding", BOOLEAN, "`avg` counts `padding` as zeros, as PyTorch does", True)
 
     @property
     def slides(self) -> bool:
         return not self.whole
+
+    @property
+    def padding(self) -> int:
+        """The places at each edge that `avg` may count."""
+        return 0 if self.margin == "same" else self.margin
 
     def _read(self, declared: Key, context: Context) -> Any:
         """Reads a key. An old file's `padding` in [DEFAULT] is for convolutions, and a global pool has no window."""
@@ -70,7 +75,7 @@ class Pool(PoolingLayer, name="pool", kind="pooling"):
         if unwanted and value:
             problem = f"{declared.name} has no meaning with global=true; remove one of them"
             raise LayerParsingError(self.sections.place(declared).about(self.name, problem))
-        if declared.name == "padding" and value and not section.find("rounding"):
+        if declared.name == "padding" and value not in (0, "same") and not section.find("rounding"):
             problem = "padding is ignored, as in cuda-convnet; to pad, add rounding=floor or rounding=ceil"
             context.notes.append(self.sections.place(declared).about(self.name, problem))
             return 0
@@ -79,13 +84,15 @@ class Pool(PoolingLayer, name="pool", kind="pooling"):
     def windows(self, length: int) -> Windows:
         if self.whole:
             return Windows(length, 1, 0, 1)
-        if self.rounding is None:
+        if self.rounding is None and self.margin != "same":
             return super().windows(length)
         if self.start or self.count:
             raise self.error("padding and rounding replace start and outputsX; use one pair or the other")
+        if self.margin == "same":
+            return Windows.covering(length, self.size, self.stride)
         if self.padding >= self.size:
             problem = f"padding={self.padding} puts the first window outside the input"
-            raise self.error(f"{problem}; use at most {self.size - 1}", "padding")
+            raise self.error(f"{problem}; use at most {self.size - 1}", "margin")
         room = length + 2 * self.padding - self.size
         steps = room // self.stride if self.rounding == "floor" else -(-room // self.stride)
         last_inside = (length - 1 + self.padding) // self.stride

@@ -56,6 +56,7 @@ class Trainable(HiddenLayer):
     average: float = parameter("average", SHARE, "If above 0, tests use a moving average that keeps this share", 0.0)
 
     use_bias = True
+    first_weight = 1.0  # where weights are not drawn at random
     period = 1  # set once all replica counts are known
     weight_shapes: list[MatrixShape]
     bias_shape: MatrixShape
