@@ -45,6 +45,7 @@ class UnreadableImage(DataProviderException):
 class Inspection(NamedTuple):
     is_colour: bool
     span: Span | None  # of an image with more than 8 bits a channel
+    pixels: int
 
 
 def decode_image(
@@ -75,7 +76,8 @@ def inspect_image(source: ImageSource) -> Inspection | None:
     try:
         with _opened(source, "") as image:
             values = _deep_values(image, source, "")
-            return Inspection(getmodebase(image.mode) != "L", None if values is None else Span.of(values))
+            span = None if values is None else Span.of(values)
+            return Inspection(getmodebase(image.mode) != "L", span, image.width * image.height)
     except UnreadableImage:
         return None
 

@@ -55,6 +55,14 @@ def read_batch_file(path: StrPath) -> Any:
     return batch
 
 
+def recorded_parts(meta: Meta) -> dict[str, list[int]]:
+    """The batches of each part that the meta records. Other programs' metas may use the key for something else."""
+    recorded = meta.get("parts")
+    if not (isinstance(recorded, dict) and all(isinstance(part, dict | list) for part in recorded.values())):
+        return {}
+    return {name: list(part) for name, part in recorded.items()}
+
+
 def read_meta(folder: StrPath) -> Meta:
     path = Path(folder) / BATCH_META_FILE
     if not path.exists():

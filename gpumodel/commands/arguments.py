@@ -4,10 +4,16 @@ import argparse
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import fields
 from pathlib import Path
 
+from gpumodel.errors import UserError
+from providers.datasets.images import LARGEST_SIZE
+from providers.datasets.sources import Reading
 from providers.datasets.splitting import Division
+from providers.levels import Levels
 from providers.paths import expand_home
+from providers.tasks import TASKS
 
 
 def split_words(
@@ -38,10 +44,43 @@ def add_out(parser: argparse.ArgumentParser, *aliases: str) -> None:
     parser.add_argument("--out", *aliases, type=path, required=True, metavar="DIR", help="a new or empty folder")
 
 
+def add_image_options(parser: argparse.ArgumentParser, size: int | None, fit: str | None) -> None:
+    """Adds the options that say how to read and store image files. Defaults of None are left to the command."""
+    add = parser.add_argument
+    sizes, usual = whole_number(2, LARGEST_SIZE), size or "by the pictures, the model and the device"
+    add("--size", type=sizes, default=size, metavar="N", help=f"the side to store (default: {usual})")
+    squaring = f"how to make images square (default: {fit or 'squash'})"
+    add("--fit", choices=["crop", "pad", "squash"], default=fit, help=squaring)
+    levels = "in files of more than 8 bits, such as 0 4095 (default: by their values)"
+    add("--levels", type=int, nargs=2, metavar=("BLACK", "WHITE"), help=levels)
+    add_task(parser)
+    add = parser.add_argument_group("for a CSV file").add_argument
+    add("--image-dir", type=path, metavar="DIR", help="where its paths start (default: its own folder)")
+    add("--path-column", metavar="NAME", help="a heading or a number, if several columns could name the files")
+    add("--label-columns", nargs="+", metavar="NAME", help="headings, or numbers counted from 1")
+    add("--label-separator", metavar="TEXT", help="between the labels in a cell (default: ; or | or ,)")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, if the numbers leave it open")
+    add("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
+
+
+def add_task(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--task", choices=TASKS, help="one class, several labels or numbers (default: by the labels)")
+
+
+def reading(args: argparse.Namespace) -> Reading:
+    return Reading(**{field.name: getattr(args, field.name) for field in fields(Reading)})
+
+
+def image_levels(args: argparse.Namespace) -> Levels | None:
+    if args.levels and not -(2**31) <= args.levels[0] < args.levels[1] < 2**32:
+        raise UserError("--levels takes the value of black and then the higher one of white, such as 0 4095.")
+    return (args.levels[0], args.levels[1]) if args.levels else None
+
+
 def add_division(parser: argparse.ArgumentParser, splits: bool = True, shuffles: bool = True) -> None:
     parser.set_defaults(test_share=Division.test_share, seed=Division.seed)
     if splits:
-        parser.add_argument("--test-share", type=_test_share, metavar="X", help="to set aside (default: %(default)s)")
+        parser.add_argument("--test-share", type=test_share, metavar="X", help="to set aside (default: %(default)s)")
     if shuffles:
         parser.add_argument("--seed", type=whole_number(0), metavar="N", help="decides every draw (default: 0)")
     parser.add_argument("--per-batch", type=whole_number(1), metavar="N", help="the most cases in a batch")
@@ -51,7 +90,7 @@ def division(args: argparse.Namespace) -> Division:
     return Division(args.test_share, args.seed, args.per_batch)
 
 
-def _test_share(text: str) -> float:
+def test_share(text: str) -> float:
     with suppress(ValueError):
         if 0 < float(text) < 1:
             return float(text)

@@ -38,12 +38,14 @@ def whole_parser() -> argparse.ArgumentParser:
 def _add_options(verb: str, parser: argparse.ArgumentParser) -> None:
     if verb in MODELS:
         _mirror_options(MODELS[verb].get_options_parser(), parser)
-        return
     module = verb_module(verb)
+    if verb == "train":
+        parser.add_argument("photos", nargs="?", metavar="PATH")
     if hasattr(module, "split_words"):  # it hands the words that it doesn't know to the training command
         parser.add_argument("checkpoint", nargs="?", metavar="CHECKPOINT")
         _mirror_options(ConvNet.get_options_parser(), parser)
-    module.add_arguments(parser)
+    if hasattr(module, "add_arguments"):
+        module.add_arguments(parser)
 
 
 def _mirror_options(op: OptionsParser, parser: argparse.ArgumentParser) -> None:

@@ -1,15 +1,84 @@
 """Train, resume or test a net."""
 
+import argparse
 from collections.abc import Sequence
+from pathlib import Path
 
-from gpumodel.errors import UserError, report_error
+from gpumodel.commands.arguments import add_image_options, image_levels, reading, test_share
+from gpumodel.driver.startup import load_for
+from gpumodel.errors import UserError, hide_tracebacks_of_user_errors, report_error
+from gpumodel.experiments.transfer.photos import Preparation
+from gpumodel.experiments.transfer.pretrained import DEFAULT_MODEL, SCRATCH
+from gpumodel.experiments.transfer.run import Request, excuse_options, prepared_run
 from gpumodel.model import ConvNet
+from gpumodel.model.fine_tuning import load_donor
+from gpumodel.options import OptionException, OptionsParser
+from gpumodel.options.parser import launch_words
+from gpumodel.ranks import parse_among_ranks
+from gpumodel.text import warn
+from providers.paths import expand_home
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--model", metavar="MODEL", help=f"a name of timm's, a folder, or {SCRATCH} (default: {DEFAULT_MODEL})")
+    add("--test-share", type=test_share, metavar="X", help="to set aside for validation, and as much for the test")
+    add_image_options(parser, size=None, fit=None)
 
 
 def main(argv: Sequence[str]) -> int:
     try:
-        op, load_dic = ConvNet.parse_options(ConvNet.get_options_parser(), argv)
-        ConvNet(op, load_dic).run()
+        _make_model(list(argv)).run()
     except UserError as error:
         return report_error(error)
     return 0
+
+
+def _make_model(argv: list[str]) -> ConvNet:
+    op, parser = ConvNet.get_options_parser(), _photos_parser()
+    op.program = launch_words(argv)
+    op.epilog = parser.format_help()
+    args, words = parser.parse_known_args(argv)
+    sources, given, words = op.survey(words)
+    if len(sources) > 1:
+        raise OptionException(
+            f"Unexpected word {sources[1]!r}. Name one folder or CSV file, write options as --name value, "
+            "and quote values with spaces."
+        )
+    if not (sources or args != parser.parse_args([]) or _brings_its_net(given)):
+        return ConvNet(*ConvNet.parse_options(op, words))
+
+    hide_tracebacks_of_user_errors()
+    excuse_options(op)
+    parse_among_ranks(op, words)
+    op.arguments = argv
+    preparation = Preparation(reading(args), args.size, args.fit, image_levels(args), args.test_share)
+    request = Request(expand_home(sources[0]) if sources else _data_named_by(op), args.model, preparation)
+    with prepared_run(request, op, print, warn):
+        return ConvNet(*load_for(op))
+
+
+def _photos_parser() -> argparse.ArgumentParser:
+    description = (
+        "Given PHOTOS, a folder with a folder for each class or a CSV file, it prepares the data, fetches a pretrained "
+        "net and fine-tunes it. No option is then required."
+    )
+    parser = argparse.ArgumentParser(
+        "gpumodel train", "%(prog)s PHOTOS [options]", description, add_help=False, allow_abbrev=False
+    )
+    add_arguments(parser)
+    return parser
+
+
+def _brings_its_net(given: set[str]) -> bool:
+    """Whether --init-from stands without layer files. With ranges and no data, it is for the built-in example."""
+    has_data = "data_path" in given or "train_batch_range" not in given
+    return "init_from" in given and has_data and not given & {"layer_def", "load_file"}
+
+
+def _data_named_by(op: OptionsParser) -> Path:
+    if folder := op.get_value("data_path"):
+        return expand_home(folder)
+    if (donor := op.get_value("init_from")) and (own := load_donor(donor).data_path):
+        return own
+    raise OptionException("No data is named. Give a folder of pictures or a CSV file, as in: gpumodel train photos")

@@ -111,6 +111,10 @@ class TrainingLoop:
         """After a NaN or an infinity, and after `sync_with_host`: the name of the first layer affected."""
         return None
 
+    def fit_before_training(self) -> bool:
+        """Called before a new run's first batch. If it returns True, the model is tested and saved as epoch 0."""
+        return False
+
     def rotates_tests(self) -> bool:
         """Whether a scheduled test takes only the next batch of the test range."""
         raise NotImplementedError
@@ -241,6 +245,9 @@ class TrainingLoop:
             self.notify(events.TrainingEnded(True, self.__open_folder()))
 
     def __train_to_end(self) -> None:
+        if not (self.__store.latest or self.train_outputs) and self.fit_before_training():
+            self.epoch, self.batchnum = 0, self.train_batch_feed.batch_range[-1]
+            self.run_progress.steps_done, self.run_progress.test_pending = None, True
         self.__finish_round(time.perf_counter(), resumed=True)
         batch = None
         while not self.__is_past_end(self.next_position):
@@ -407,7 +414,8 @@ class TrainingLoop:
             self.__signals.raise_if_stopped()
             if computed.failure:
                 raise computed.failure
-            self.notify(events.TestBatchFinished(batch[1], computed.output, time.perf_counter() - started))
+            seconds = time.perf_counter() - started
+            self.notify(events.TestBatchFinished(batch[1], computed.output, seconds, feed is self.__valid_feed))
             outputs.append(computed.output)
             batch = computed.next_batch
         return self.aggregate_test_outputs(outputs)

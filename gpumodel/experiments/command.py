@@ -54,7 +54,7 @@ def has_checkpoint(folder: Path) -> bool:
 
 
 @contextmanager
-def reading_record(path: Path, version: int) -> Iterator[Any]:
+def reading_record(path: Path, version: int, option: str = "--out") -> Iterator[Any]:
     """Gives the JSON of a search's record. What the block finds missing or malformed in it becomes a UserError."""
     try:
         stored = json.loads(path.read_bytes())
@@ -62,4 +62,4 @@ def reading_record(path: Path, version: int) -> Iterator[Any]:
             raise UserError(f"{path} has format {stored['version']!r}, and this gpumodel reads {version}. Upgrade it.")
         yield stored
     except (OSError, KeyError, TypeError, ValueError) as error:
-        raise UserError(f"{path} cannot be read ({error!r}). Restore it, or use another --out.") from error
+        raise UserError(f"{path} cannot be read ({error!r}). Restore it, or use another {option}.") from error

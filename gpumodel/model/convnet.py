@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +21,11 @@ from gpumodel.inference.batches import BatchChecker, Checked
 from gpumodel.inference.pixel_targets import require_still_images
 from gpumodel.inference.trained import engine_position, run_entries
 from gpumodel.model import net_checks, options, report
+from gpumodel.model.balance import balance
 from gpumodel.model.batch_guard import BatchGuard, Preview, name_batch
 from gpumodel.model.fine_tuning import load_donor
 from gpumodel.model.hardware import Hardware, stored_loss_scale
+from gpumodel.model.head_fit import require_head
 from gpumodel.model.layers import Layers
 from gpumodel.model.libmodel import LibModel
 from gpumodel.model.modes import Driver, OutputRules, driver_class
@@ -30,6 +33,7 @@ from gpumodel.model.monitor import Monitor
 from gpumodel.model.origin import NetBuilder, data_spec
 from gpumodel.model.provider_params import averaging_for, provider_params
 from gpumodel.model.scheme import Scheme
+from gpumodel.model.scoring import Scorer
 from gpumodel.model.session import CaseOrder, Session, TrainingTurn
 from gpumodel.model.snapshots import Snapshots, filter_images, wants_pictures
 from gpumodel.model.tuning import Plateau, Tuning, change_lines, joint_tuning, with_scaled_rates
@@ -78,6 +82,7 @@ class ConvNet(IGPUModel):
     @classmethod
     def fill_missing_options(cls, op: OptionsParser) -> None:
         options.fall_back_on_example(op)
+        options.default_ranges(op)
 
     def __init__(
         self,
@@ -112,7 +117,7 @@ class ConvNet(IGPUModel):
             observers.append(Monitor(self))
         if settings.visualizer_class or wants_pictures(settings, self.test_only):
             observers.append(Snapshots(self))
-        return [*observers, Preview(self, self._preview_batch)]
+        return [*observers, Scorer(self), Preview(self, self._preview_batch)]
 
     def init_data_providers(self) -> None:
         super().init_data_providers()
@@ -170,15 +175,15 @@ class ConvNet(IGPUModel):
         feed, usual = self.make_feed(self.train_batch_range), self.dp_params
         self.dp_params = {key: value for key, value in usual.items() if key != "test_views"} | {"multiview_test": 0}
         try:  # a script's own hook finds them there
-            provider = self.make_sample_provider(feed)
+            feed.provider = self.make_sample_provider(feed)
         finally:
             self.dp_params = usual
         for number in self.train_batch_range:
-            feed.take_turn()
-            if type(self).parse_batch_data is IGPUModel.parse_batch_data:
-                batch = provider.get_next_device_batch()
-            else:
-                batch = self.parse_batch_data(provider.get_next_batch(), train=False)
+            with feed.serving() as provider:
+                if type(self).parse_batch_data is IGPUModel.parse_batch_data:
+                    batch = provider.get_next_device_batch()
+                else:
+                    batch = self.parse_batch_data(provider.get_next_batch(), train=False)
             yield name_batch(number, True, self.data_path), batch[2]
 
     def make_sample_provider(self, feed: Feed) -> DataProvider:
@@ -198,6 +203,8 @@ class ConvNet(IGPUModel):
         self._guard = BatchGuard(self.net, self.data_path, self._asked_of_providers)
         if self._trains:
             self._check_training()
+            stored = self.load_dic.stored_values if self.load_dic else {}
+            self._balance_classes(afresh=stored.get("train_batch_range") != self.train_batch_range)
         choice = self.device_ids, self.owns_process, self.engine_precision, self._gets_8bit_images
         self.hardware = Hardware(self.settings, *choice, self.notify)
         self._start_engine()
@@ -207,6 +214,8 @@ class ConvNet(IGPUModel):
         provider, minibatch = self.train_data_provider, self.settings.minibatch_size
         require_still_images(self.net, provider)
         net_checks.require_statistics(self.net, minibatch)
+        if self.settings.fit_head and not self.load_dic:
+            require_head(self.net)
         if not self.model_state.get("imported"):
             net_checks.require_probabilities(self.net)
         if "target_mean" in getattr(provider, "batch_meta", {}):
@@ -215,19 +224,45 @@ class ConvNet(IGPUModel):
             ranges = self.train_batch_range, self.test_batch_range
             self._guard.refuse_sorted(provider, minibatch, *ranges, at_once=not self._has_batch_hooks)
 
+    def _balance_classes(self, afresh: bool = False) -> None:
+        for line in balance(self.net, self._training_targets, self.class_names, afresh):
+            self.net_description = self.net.describe()
+            self.notify(Notice(line))
+
+    def _training_targets(self) -> Iterator[tuple[str, Sequence[Any]]]:
+        """Serves the training batches, without their images if the provider can spare itself those."""
+        for place, number in enumerate(self.train_batch_range):
+            matrices = [] if self._has_batch_hooks else self._guard.preview(self.train_data_provider, number, True)
+            if not matrices:
+                yield from islice(self._sample_batches(), place, None)
+                return
+            yield name_batch(number, True, self.data_path), matrices
+
     def _start_engine(self) -> None:
         self._tuning = joint_tuning(self.observers)
         self.net = replace(self.net, imported=self.model_state.get("imported", False))
+        scored = self._scorer.layers() if self._scorer else ()
         scaled = with_scaled_rates(self.net, self._tuning.rate_factor)
         loss_scale = stored_loss_scale(self.model_state.get("loss_scale"))
         engine = self.hardware.start_engine(scaled, self.layers, self.run_seed, loss_scale)
         engine.position = engine_position(getattr(self, "engine_position", None))
         self.engine_precision = self.hardware.precision
-        self.session = Session(self.net, engine, self.layers, self.settings.minibatch_size)
+        self.session = Session(self.net, engine, self.layers, self.settings.minibatch_size, scored)
         if self._trains:
             self._case_order.check(self.net)
             engine.plan(TRAIN)  # so that a lack of memory shows before there is a run folder
             net_checks.require_memory(self.net, engine.device.kind == "cpu", engine)
+
+    def fit_before_training(self) -> bool:
+        if not self.settings.fit_head:
+            return False
+        head, layers = require_head(self.net), {name: dict(layer) for name, layer in self.layers.items()}
+        self.notify(Notice(f"Fitting the last layer, {quoted(head.layer.name)}, on features that are computed once"))
+        head.fit((self.check_matrices(batch, name) for name, batch in self._sample_batches()), self.session.run, layers)
+        self.layers.update(arrange_state(self.net, layers))
+        del self.session.engine
+        self._start_engine()
+        return True
 
     def retune(self) -> None:
         """Starts a new engine, as a resume would, if the observers ask for other hyper-parameters."""
@@ -240,6 +275,7 @@ class ConvNet(IGPUModel):
         self.sync_if_stale()
         self.layers.update(arrange_state(revised, {name: dict(layer) for name, layer in self.layers.items()}))
         self.net, self.net_description = revised, revised.describe()
+        self._balance_classes()
         del self.session.engine  # so that its memory is free before the next asks for as much
         self._start_engine()
 
@@ -388,6 +424,13 @@ class ConvNet(IGPUModel):
             name: cost.per_case(output[0][name], output[1]) for name, cost in self.net.costs.items() if name in costs
         }
 
+    @property
+    def _scorer(self) -> Scorer | None:
+        return next((observer for observer in self.observers if isinstance(observer, Scorer)), None)
+
+    def get_test_scores(self, validation: bool) -> dict[str, float]:
+        return self._scorer.scores(validation) if self._scorer else {}
+
     def get_rates(self) -> dict[str, float]:
         """The weights' rates. Layers with the same schedule go under the first one's name."""
         names = {layer.weight_rates[0]: name for name, layer in reversed(self.net.trainable.items())}
@@ -423,5 +466,5 @@ class ConvNet(IGPUModel):
     def cleanup(self) -> None:
         super().cleanup()
         if self.settings.profile and self.session.is_idle:
-            for table in report.profile_tables(self.session.engine):
+            for table in report.profile_tables(self.session):
                 print(table)

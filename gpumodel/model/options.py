@@ -15,8 +15,10 @@ from gpumodel.options import KeyValueOptionParser as KeyValue
 from gpumodel.options import ListOptionParser as List
 from gpumodel.options import PathOptionParser as Path
 from gpumodel.options import StringOptionParser as String
-from providers import DataProvider
+from providers import BATCH_META_FILE, DataProvider
 from providers.augmentation import FLIPS, TEST_VIEWS
+from providers.datasets.splitting import TEST, TRAIN
+from providers.folder import read_meta, recorded_parts
 from providers.paths import expand_home
 from providers.pixels import BORDERS
 
@@ -44,6 +46,7 @@ def add_net_options(op: OptionsParser) -> None:
     add("layer-path", "layer_path", Path, "Layer files' folder", default="", yields=True)
     add("set", "cfg_overrides", KeyValue, "Override as layer.key=value; repeatable", default={}, yields=True)
     add("init-from", "init_from", Path, "Checkpoint to take the first weights from", default="", yields=True)
+    add("fit-head", "fit_head", Flag, "First fit the last layer alone, as epoch 0", default=0, yields=True)
     add("conv-to-local", "conv_to_local", List(String), "Layers to turn from conv into local", default=[], save=False)
     add("unshare-weights", "unshare_weights", List(String), "Layers to give their own weights", default=[], save=False)
 
@@ -127,6 +130,21 @@ def fall_back_on_example(op: OptionsParser) -> None:
             option.set_default()
 
 
+def default_ranges(op: OptionsParser) -> None:
+    """Lets the ranges that are left open be the parts that the data folder records, less the batches of the others."""
+    named = op.builtin("data_path")
+    folder = expand_home(named.value) if named and named.value_given and named.value else None
+    if not (folder and (folder / BATCH_META_FILE).exists()):
+        return
+    parts = recorded_parts(read_meta(folder))
+    train, test, valid = (op.builtin(f"{name}_batch_range") for name in ("train", "test", "valid"))
+    taken = {number for option in (train, test, valid) if option and option.value_given for number in option.value}
+    for option, part in (train, TRAIN), (test, TEST):
+        if option and (numbers := [number for number in parts.get(part, ()) if number not in taken]):
+            option.default = numbers
+            option.set_default()
+
+
 def settle_options(op: OptionsParser, imported: bool) -> None:
     """Sets what follows from the mode, and from a checkpoint that cuda-convnet wrote."""
     settings = Settings(op)
@@ -156,6 +174,7 @@ class Settings(BuiltinValues):
     layer_path: str
     cfg_overrides: dict[str, Any]
     init_from: str
+    fit_head: int
     conv_to_local: list[str]
     unshare_weights: list[str]
     inner_size: int

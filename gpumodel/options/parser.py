@@ -31,6 +31,7 @@ class OptionsParser:
         self.options: dict[str, Option] = {}
         self.description = description
         self.example = example  # options alone: the help puts the program in front
+        self.epilog = ""  # ends the help
         self.program: list[str] = []  # the words before the options; `parse` works them out unless they are set
         self.arguments: list[str] = []  # the words that `parse` read
         self.fill_missing: Callable[[OptionsParser], None] | None = None  # last chance to set required options
@@ -100,6 +101,20 @@ class OptionsParser:
             self.eval_expr_defaults()
         return self.options
 
+    def survey(self, argv: Sequence[str]) -> tuple[list[str], set[str], list[str]]:
+        """Gives the words that belong to no option, the names of the options given, and the other words."""
+        known = spellings(self.options.values())
+        self._answer_questions([word for word in argv if word not in known])
+        operands, names, kept, words = [], set(), [], deque(argv)
+        while words:
+            if not words[0].startswith("-"):
+                operands.append(words.popleft())
+                continue
+            left = len(words)
+            names.add(_read_option(words, known)[0].name)
+            kept += argv[len(argv) - left : len(argv) - len(words)]
+        return operands, names, kept
+
     def parse_values(self, values: Mapping[str, object]) -> None:
         """Like `parse`, from typed values in place of a command line. A key is an option's name or its spelling."""
         self.program = self.program or [sys.executable, sys.argv[0]]
@@ -120,6 +135,7 @@ class OptionsParser:
     def _answer_questions(self, words: Sequence[str]) -> None:
         if "--help" in words or "-h" in words:
             text = usage.help_text(shlex.join(self.program), self.description, self.example, self.options.values())
+            text += f"\n\n{self.epilog.rstrip()}" * bool(self.epilog)
             sys.stdout.write(f"{text}\n")  # in one piece, since `| head` closes the pipe after the first
             raise SystemExit(0)
         if "--version" in words:
@@ -208,16 +224,20 @@ def spellings(options: Iterable[Option]) -> dict[str, Option]:
 def read_words(argv: Sequence[str], known: Mapping[str, Option]) -> Iterator[tuple[Option, str]]:
     words = deque(argv)
     while words:
-        flag, text = _split(words.popleft(), known)
-        option = _find(flag, known)
-        if text is not None:
-            yield option, text
-        elif option.parser is BooleanOptionParser and (not words or words[0].startswith("-")):
-            yield option, "1"
-        elif not words or words[0].startswith("--"):
-            raise OptionException(f"{option.title} needs a value: {flag} <{option.parser.get_type_str()}>")
-        else:
-            yield option, words.popleft()
+        yield _read_option(words, known)
+
+
+def _read_option(words: deque[str], known: Mapping[str, Option]) -> tuple[Option, str]:
+    """Takes the next option's words, and gives it with the text of its value."""
+    flag, text = _split(words.popleft(), known)
+    option = _find(flag, known)
+    if text is not None:
+        return option, text
+    if option.parser is BooleanOptionParser and (not words or words[0].startswith("-")):
+        return option, "1"
+    if not words or words[0].startswith("--"):
+        raise OptionException(f"{option.title} needs a value: {flag} <{option.parser.get_type_str()}>")
+    return option, words.popleft()
 
 
 def _split(word: str, known: Mapping[str, Option]) -> tuple[str, str | None]:

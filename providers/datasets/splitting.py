@@ -36,6 +36,7 @@ class Division:
     test_share: float = 0.2
     seed: int = 0
     per_batch: int | None = None
+    holds_out: bool = False  # there must be a held-out part, on which no choice is made
 
 
 def divide(
@@ -44,19 +45,20 @@ def divide(
     """Sorts cases into shuffled parts. `given` has each one's part: TRAIN, VALIDATION or TEST.
 
     Validation cases are tested on, and then test cases are held out. With neither, a share of the training cases is set
-    aside, and a copy goes where the case that `originals` has for it goes.
+    aside, and a copy goes where the case that `originals` has for it goes. A part that has to be held out is the
+    source's own, if it has one.
     """
     cases = {part: [case for case, own in enumerate(given) if own == part] for part in (TRAIN, VALIDATION, TEST)}
     train, others = cases[TRAIN], [cases[part] for part in (VALIDATION, TEST) if cases[part]]
     if not train:
         raise UserError("No usable case is meant for training. Put some in the part named train.")
     rng = np.random.default_rng(division.seed)
-    if not others:
-        originals = originals or range(len(labels))
+    originals = originals or range(len(labels))
+    while len(others) < 1 + division.holds_out:
         distinct = sorted({originals[case] for case in train})
         places = _stratified_sample([labels[case] for case in distinct], task, division.test_share, rng)
         chosen = {distinct[place] for place in places}
-        others = [[case for case in train if originals[case] in chosen]]
+        others.insert(0, [case for case in train if originals[case] in chosen])
         train = [case for case in train if originals[case] not in chosen]
     parts = zip((TRAIN, TEST, HELD_OUT), (train, *others), strict=False)
     return {name: rng.permutation(part).tolist() for name, part in parts}
@@ -71,7 +73,9 @@ def _stratified_sample(labels: Sequence[Label], task: str, share: float, rng: np
     for cases in strata.values():
         sample += rng.permutation(cases)[: min(max(round(share * len(cases)), 1), len(cases) - 1)].tolist()
     if not sample:
-        raise UserError(f"{len(labels)} different cases leave none to test on. A class needs at least two; add more.")
+        raise UserError(
+            f"{len(labels)} different cases leave none to test on. A class needs one for each part at least; add more."
+        )
     return sample
 
 

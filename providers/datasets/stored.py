@@ -13,7 +13,7 @@ from providers.datasets.cases import Case, Label
 from providers.datasets.splitting import HELD_OUT, TEST, TRAIN
 from providers.digests import DIGESTS_KEY
 from providers.errors import UserError
-from providers.folder import check_batches_exist
+from providers.folder import check_batches_exist, recorded_parts
 from providers.pictures import PictureProvider
 from providers.recipe import Recipe
 from providers.tasks import CLASSES, task_of
@@ -74,11 +74,7 @@ class StoredFolder:
         return [number for number in self._provider.batch_range if number not in recorded]
 
     def _recorded_parts(self) -> dict[int, str]:
-        """The parts that the meta records, if any. Other programs' metas may use the key for something else."""
-        recorded = self._provider.batch_meta.get("parts")
-        if not (isinstance(recorded, dict) and all(isinstance(part, dict | list) for part in recorded.values())):
-            return {}
-        return {number: name for name, part in recorded.items() for number in part}
+        return {number: name for name, part in recorded_parts(self._provider.batch_meta).items() for number in part}
 
     def recipe(self) -> Recipe | None:
         return self._provider.image_recipe() if isinstance(self._provider, PictureProvider) else None

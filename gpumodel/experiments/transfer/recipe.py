@@ -1,0 +1,124 @@
+"""How to fine-tune a backbone: the size of the images, the rates and the length, from the data and the device."""
+
+import math
+from dataclasses import dataclass
+
+from gpumodel.errors import UserError
+from gpumodel.example.starter import Starter, are_uneven
+from gpumodel.experiments.transfer.backbone import Backbone
+from gpumodel.net import Shape
+from gpumodel.ranks.gpus import has_usable_gpu
+from providers.cores import usable_cores
+from providers.datasets.assembling import COUNTS_KEY, shape_of
+from providers.datasets.splitting import HELD_OUT, TEST, TRAIN
+from providers.folder import Meta
+from providers.tasks import CLASSES, REGRESSION, task_of
+
+_SIDE_STEP = 32  # most backbones halve an image five times
+_LEAST_SIDE = 128  # their features are poor on smaller images, so those are enlarged
+_TRAINING_PASSES = 3  # a training step costs about as much as three forward passes
+
+# The work that a run may take, as seconds at a nominal speed. Nothing is timed, so that a command repeats itself.
+_CORE_FLOPS, _GPU_FLOPS = 6e10, 1e13
+_BRIEF_SECONDS = 60  # a run gets more than the least epochs only within this
+_LONG_SECONDS = 1800  # the images shrink if the least epochs would take longer
+_LEAST_EPOCHS, _MOST_EPOCHS = 3, 12
+
+_MINIBATCHES = {2_000: 16, 20_000: 32, math.inf: 64}  # by the most training cases
+_RATE = 0.004  # as a share of the weights' scale, which differs fivefold between common backbones
+_LEAST_CROP_AREA = 0.6
+_TESTING_SHARE = 0.2  # of the training's work, at most
+
+
+@dataclass(frozen=True)
+class Budget:
+    flops_per_second: float
+
+    @classmethod
+    def of(cls, device: str, threads: int) -> "Budget":
+        return cls(_GPU_FLOPS if device != "cpu" and has_usable_gpu() else _CORE_FLOPS * (threads or usable_cores()))
+
+    def epochs_in(self, seconds: float, forward_flops: int, cases: int) -> float:
+        return seconds * self.flops_per_second / (_TRAINING_PASSES * max(forward_flops, 1) * cases)
+
+
+def choose_side(backbone: Backbone, own_side: float, cases: int, budget: Budget) -> int:
+    """The side at which the backbone is to see square images that have about `own_side` pixels a side."""
+    usual = backbone.image.height
+    side = min(usual, max(_LEAST_SIDE, _SIDE_STEP * math.ceil(2 * own_side / _SIDE_STEP)))
+    if not backbone.takes(side, side):
+        return usual
+    while side - _SIDE_STEP >= _LEAST_SIDE and backbone.takes(side - _SIDE_STEP, side - _SIDE_STEP):
+        if budget.epochs_in(_LONG_SECONDS, backbone.flops(side, side), cases) >= _LEAST_EPOCHS:
+            break
+        side -= _SIDE_STEP
+    return side
+
+
+def fine_tuning_for(meta: Meta, backbone: Backbone, budget: Budget, keeps_size: bool = False) -> Starter:
+    """The two files and the options. Unless `keeps_size`, the net enlarges images that are too small for it."""
+    served, task = Shape(*shape_of(meta)), task_of(meta)
+    backbone.require_channels(served.channels)
+    enlargement = _enlargement(served, backbone, keeps_size)
+    cases = sum(meta["parts"][TRAIN].values())
+    flops = backbone.flops(int(served.height * enlargement), int(served.width * enlargement))
+    epochs = min(max(int(budget.epochs_in(_BRIEF_SECONDS, flops, cases)), _LEAST_EPOCHS), _MOST_EPOCHS)
+    minibatch = next(size for most, size in _MINIBATCHES.items() if cases <= most)
+    is_uneven = task == CLASSES and are_uneven(meta.get(COUNTS_KEY, {}).get(TRAIN, ()))
+
+    options: dict[str, str | int] = {"--mini": minibatch, "--epochs": epochs, "--fit-head": 1}
+    options |= _input_options(meta, served, backbone)
+    if task != REGRESSION and min(served.height, served.width) > 1:  # a crop changes what a regression may measure
+        options["--resized-crop"] = str(_LEAST_CROP_AREA)
+    if TEST in meta["parts"]:
+        options["--test-freq"] = len(meta["parts"][TRAIN]) * _epochs_between_tests(meta)
+        # Among few cases, the cost tells two nets apart far more surely than the count of mistakes does.
+        options["--metric"] = "balanced-accuracy" if is_uneven else f"{backbone.cost_name(task)}[0]"
+    layers = backbone.definition(served, enlargement, task, len(meta["label_names"]))
+    return Starter(layers, _params(backbone, task, minibatch, is_uneven), options)
+
+
+def _enlargement(served: Shape, backbone: Backbone, keeps_size: bool) -> float:
+    usual, shorter = backbone.image, min(served.height, served.width)
+    wanted = 1 if keeps_size or shorter == 1 else max(min(_LEAST_SIDE, usual.height, usual.width) / shorter, 1)
+    for factor in wanted, usual.height / served.height:
+        if backbone.takes(int(served.height * factor), int(served.width * factor)):
+            return factor
+    raise UserError(
+        f"{backbone.title} takes images of {usual.height}x{usual.width}, and those of the data, "
+        f"{served.height}x{served.width}, cannot be scaled to that. Give another --model, or --model scratch."
+    )
+
+
+def _input_options(meta: Meta, served: Shape, backbone: Backbone) -> dict[str, str | int]:
+    """The net sees whole images, normalised as the backbone's were."""
+    options: dict[str, str | int] = {}
+    if meta.get("dp_type") == "image":
+        options["--inner-size"] = served.height
+    elif min(served.height, served.width) > 1:
+        options |= {"--data-provider": "cifar-cropped", "--crop-border": 0}
+    if normalisation := backbone.trained.recorded.normalisation:
+        if meta.get("recipe", {}) is None and backbone.trained.recorded.pixel_type == "uint8":  # values on any scale
+            options["--normalize"] = "data"
+        elif served.channels < len(normalisation.mean):
+            mean, std = (sum(values) / len(values) / 255 for values in (normalisation.mean, normalisation.std))
+            options["--normalize"] = f"{mean:.4g}/{std:.4g}"
+    return options
+
+
+def _epochs_between_tests(meta: Meta) -> int:
+    cases = {part: sum(meta["parts"].get(part, {}).values()) for part in (TRAIN, TEST, HELD_OUT)}
+    return math.ceil((cases[TEST] + cases[HELD_OUT]) / (_TESTING_SHARE * _TRAINING_PASSES * cases[TRAIN]))
+
+
+def _params(backbone: Backbone, task: str, minibatch: int, is_uneven: bool) -> str:
+    rate = _RATE * (backbone.weight_scale or 1) * math.sqrt(minibatch / min(_MINIBATCHES.values()))
+    rates = "".join(f"{key}=cosine[base={rate:.2g};warmup=0.1]\n" for key in ("epsW", "epsB"))
+    text = (
+        "# [DEFAULT] gives its keys to all layers. frozen=true keeps a layer, or a group such as [conv*], as it is.\n\n"
+        f"[DEFAULT]\noptimizer=adamw\n{rates}\n"
+    )
+    if backbone.body.measures_minibatches or any(layer.statistics for layer in backbone.body.trainable.values()):
+        text += "# The head was fitted to features with these statistics.\n[@batchnorm]\nfrozenStats=true\n\n"
+    text += f"{backbone.fixed_parameters()}[{backbone.cost_name(task)}]\ncoeff=1\n"
+    return text + "classWeights=balanced\n" * is_uneven
