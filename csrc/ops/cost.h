@@ -10,16 +10,21 @@ struct ClassTargets {
     // -1 for a case without a class: it counts as an error, and teaches nothing.
     int label = -1;
 
-    GM_HD ClassTargets(const gm_cost &a, const Slice &s, int64_t n) : weights_(s(a.class_weights)) {
+    GM_HD ClassTargets(const gm_cost &a, const Slice &s, int64_t n)
+        : weights_(s(a.class_weights)), weigh_first_(a.weigh_first) {
         const View own = s(a.targets) + n * a.targets.size;
         const auto checked = [&](float value) { return value >= 0 && value < float(a.x.size) ? int(value) : -1; };
         float present = 1;
         if (a.kind == GM_COST_LOGREG) {
             label = checked(own[0]);
             if (a.targets.size > 1) other_ = checked(own[1]), other_share_ = own[2];
-            present = (label < 0 ? 0 : 1 - other_share_) + (other_ < 0 ? 0 : other_share_);
+            present = spread(label, 1 - other_share_) + spread(other_, other_share_);
         } else {
             listed_ = own;
+            if (weigh_first_ && a.smoothing > 0) {
+                present = 0;
+                for (int k = 0; k < int(a.x.size); ++k) present += spread(k, own[k]);
+            }
         }
         kept_ = 1 - a.smoothing;
         even_ = present * a.smoothing / float(a.x.size);
@@ -28,11 +33,16 @@ struct ClassTargets {
     GM_HD float operator[](int k) const {
         const float sharp =
             listed_ ? listed_[k] : (k == label ? 1 - other_share_ : 0) + (k == other_ ? other_share_ : 0);
-        return (kept_ * sharp + even_) * (weights_ ? weights_[k] : 1);
+        return weigh_first_ ? kept_ * sharp * weight(k) + even_ : (kept_ * sharp + even_) * weight(k);
     }
 
 private:
+    GM_HD float weight(int k) const { return weights_ ? weights_[k] : 1; }
+    // What a class's share of the target gives to the smoothing.
+    GM_HD float spread(int k, float share) const { return k < 0 ? 0 : weigh_first_ ? share * weight(k) : share; }
+
     View weights_, listed_{};
+    bool weigh_first_;
     int other_ = -1;
     float other_share_ = 0, kept_, even_;
 };
@@ -55,6 +65,10 @@ struct CostBase {
         if (given(a.class_weights)) check.exact(a.class_weights, a.x.size);
     }
     static int64_t count(const gm_cost &, const Slice &s) { return s.cases; }
+
+    GM_HD static float positive_weight(const gm_cost &a, View class_weights, int k) {
+        return a.positive_weight * (class_weights ? class_weights[k] : 1);
+    }
 };
 
 struct Cost : CostBase {
@@ -122,11 +136,11 @@ struct Cost : CostBase {
         values.set(1, leaders.any_target ? 1 - 1 / leaders.count : 1);
     }
 
-    GM_HD static void binary(const gm_cost &a, View p, View t, int size, View values) {
+    GM_HD static void binary(const gm_cost &a, View p, View t, View weights, int size, View values) {
         float sum = 0, wrong = 0;
         for (int k = 0; k < size; ++k) {
             const float declared = p[k] > 0.5f;
-            sum -= a.positive_weight * t[k] * safe_log(p[k]) + (1 - t[k]) * safe_log(1 - p[k]);
+            sum -= positive_weight(a, weights, k) * t[k] * safe_log(p[k]) + (1 - t[k]) * safe_log(1 - p[k]);
             wrong += declared != t[k];
             if (a.kind != GM_COST_DCE) continue;
             values.set(2 + 3 * k, declared);
@@ -145,7 +159,7 @@ struct Cost : CostBase {
         const View x = s(a.x) + n * size, values = s(a.y) + n * a.y.size;
         if (a.kind == GM_COST_LOGREG) return logreg(a, x, size, {a, s, n}, values);
         if (a.kind == GM_COST_CROSSENT) return crossent(x, s(a.targets) + n * size, {a, s, n}, size, values);
-        if (a.kind != GM_COST_SUM2) return binary(a, x, s(a.targets) + n * size, size, values);
+        if (a.kind != GM_COST_SUM2) return binary(a, x, s(a.targets) + n * size, s(a.class_weights), size, values);
         float sum = 0;
         for (int k = 0; k < size; ++k) sum += x[k] * x[k];
         values.set(0, sum);
@@ -176,9 +190,9 @@ struct CostGrad : CostBase {
             for (int k = 0; k < size; ++k) total += t[k];
             for (int k = 0; k < size; ++k) dx.set(k, class_slope(a, x[k], t[k], total));
         } else {
-            const View t = s(a.targets) + n * size;
+            const View t = s(a.targets) + n * size, weights = s(a.class_weights);
             for (int k = 0; k < size; ++k) {
-                const float yes = a.positive_weight * t[k], no = 1 - t[k], p = x[k];
+                const float yes = positive_weight(a, weights, k) * t[k], no = 1 - t[k], p = x[k];
                 dx.set(k, a.coeff * (a.through ? no * p - yes * (1 - p) : ratio(no, 1 - p) - ratio(yes, p)));
             }
         }

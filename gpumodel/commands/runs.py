@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             add("note", nargs="+", metavar="TEXT")
             continue
         add("runs", nargs="*", metavar="PATH", help=RUN_HELP)
-        add("--metric", default="", help="as [max:]cost[index] (default: each run's own)")
+        add("--metric", default="", help="a score such as f1, or [max:]cost[index] (default: each run's own)")
         add("--sort", choices=["best", "started", "name"], default="best" if action == "compare" else "started")
         add("--csv", action="store_true", help="print CSV instead of a table")
         add("--csv-style", choices=STYLES, default="comma", help="semicolon has decimal commas; plain is for programs")

@@ -334,6 +334,10 @@ class IGPUModel(TrainingLoop):
         except (AttributeError, TypeError, ValueError, ZeroDivisionError):
             return {}
 
+    def get_test_scores(self, validation: bool) -> dict[str, float]:
+        """Values of the latest test or validation that are no sums, such as F1. They are NaN until there is one."""
+        return {}
+
     def get_rates(self) -> dict[str, float]:
         """The learning rates of the latest training batch."""
         return {}

@@ -1,11 +1,12 @@
 """A first net for a batch folder, and the options that train it. It follows from the folder's meta alone."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from providers.atomic import replacing
-from providers.datasets.assembling import shape_of
+from providers.datasets.assembling import COUNTS_KEY, shape_of
 from providers.datasets.splitting import TRAIN
 from providers.folder import Meta
 from providers.tasks import CLASSES, LABELS, REGRESSION, task_of
@@ -20,6 +21,7 @@ _FEW_CASES, _MANY_CASES = 5_000, 100_000
 _STEPS = 3_000  # the aim for a run, within the limits on epochs
 _LEAST_EPOCHS, _MOST_EPOCHS = 15, 100
 _TESTS = 10
+_UNEVEN = 3  # the commonest class has this many times the cases of the rarest
 
 _OUTPUT_NOTES = {
     CLASSES: "The second number that logprob reports is the error rate.",
@@ -57,6 +59,12 @@ class _Chain:
         self.add(f"norm{name}", "batchnorm", neuron="relu")
 
 
+def are_uneven(class_counts: Iterable[int]) -> bool:
+    """Whether classes with these training cases call for `classWeights=balanced`. One without cases does not count."""
+    counts = [count for count in class_counts if count]
+    return bool(counts) and max(counts) >= _UNEVEN * min(counts)
+
+
 def starter_for(meta: Meta) -> Starter:
     channels, height, width = shape_of(meta)
     task, outputs = task_of(meta), len(meta["label_names"])
@@ -82,6 +90,10 @@ def starter_for(meta: Meta) -> Starter:
 
     title = f"# A starter net for {cases:,} training cases of {channels}x{height}x{width}. {_OUTPUT_NOTES[task]}\n"
     params = _params(task, features, outputs, net.last)
+    if task == CLASSES and are_uneven(meta.get(COUNTS_KEY, {}).get(TRAIN, ())):
+        params += (
+            "# The classes are uneven, so training counts the cases of a rare one for more.\nclassWeights=balanced\n"
+        )
     return Starter("\n".join([title, *net.sections]), params, _options(meta, batches, border))
 
 

@@ -13,7 +13,7 @@ from gpumodel.driver.feeds import Feed
 from gpumodel.inference import InputError, as_numbers
 from providers import CIFARDataProvider, CroppedCIFARDataProvider, DataProvider
 from providers.datasets.array_labels import ArrayLabels, read_labels
-from providers.datasets.assembling import shape_entries
+from providers.datasets.assembling import COUNTS_KEY, shape_entries
 from providers.datasets.label_rules import Asker
 from providers.datasets.splitting import TEST, TRAIN, find_originals, without_copies
 from providers.digests import DIGESTS_KEY, digests_of
@@ -62,17 +62,21 @@ class ArrayData:
                 self._batches.append((part, cases))
                 sizes.setdefault(part, {})[len(self._batches)] = len(cases)
         self.meta: Meta = self._describe(x) | {"parts": sizes}
+        if self.task != REGRESSION:
+            self.meta[COUNTS_KEY] = {part: self._count(self._labels[part][kept]) for part, kept in self._kept.items()}
         if x.shape[1] > 1:
             numbered = enumerate(self._batches, start=1)
             self.meta[DIGESTS_KEY] = {number: digests[part][cases] for number, (part, cases) in numbered}
 
+    def _count(self, labels: NDArray[Any]) -> list[int]:
+        counts = labels.sum(axis=0) if self.task == LABELS else np.bincount(labels, minlength=len(self._names))
+        return list(map(int, counts))
+
     def count_lines(self) -> list[str]:
         """For each part, how many cases each class has."""
         lines = []
-        for part, kept in self._kept.items() if self.task != REGRESSION else ():
-            labels = self._labels[part][kept]
-            counts = labels.sum(axis=0) if self.task == LABELS else np.bincount(labels, minlength=len(self._names))
-            each = ", ".join(f"{int(count):,} of {name!r}" for name, count in zip(self._names, counts, strict=True))
+        for part, counts in self.meta.get(COUNTS_KEY, {}).items():
+            each = ", ".join(f"{count:,} of {name!r}" for name, count in zip(self._names, counts, strict=True))
             lines.append(f"{part.capitalize()} cases: {each}")
         return lines
 

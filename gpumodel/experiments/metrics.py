@@ -9,6 +9,7 @@ from pathlib import Path
 from gpumodel.checkpoint import position_for_use
 from gpumodel.errors import UserError, warn
 from gpumodel.runs import Measurement, RunRecord, RunRecordError, find_runs
+from gpumodel.runs.metrics import SCORES
 from providers.paths import expand_home
 
 Curve = list[tuple[float, float]]  # epochs trained, and the value
@@ -63,7 +64,8 @@ def metrics_of(run: RunRecord, wanted: str = "") -> RunMetrics:
     if run.best and not wanted:
         metric, higher = run.best.metric, run.best.higher_is_better
     else:
-        metric, higher = _full_name(wanted.removeprefix("max:"), held_out), wanted.startswith("max:")
+        metric = _full_name(wanted.removeprefix("max:"), held_out)
+        higher = wanted.startswith("max:") or metric in SCORES
     scored = [m for m in held_out if math.isfinite(m.values.get(metric, math.nan))]
     if position := position_for_use(run.folder):
         best = _last_at(position, scored)

@@ -102,6 +102,11 @@ def two_classes(values: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.hstack([1 - values, values])
 
 
+def judging_cost(net: Net) -> Cost | None:
+    """The main cost of a net that has classes or labels. Auxiliary classifiers come before it."""
+    return next((cost for cost in reversed(net.costs.values()) if TASKS_OF_COSTS[cost.function] != REGRESSION), None)
+
+
 def predicting_layers(net: Net, cost: Cost) -> list[Layer]:
     """Finds what a cost judges. A regression's cost reads prediction minus target, but a user has no target."""
     read = cost.sources[-1]

@@ -1,5 +1,6 @@
 """The costs of a test in which each image is seen through several views."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -38,15 +39,17 @@ class MultiviewTest:
 
     A cost.logreg reports on the probabilities averaged over the views, and any other cost on one view. The caller
     starts `opening` for `purpose`, is free meanwhile, and hands the result to `conclude`. `probs`, (images, classes),
-    receives the averaged input of the named cost.
+    receives the averaged input of the named cost. The result has the `features` as the costs saw them.
     """
 
-    def __init__(self, predictor: Predictor, batch: Checked, name: str, probs: Floats | None) -> None:
+    def __init__(
+        self, predictor: Predictor, batch: Checked, name: str, probs: Floats | None, features: Sequence[str] = ()
+    ) -> None:
         self._predictor, self._batch, self._probs = predictor, batch, probs
         net = predictor.net
         self._named = named_logreg(net, name) if name or probs is not None else None
         self._costs = [self._named] if self._named and net.dialect == 1 else list(_logreg_layers(net).values())
-        inputs = dict.fromkeys(layer for cost in self._costs for layer in cost.inputs)
+        inputs = dict.fromkeys([*(layer for cost in self._costs for layer in cost.inputs), *features])
         self.purpose = Purpose(training=False, features=tuple(inputs))
         # The reported view runs apart, and last, since the engine adds up each cost over all that it is given.
         self._cases = predictor.view_cases(batch)
@@ -61,17 +64,17 @@ class MultiviewTest:
         last = results[-1]
         if not last.complete:
             return last
-        costs = dict(last.costs)
+        costs, features = dict(last.costs), dict(last.features)
         for cost in self._costs:
             labels, probs = cost.inputs
             shape = -1, images, cost.sources[1].outputs
             *outputs, apart = (view for result in results for view in result.features[probs].reshape(shape))
             outputs.insert(reported, apart)
-            averaged = self._predictor.average(outputs, probs)
+            averaged = features[probs] = self._predictor.average(outputs, probs)
             costs[cost.name] = _score(cost, last.features[labels], averaged)
             if self._probs is not None and cost is self._named:
                 self._probs[...] = averaged
-        return replace(last, costs=costs)
+        return replace(last, costs=costs, features=features)
 
 
 def _score(cost: LogReg, labels: Floats, probs: Floats) -> list[float]:

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpumodel.inference.head import Head, Prediction
 from gpumodel.net.errors import listed
+from gpumodel.runs.metrics import SCORES
 from gpumodel.spreadsheet import Cell
 from providers.tasks import CLASSES, LABELS, REGRESSION
 
@@ -69,6 +71,10 @@ class Scores(ABC):
         """Headings, and a row for each class or target. A score that is undefined is NaN."""
 
     @abstractmethod
+    def metrics(self) -> dict[str, float]:
+        """The overall scores by name, the task's main one first. Higher is better."""
+
+    @abstractmethod
     def summary(self) -> list[str]: ...
 
     @abstractmethod
@@ -83,6 +89,22 @@ def scores_for(columns: Columns, unannotated: Sequence[int]) -> Scores:
     if columns.head.task == LABELS:
         return LabelScores(columns, unannotated)
     return ClassScores(columns) if columns.head.task == CLASSES else TargetScores(columns)
+
+
+def truths_in(targets: NDArray[np.floating], task: str, outputs: int) -> list[Truth]:
+    """Reads the (cases, values) that a cost holds a net's outputs against."""
+    if task == REGRESSION:
+        return list(targets.tolist())
+    if task == LABELS:
+        return [np.flatnonzero(row > 0.5).tolist() for row in targets]
+    if targets.shape[1] == 1:  # a class number, or the mark of a single output
+        return list((targets > 0.5 if outputs == 1 else targets).astype(int).tolist())
+    return [np.flatnonzero(row == row.max()).tolist() for row in targets]
+
+
+def _mean_ratio(parts: NDArray[Any], wholes: NDArray[Any]) -> float:
+    """The mean of the ratios that are defined."""
+    return _ratio((parts[wholes > 0] / wholes[wholes > 0]).sum(), int(np.count_nonzero(wholes > 0)))
 
 
 def _ratio(part: float, whole: float) -> float:
@@ -101,10 +123,25 @@ class _HitScores(Scores):
             rows.append([name, int(actual), int(declared), *ratios])
         return rows
 
-    def _mean_f1(self) -> str:
-        totals = self._actual + self._declared
-        f1 = _ratio((2 * self._hits[totals > 0] / totals[totals > 0]).sum(), int(np.count_nonzero(totals)))
-        return f"Mean F1 over the classes: {f1:.4f}"
+    @property
+    @abstractmethod
+    def _right(self) -> int:
+        """How many cases have the right answer."""
+
+    @property
+    @abstractmethod
+    def _balanced_accuracy(self) -> float: ...
+
+    @property
+    def _mean_f1(self) -> float:
+        return _mean_ratio(2 * self._hits, self._actual + self._declared)
+
+    def metrics(self) -> dict[str, float]:
+        values = _ratio(self._right, self.cases), self._balanced_accuracy, self._mean_f1
+        return dict(zip(SCORES, values, strict=True))
+
+    def _class_means(self) -> list[str]:
+        return [f"Balanced accuracy: {self._balanced_accuracy:.4f}", f"Mean F1 over the classes: {self._mean_f1:.4f}"]
 
     def truth_cells(self, truth: Truth) -> list[Cell]:
         return [LABEL_SEPARATOR.join(self._names[number] for number in truth)]
@@ -129,12 +166,21 @@ class ClassScores(_HitScores):
             self._in_top += any(number in truth for number in best)
         self.cases += len(truths)
 
+    @property
+    def _right(self) -> int:
+        return int(self._hits.sum())
+
+    @property
+    def _balanced_accuracy(self) -> float:
+        """The mean recall of the classes that have cases."""
+        return _mean_ratio(self._hits, self._actual)
+
     def summary(self) -> list[str]:
-        right, top = int(self._hits.sum()), self._columns.top
+        right, top = self._right, self._columns.top
         lines = [f"Accuracy: {right / self.cases:.4f} ({right:,} of {self.cases:,})"]
         if top > 1:
             lines.append(f"Top-{top} accuracy: {self._in_top / self.cases:.4f}")
-        return [*lines, self._mean_f1()]
+        return [*lines, *self._class_means()]
 
     def truth_headings(self) -> list[str]:
         return ["true_class"]
@@ -170,10 +216,22 @@ class LabelScores(_HitScores):
         self._exact += int((actual == declared).all(axis=1).sum())
         self.cases += len(truths)
 
+    @property
+    def _right(self) -> int:
+        return self._exact
+
+    @property
+    def _balanced_accuracy(self) -> float:
+        """The mean, over the labels that some cases have and others lack, of the recalls of those two sides."""
+        negatives = self.cases - self._actual
+        has_both = (self._actual > 0) & (negatives > 0)
+        rejected = negatives - (self._declared - self._hits)
+        return (_mean_ratio(self._hits, self._actual * has_both) + _mean_ratio(rejected, negatives * has_both)) / 2
+
     def summary(self) -> list[str]:
         lines = [
             f"All labels right: {self._exact / self.cases:.4f} ({self._exact:,} of {self.cases:,})",
-            self._mean_f1(),
+            *self._class_means(),
         ]
         if names := [self._names[number] for number in self._unannotated]:
             lines.append(f"Not scored, since the data does not name them: {listed(names, MOST_NAMED)}")
@@ -201,12 +259,20 @@ class TargetScores(Scores):
 
     def table(self) -> list[list[Cell]]:
         rows: list[list[Cell]] = [["target", "mae", "rmse", "r2"]]
-        spreads = self._squares - self._sum**2 / self.cases
+        spreads = self._spreads
         for name, absolute, squared, spread in zip(self._names, self._absolute, self._squared, spreads, strict=True):
             rows.append(
                 [name, float(absolute / self.cases), math.sqrt(squared / self.cases), 1 - _ratio(squared, spread)]
             )
         return rows
+
+    @property
+    def _spreads(self) -> NDArray[np.float64]:
+        spreads: NDArray[np.float64] = self._squares - self._sum**2 / self.cases
+        return spreads
+
+    def metrics(self) -> dict[str, float]:
+        return {"r2": 1 - _mean_ratio(self._squared, self._spreads)}
 
     def summary(self) -> list[str]:
         return [f"Cases: {self.cases:,}"]

@@ -6,7 +6,6 @@ from typing import Any, Protocol
 import numpy as np
 
 from gpumodel.checkpoint import Output
-from gpumodel.engine import TEST
 from gpumodel.inference.batches import Checked
 from gpumodel.model.session import Floats, Session, TrainingTurn
 from providers import geometry
@@ -35,7 +34,7 @@ class LibModel:
         model, batch = self._model, self._model.check_for_engine(data)
         is_version_1 = test is None and not isinstance(progress, float)  # its arguments are (data, test)
         if progress if is_version_1 else test:
-            model.session.start(batch, TEST)
+            model.session.start_test(batch)
         else:
             turn = model.get_training_turn(batch.cases, None if is_version_1 else progress)
             model.session.start_training(batch, turn)

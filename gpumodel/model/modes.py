@@ -7,7 +7,6 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gpumodel.engine import TEST
 from gpumodel.inference.batches import Checked, as_floats
 from gpumodel.inference.multiview import named_logreg
 from gpumodel.model.gradient_check import check_gradients
@@ -72,7 +71,7 @@ class TrainingDriver(Driver):
         if train:
             model.session.start_training(batch, model.get_training_turn(batch.cases))
         else:
-            model.session.start(batch, TEST)
+            model.session.start_test(batch)
 
 
 class GradCheckDriver(Driver):

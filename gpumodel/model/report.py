@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpumodel.engine import TEST, TRAIN, Engine
+from gpumodel.engine import TRAIN
 from gpumodel.model.session import Session
 from gpumodel.net import Net, State
 from gpumodel.net.masks import sparsity
@@ -44,9 +44,9 @@ def mean_magnitude(array: NDArray[np.float32]) -> float:
         return sum(float(np.abs(piece).sum()) for piece in pieces) / values.size
 
 
-def profile_tables(engine: Engine) -> Iterator[str]:
-    for title, purpose in ("training", TRAIN), ("testing", TEST):
-        if table := engine.profile(purpose):
+def profile_tables(session: Session) -> Iterator[str]:
+    for title, purpose in ("training", TRAIN), ("testing", session.test_purpose):
+        if table := session.engine.profile(purpose):
             yield f"Profile of {title}:\n{table}"
 
 

@@ -88,8 +88,15 @@ class Waiter(threading.Thread):
 
 
 class Session:
-    def __init__(self, net: Net, engine: Engine, layers: dict[str, Any], minibatch: int) -> None:
-        """Takes over an engine that was made from `layers`. From now on they fetch their arrays from it."""
+    def __init__(
+        self, net: Net, engine: Engine, layers: dict[str, Any], minibatch: int, scored: tuple[str, ...] = ()
+    ) -> None:
+        """Takes over an engine that was made from `layers`. From now on they fetch their arrays from it.
+
+        Tests keep the outputs of the `scored` layers for `take_scored`.
+        """
+        self.test_purpose = replace(TEST, features=scored)
+        self._scored: list[Floats] = []
         self.net = net
         self.engine = engine
         self.layers = layers
@@ -113,6 +120,18 @@ class Session:
         self._started(batch, conclude, skipped=0)
         self._trains = False
 
+    def start_test(self, batch: Checked) -> None:
+        self.start(batch, self.test_purpose, self._keep_scored)
+
+    def _keep_scored(self, result: BatchResult) -> BatchResult:
+        self._scored = [result.features[layer] for layer in self.test_purpose.features]
+        return result
+
+    def take_scored(self) -> list[Floats]:
+        """Hands over the (cases, outputs) of each scored layer, if the last batch was a test."""
+        scored, self._scored = self._scored, []
+        return scored
+
     def start_features(self, batch: Checked, names: Sequence[str], arrays: Sequence[Floats]) -> None:
         """Starts a test that fills each array, (cases, outputs), with the outputs of the layer of its name."""
         targets = list(zip(arrays, map(self.net.feature_layer, names), strict=True))
@@ -127,8 +146,9 @@ class Session:
 
     def start_multiview(self, batch: Checked, averaging: Averaging, logreg_name: str, probs: Floats | None) -> None:
         """Starts a test of a batch that holds several views of each image."""
-        test = MultiviewTest(Predictor(self.net, self.run, averaging), batch, logreg_name, probs)
-        self.start(test.opening, test.purpose, test.conclude)
+        predictor = Predictor(self.net, self.run, averaging)
+        test = MultiviewTest(predictor, batch, logreg_name, probs, self.test_purpose.features)
+        self.start(test.opening, test.purpose, lambda result: self._keep_scored(test.conclude(result)))
 
     def start_training(self, batch: Checked, turn: TrainingTurn) -> None:
         progress, order, skip_cases = turn.progress, turn.order, turn.skip_cases

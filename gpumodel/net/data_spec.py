@@ -14,6 +14,7 @@ class DataSpec:
     shapes: Mapping[int, Shape] = field(default_factory=dict)
     classes: int | None = None
     task: str | None = None  # what matrix 1 holds, if the data says: classes, labels or regression
+    balanced_weights: Mapping[str, tuple[float, ...]] = field(default_factory=dict)  # by cost, once they are counted
 
     def width(self, matrix: int) -> int | None:
         """The values in a case of a matrix, or None where there is no such matrix."""

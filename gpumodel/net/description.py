@@ -7,6 +7,7 @@ from typing import Any
 from gpumodel.net.builder import Shape
 from gpumodel.net.data_spec import DataSpec
 from gpumodel.net.errors import LayerParsingError
+from gpumodel.net.forms import finite
 from gpumodel.net.keys import value_text
 from gpumodel.net.layer import Layer
 
@@ -32,6 +33,7 @@ def describe(
         if name not in declared_as
     ]
     shapes = {matrix: shape for matrix, shape in data.shapes.items() if matrix in dims}
+    balanced = {cost: list(weights) for cost, weights in data.balanced_weights.items()}
     return {
         "version": VERSION,
         "dialect": dialect,
@@ -39,6 +41,7 @@ def describe(
             "dims": {str(matrix): width for matrix, width in dims.items()},
             "shapes": {str(matrix): list(map(int, astuple(shape))) for matrix, shape in shapes.items()},
             "classes": int(data.classes) if data.classes else None,
+            **({"balanced_weights": balanced} if balanced else {}),
         },
         "definition": definition,
         "parameters": {name: parameter_texts(layer) for name, layer in layers.items()},
@@ -69,11 +72,12 @@ def parse_description(stored: Any, source: str) -> Description:
         dims = {int(matrix): int(width) for matrix, width in data["dims"].items()}
         shapes = {int(matrix): Shape(*map(_positive, shape)) for matrix, shape in data["shapes"].items()}
         classes = None if data["classes"] is None else _positive(data["classes"])
+        balanced = {str(cost): tuple(map(finite, found)) for cost, found in data.get("balanced_weights", {}).items()}
         dialect = {1: 1, 2: 2}[stored["dialect"]]
         definition, parameters = _texts(dict(stored["definition"])), _texts(stored["parameters"])
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
         raise LayerParsingError(f"{source}: the stored net is damaged ({error!r}); use another checkpoint") from error
-    return Description(dialect, DataSpec(dims, shapes, classes), definition, parameters)
+    return Description(dialect, DataSpec(dims, shapes, classes, balanced_weights=balanced), definition, parameters)
 
 
 def _positive(value: Any) -> int:

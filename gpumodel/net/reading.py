@@ -126,4 +126,4 @@ def _matching_data(net: Net, data: DataSpec) -> DataSpec:
                 f"Layer {quoted(layer.name)} was trained on {layer.width} values per case in matrix {layer.matrix}, "
                 f"but this data has {width}; give data, and a crop size, like those of the run"
             )
-    return DataSpec(dims, net.data.shapes, data.classes)
+    return DataSpec(dims, net.data.shapes, data.classes, balanced_weights=net.data.balanced_weights)

@@ -14,6 +14,7 @@ from gpumodel.observers import events
 from gpumodel.observers.base import Bystander, ObservedModel, Observer
 from gpumodel.observers.files import cost_values
 from gpumodel.options import OptionException, RangeOptionParser
+from gpumodel.runs.metrics import SCORES
 from providers import DataProvider
 from providers.digests import recorded_digests
 from providers.folder import batch_path
@@ -31,6 +32,7 @@ class EvaluatedModel(ObservedModel, Protocol):
     def is_steered(self) -> bool: ...
     def goes_by_metric(self) -> bool: ...
     def rotates_tests(self) -> bool: ...
+    def get_test_scores(self, validation: bool) -> dict[str, float]: ...
 
 
 class Evaluator(Observer):
@@ -60,19 +62,27 @@ class Evaluator(Observer):
             case events.BatchFinished(output=output) if model.watching.watched_metric:
                 self._metric(output)  # so that a wrong name shows after one batch
             case events.TestFinished() if model.test_only:
+                self._report_scores(validation=False)
                 self._label_training_error()
             case events.TestFinished(output, scheduled, whole_range, validation):
+                values = cost_values(model, output) | self._report_scores(validation=False)
                 self._label_training_error()
-                model.measure(
-                    "test", cost_values(model, output), whole_range=whole_range, trained_on=self._seen["test"] > 0
-                )
+                model.measure("test", values, whole_range=whole_range, trained_on=self._seen["test"] > 0)
                 if validation:
                     model.notify(events.ValidationFinished(validation))
+                    values = cost_values(model, validation) | self._report_scores(validation=True)
                     if seen := self._seen["valid"]:
                         model.notify(events.Notice(f"This is not a validation error: {_seen_cases(seen)}."))
-                    model.measure("valid", cost_values(model, validation), trained_on=seen > 0)
+                    model.measure("valid", values, trained_on=seen > 0)
                 if validation or whole_range:
                     self._evaluate(validation or output, scheduled)
+
+    def _report_scores(self, validation: bool) -> dict[str, float]:
+        scores = self.model.get_test_scores(validation)
+        if any(map(math.isfinite, scores.values())):
+            values = ", ".join(f"{name} {value:.6f}" for name, value in scores.items())
+            self.model.notify(events.Notice(f"{'Validation' if validation else 'Test'} scores: {values}"))
+        return scores
 
     def _evaluate(self, output: Output, scheduled: bool) -> None:
         if found := self._metric(output):
@@ -89,12 +99,16 @@ class Evaluator(Observer):
         match = METRIC.fullmatch(wanted)
         assert match
         direction, name = match[1] or "", match[2] or next(iter(costs), "")
+        scores = self.model.get_test_scores(validation=bool(self._batches))
+        if name in scores and name not in costs and not match[3]:
+            return f"max:{name}", scores[name]
         values = costs.get(name, [])
         index = int(match[3]) if match[3] else int(len(values) > 1)
         if index < len(values):
             return f"{direction}{name}[{index}]", values[index]
         if wanted:
             known = ", ".join(list(cost_values(self.model, output))[:20])
+            known += f"; or for a classifier {', '.join(SCORES)}"
             raise OptionException(f"--metric {wanted}: the model reports no such value. Give one of: {known}")
         return None
 

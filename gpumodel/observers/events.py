@@ -51,6 +51,7 @@ class TestBatchFinished(Event):
     batchnum: int
     output: Output
     seconds: float
+    validation: bool = False  # it is of --valid-range
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from gpumodel.runs.metadata import RunRecordError, check_header
 
 METRICS_FILE = "metrics.jsonl"
 HEADER = {"format": "gpumodel-metrics", "version": 1}
+SCORES = ("accuracy", "balanced-accuracy", "f1")  # a test's values beside its costs, if it has any. Higher is better.
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ class NumpyBuilder(Float64Builder):
         self.masks[self.layer] = (np.arange(len(x.flat)) % 3 != 1)[:, None]
         return self.view(vector(x.flat * self.masks[self.layer] * scale), x.shape)
 
-    def cost(self, kind, targets, x, coeff, topk=1, positive_weight=1.0, smoothing=0.0, class_weights=()):
+    def cost(self, kind, targets, x, coeff, topk=1, positive_weight=1.0, **target_options):
         self.costs[self.layer] = {"kind": kind, "coeff": coeff, "topk": topk, "positive_weight": positive_weight}
         self.costs[self.layer] |= {"targets": targets and targets.flat, "x": x.flat}
 

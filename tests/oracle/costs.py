@@ -25,9 +25,11 @@ def _log_probabilities(layer: Cost, trace: Trace, y: Tensor) -> Tensor:
 
 def _entropy(layer: ClassCost, trace: Trace, targets: Tensor, y: Tensor) -> Tensor:
     share = layer.smoothing if trace.training else 0
-    smoothed = (1 - share) * tf.stop_gradient(targets) + share / y.shape[1]
-    weights = tf.constant(layer.class_weights or 1.0, y.dtype)
-    return -tf.reduce_sum(weights * smoothed * _log_probabilities(layer, trace, y), axis=1)
+    weights = tf.constant(layer.weights(trace.training) or 1.0, y.dtype)
+    weighted = weights * tf.stop_gradient(targets)
+    spread = tf.reduce_sum(weighted, axis=1, keepdims=True) if layer.is_balanced else weights
+    smoothed = (1 - share) * weighted + share * spread / y.shape[1]
+    return -tf.reduce_sum(smoothed * _log_probabilities(layer, trace, y), axis=1)
 
 
 def _count(condition: Tensor, y: Tensor) -> Tensor:
@@ -45,7 +47,7 @@ def logreg(layer: LogReg, trace: Trace, labels: Tensor, y: Tensor) -> Tensor:
     log_own = with_gradient_of(tf.math.log(own), tf.gather(_log_probabilities(layer, trace, y), classes, batch_dims=1))
     above, equal = _count(y > own, y), _count(y == own, y)
     errors = [1 - tf.clip_by_value((k - above) / equal, 0, 1) for k in (1, layer.topk or 1)]
-    if layer.class_weights or (layer.smoothing and trace.training):
+    if layer.weights(trace.training) or (layer.smoothing and trace.training):
         targets = tf.one_hot(classes[:, 0], y.shape[1], dtype=y.dtype)
         return tf.stack([_entropy(layer, trace, targets, y), *errors], axis=1)
     return tf.stack([-log_own[:, 0], *errors], axis=1)
@@ -64,7 +66,8 @@ def _binary_values(layer: BinaryCost, trace: Trace, targets: Tensor, y: Tensor) 
         log_yes = with_gradient_of(log_yes, tf.math.log_sigmoid(logits))
         log_no = with_gradient_of(log_no, tf.math.log_sigmoid(-logits))
     t = tf.stop_gradient(targets)
-    entropy = -tf.reduce_sum(layer.positive_weight * t * log_yes + (1 - t) * log_no, axis=1)
+    weights = layer.positive_weight * tf.constant(layer.weights(trace.training) or 1.0, y.dtype)
+    entropy = -tf.reduce_sum(weights * t * log_yes + (1 - t) * log_no, axis=1)
     return [entropy, _count(tf.cast(y > 0.5, y.dtype) != t, y) / y.shape[1]]
 
 

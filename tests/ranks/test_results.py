@@ -96,3 +96,11 @@ def test_a_resume_on_as_many_ranks_is_exact_and_mpirun_changes_nothing():
     log = succeed("--load-file run --epochs 2", starter=mpirun(3))
     assert_same_run("run", "unbroken")
     assert (log.count(f"To resume:   mpirun -n 3 {sys.executable} "), log.count("%|")) == (1, 0)
+
+
+def test_balanced_classes_and_their_scores():
+    write_jpegs()
+    line = f"{RUN} --set logprob.classWeights=balanced --set logprob.smoothing=0.1 --metric f1"
+    succeed(f"{line} --ranks 2")
+    assert_as_one_process(line)
+    assert_close(*([test.values for test in read_run(folder).metrics("test")] for folder in ("run", "alone")))

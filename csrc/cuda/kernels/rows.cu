@@ -160,8 +160,10 @@ MaybeKernel make_row_kernel(const gm_op &op, int cases) {
             if (cost.kind == GM_COST_SUM2) return team_per_row<SumOfSquares>(cost, cases, cost.x.size);
             return {};
         case GM_OP_COST_GRAD:
-            if (cost.kind != GM_COST_LOGREG && cost.kind != GM_COST_CROSSENT) return value_grad_kernel(cost, cases);
-            return team_per_row<ClassGrad>(cost, cases, cost.x.size);
+            if (cost.kind == GM_COST_LOGREG || cost.kind == GM_COST_CROSSENT)
+                return team_per_row<ClassGrad>(cost, cases, cost.x.size);
+            if (given(cost.class_weights)) return {};  // a value alone would not know its class
+            return value_grad_kernel(cost, cases);
         case GM_OP_LIMIT: return team_per_row<TeamLimit>(limit, limit.filters, limit.w.size / limit.filters);
         case GM_OP_STANDARDISE:
             return team_per_row<TeamStandardise>(norm, cases * norm.images * norm.groups, Group(norm, 0).size());

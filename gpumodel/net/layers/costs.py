@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from gpumodel.net.builder import Builder, CostKind, Shape, Value
 from gpumodel.net.errors import quoted, suggestion
-from gpumodel.net.forms import NAMES, integer, number, several
+from gpumodel.net.forms import NAMES, Form, integer, number, several
 from gpumodel.net.keys import key, parameter
 from gpumodel.net.layer import Context, Layer
 from gpumodel.net.layers.data import Data
@@ -15,6 +15,11 @@ from providers.tasks import CLASSES, CONTENTS, COSTS, LABELS, REGRESSION
 
 LABELS_MATRIX = 1  # the one that the data's task describes
 VECTOR_COSTS = "shares that add up to 1 go to cost.crossent, marks of 0 or 1 to cost.bce, and amounts to cost.sum2"
+BALANCED = "balanced"
+_FACTORS = several(number(0), "numbers, at least 0, with commas between them")
+CLASS_WEIGHTS = Form(
+    f"{BALANCED}, or {_FACTORS.wanted}", lambda text: BALANCED if text.lower() == BALANCED else _FACTORS.parse(text)
+)
 
 
 class Cost(Layer):
@@ -77,25 +82,46 @@ class Cost(Layer):
         return f"Initialized {self.kind} cost '{self.name}'"
 
 
-class ClassCost(Cost):
-    """Reads one probability for each class."""
+class WeightedCost(Cost):
+    """Reads one probability for each class or label, and may count some for more than others."""
+
+    class_weights: tuple[float, ...] | str | None = parameter(
+        "classWeights", CLASS_WEIGHTS, "A factor for each class; `balanced` evens them out in training", None
+    )
+
+    def resolve(self, context: Context) -> Shape:
+        shape = super().resolve(context)
+        if self.is_balanced and not self.targets:
+            problem = f"classWeights={BALANCED} counts the targets in the data, but {quoted(self.inputs[0])} is no data"
+            raise self.error(f"{problem} layer; give a number for each class", "class_weights")
+        # Empty until a run has counted its training cases.
+        self.balanced_weights = context.data.balanced_weights.get(self.name, ())
+        if (count := len(self.weights(training=True))) not in (0, self.classes):
+            problem = f"classWeights has {count} numbers; give one for each of the {self.classes} classes"
+            raise self.error(problem, "class_weights")
+        return shape
+
+    @property
+    def classes(self) -> int:
+        return self.sources[1].outputs
+
+    @property
+    def is_balanced(self) -> bool:
+        return self.class_weights == BALANCED
+
+    def weights(self, training: bool) -> tuple[float, ...]:
+        """The factor of each class, or none if they count alike."""
+        if isinstance(self.class_weights, tuple):
+            return self.class_weights
+        return self.balanced_weights if self.is_balanced and training else ()
+
+
+class ClassCost(WeightedCost):
+    """Reads probabilities that add up to 1."""
 
     smoothing: float = parameter(
         "smoothing", number(0, 1), "In training, the share of the target that is spread evenly over the classes", 0.0
     )
-    class_weights: tuple[float, ...] | None = parameter(
-        "classWeights",
-        several(number(0), "numbers, at least 0, with commas between them"),
-        "A factor for each class",
-        None,
-    )
-
-    def resolve(self, context: Context) -> Shape:
-        shape, classes = super().resolve(context), self.sources[1].outputs
-        if self.class_weights and len(self.class_weights) != classes:
-            problem = f"classWeights has {len(self.class_weights)} numbers; give one for each of the {classes} classes"
-            raise self.error(problem, "class_weights")
-        return shape
 
     @property
     def reported_k(self) -> int:
@@ -109,7 +135,9 @@ class ClassCost(Cost):
             self.coeff,
             topk=self.reported_k,
             smoothing=self.smoothing if builder.training else 0.0,
-            class_weights=self.class_weights or (),
+            class_weights=self.weights(builder.training),
+            # Otherwise a rare class's share of the smoothing could outweigh a common case's own class.
+            weigh_first=self.is_balanced and builder.training,
         )
 
 
@@ -151,21 +179,26 @@ class CrossEntropy(ClassCost, name="cost.crossent", kind="cross-entropy"):
     function = "crossent"
 
 
-class BinaryCost(Cost):
+class BinaryCost(WeightedCost):
     positive_weight: float = parameter("posWeight", number(), "The weight of the positive targets", 1.0)
 
     def suits(self, task: str, classes: int | None) -> bool:
         return task == LABELS or (task == CLASSES and classes in (2, None))
 
     def emit(self, builder: Builder, inputs: Sequence[Value]) -> None:
-        builder.cost(self.function, inputs[0], inputs[1], self.coeff, positive_weight=self.positive_weight)
+        targets, guesses = inputs
+        weights = self.weights(builder.training)
+        builder.cost(
+            self.function, targets, guesses, self.coeff, positive_weight=self.positive_weight, class_weights=weights
+        )
 
 
 class BinaryCrossEntropy(BinaryCost, name="cost.bce", kind="binomial cross-entropy"):
     """Inputs: targets t and independent probabilities p.
 
     Reports `-sum(posWeight * t * ln p + (1 - t) * ln(1 - p))`, the share of outputs on the wrong side of 0.5, and how
-    often the largest output is no target. A parent or a child reports only the first.
+    often the largest output is no target. A parent or a child reports only the first. `classWeights` multiply
+    `posWeight`, label by label.
     """
 
     function = "bce"
