@@ -2,7 +2,7 @@
  * preprocessor lines; C++ includes them through runtime/api.h.
  * Calls that return a status give GM_OK, or another with gm_last_error() set. */
 
-enum { GM_ABI_VERSION = 5 };
+enum { GM_ABI_VERSION = 6 };
 enum gm_status { GM_OK, GM_FAILED, GM_OUT_OF_MEMORY };
 
 /* ---- Programs: the ops of one step. ---- */
@@ -153,5 +153,7 @@ int32_t gm_work_read(gm_engine *engine, int32_t program, int64_t offset, void *t
 int32_t gm_batch_start(gm_engine *engine, int32_t program, const gm_batch *batch);
 /* Waits up to `milliseconds`. `steps` is how many ran, or -1 if the batch is still under way. */
 int32_t gm_batch_finish(gm_engine *engine, int32_t milliseconds, int32_t *steps);
+/* How many steps of the latest batch have begun, for a progress bar. Safe from any thread. */
+int32_t gm_batch_steps_begun(gm_engine *engine);
 /* Ends the batch under way after its current step; among ranks, on all of them a step later. Safe from any thread. */
 void gm_batch_interrupt(gm_engine *engine);

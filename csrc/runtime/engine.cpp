@@ -25,6 +25,7 @@ struct gm_engine {
     int64_t state_bytes = 0;
     std::future<int> batch;
     std::atomic<bool> stop{false};
+    std::atomic<int32_t> steps_begun{0};
     std::optional<gm::Brake> brake;  // kept past an exception, since MPI may still write to it
 
     ~gm_engine() {
@@ -185,8 +186,9 @@ int32_t gm_batch_start(gm_engine *engine, int32_t program, const gm_batch *batch
         const gm_engine::Entry &entry = engine->entry(program);
         gm::validate_batch(*batch, entry.demands, entry.max_cases);
         engine->stop = false;
+        engine->steps_begun = 0;
         engine->batch = engine->worker.start([=, &entry] {
-            engine->brake.emplace(engine->stop, engine->ranks.get());
+            engine->brake.emplace(engine->stop, engine->steps_begun, engine->ranks.get());
             const int steps = entry.program->run(*batch, *engine->brake);
             engine->brake->finish();
             return steps;
@@ -201,5 +203,7 @@ int32_t gm_batch_finish(gm_engine *engine, int32_t milliseconds, int32_t *steps)
         *steps = done ? engine->batch.get() : -1;
     });
 }
+
+int32_t gm_batch_steps_begun(gm_engine *engine) { return engine->steps_begun; }
 
 void gm_batch_interrupt(gm_engine *engine) { engine->stop = true; }

@@ -120,6 +120,7 @@ void Ranks::wait(Request request, const std::function<void()> &meanwhile) const 
 }
 
 bool Brake::stops(const std::function<void()> &meanwhile) {
+    ++asked_;
     if (!ranks_) return wanted_;
     if (std::exchange(open_, false)) ranks_->wait(request_, meanwhile);
     if (votes_) return true;

@@ -60,7 +60,9 @@ private:
 // Says, before each step, whether the batch ends there. Ranks vote, and count a vote a step later, so none waits.
 class Brake {
 public:
-    Brake(const std::atomic<bool> &wanted, const Ranks *ranks) : wanted_(wanted), ranks_(ranks) {}
+    // `asked` counts the calls of `stops`.
+    Brake(const std::atomic<bool> &wanted, std::atomic<int32_t> &asked, const Ranks *ranks)
+        : wanted_(wanted), asked_(asked), ranks_(ranks) {}
 
     bool stops(const std::function<void()> &meanwhile = [] {});
     // After the last step.
@@ -68,6 +70,7 @@ public:
 
 private:
     const std::atomic<bool> &wanted_;
+    std::atomic<int32_t> &asked_;
     const Ranks *ranks_;
     bool open_ = false;
     Ranks::Request request_ = 0;

@@ -155,6 +155,10 @@ class Device:
         self._held.clear()
         return int(steps[0])
 
+    @property
+    def steps_begun(self) -> int:
+        return int(self._library.gm_batch_steps_begun(self._engine))
+
     def interrupt(self) -> None:
         self._library.gm_batch_interrupt(self._engine)
 

@@ -260,6 +260,14 @@ class Engine:
         self.device.start(program.identity, batch_struct(feeds, outputs, order, timetable, self.seed))
         self._running = _Running(program, steps, timetable, outputs)
 
+    @property
+    def share_done(self) -> float:
+        """Of the cases of the batch under way, skipped ones included; 0 if there is none. Any thread may ask."""
+        if not (steps := running.steps if (running := self._running) else []):
+            return 0.0
+        present = steps[min(max(self.device.steps_begun, 1), len(steps)) - 1]
+        return present.first / (steps[-1].first + steps[-1].cases)
+
     def interrupt(self) -> None:
         """Ends the batch under way after its current step. A signal handler or another thread may call this."""
         self.device.interrupt()
