@@ -14,6 +14,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import uuid
 from pathlib import Path
 
 from gpumodel.engine.cache import cache_folder
@@ -63,9 +64,13 @@ def compile_library() -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.with_name("lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            work = path.with_name("work")
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            except OSError:  # a file system without locks: each process compiles in a folder of its own
+                work = path.with_name(f"work-{uuid.uuid4().hex}")
             if not path.exists():
-                _make(path)
+                _make(path, work)
     except OSError as error:
         raise CompileError(
             f"the CUDA library cannot be written to {path.parent}: {error.strerror}; "
@@ -73,12 +78,12 @@ def compile_library() -> None:
         ) from None
 
 
-def _make(path: Path) -> None:
+def _make(path: Path, work: Path) -> None:
     if not (shutil.which(os.environ.get("CXX", "g++")) and shutil.which("make")):
         raise CompileError("compiling the CUDA library needs g++ and make; on Debian: sudo apt install build-essential")
     print("Compiling the CUDA library, once for this installation. It takes some minutes.", file=sys.stderr, flush=True)
     # Within a copy of the sources make needs no path with a space in it. A second try goes on from the first's objects.
-    work, log = path.with_name("work"), path.with_name("build.log")
+    log = path.with_name("build.log")
     shutil.copytree(SOURCES, work, dirs_exist_ok=True)
     settings = f"PYTHON={shlex.quote(sys.executable)}", "BUILD=objects", "OUT=out", f"-j{usable_cores()}"
     with log.open("w") as output:

@@ -1,6 +1,7 @@
 """An installed package compiles the CUDA library when it first needs it. Here a stand-in makefile does."""
 
 import ctypes
+import errno
 import os
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
@@ -57,6 +58,17 @@ def test_it_is_compiled_once_however_many_ask(installation, capsys):
     assert library.library_path("cuda").read_text() == "library\n"
     assert library.library_path("cuda").is_relative_to(installation.folder / "an environment")
     assert (installation.builds, capsys.readouterr().err.count("Compiling the CUDA library")) == (1, 1)
+
+
+def test_a_file_system_without_locks_still_gets_its_library(installation, monkeypatch):
+    def refuse(*arguments):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(compiling.fcntl, "flock", refuse)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda _: compiling.compile_library(), range(3)))
+    assert compiling.compiled_path().read_text() == "library\n"
+    assert not list(compiling.compiled_path().parent.glob("work*"))
 
 
 def test_other_sources_or_wheels_get_another_library(installation):
