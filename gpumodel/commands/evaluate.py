@@ -1,10 +1,10 @@
-"""Score a checkpoint on labelled data, class by class, and save its predictions and a confusion matrix."""
+"""Score a checkpoint on labelled data, class by class, and save its predictions and a page of its worst mistakes."""
 
 import argparse
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,26 +12,23 @@ from numpy.typing import NDArray
 
 from gpumodel import text
 from gpumodel.commands import predicting
-from gpumodel.commands.arguments import path
-from gpumodel.inference import InferenceModel, InputError
-from gpumodel.inference.model import in_chunks
-from gpumodel.inference.scores import MOST_CLASS_COLUMNS, ClassScores, Columns, Scores, rounded, scores_for
-from gpumodel.inference.sources import Labelled, LabelledSet, TrainingCases, from_batches, from_files
+from gpumodel.commands.arguments import path, whole_number
+from gpumodel.inference import InputError
+from gpumodel.inference.evaluation import Examination, LeftOut
+from gpumodel.inference.mistakes import MOST_COUNT, USUAL_COUNT
+from gpumodel.inference.scores import MOST_CLASS_COLUMNS, ClassScores, Columns, rounded
+from gpumodel.inference.sources import TableOptions, TrainingCases, from_path, refuse_output_among_classes
 from gpumodel.options import OptionException, RangeOptionParser
 from gpumodel.show.confusion import draw_confusion
+from gpumodel.show.evaluation_page import score_text, write_page
 from gpumodel.show.output import file_figure, save_figure
 from gpumodel.spreadsheet import Cell, table
 from gpumodel.text import one_line, warn
-from providers import BATCH_META_FILE
-from providers.datasets.class_folders import list_class_folders
-from providers.datasets.csv_labels import LabelFormat
-from providers.datasets.csv_listing import list_table
-from providers.datasets.csv_table import read_table
 from providers.outputs import OutputPath
 from providers.tasks import CLASSES
 
 PREDICTIONS, OUTPUTS, SCORES = "predictions.csv", "outputs.npy", "scores.csv"
-CONFUSION_TABLE, CONFUSION_PICTURE = "confusion.csv", "confusion.png"
+CONFUSION_TABLE, CONFUSION_PICTURE, PAGE = "confusion.csv", "confusion.png", "report.html"
 MOST_ROWS_PRINTED = 100
 
 
@@ -43,6 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=path, default=Path("evaluation"), metavar="DIR", help="for the results (default: evaluation)")
     add("--test-range", type=_range, metavar="N[-N]", help="the batches (default: those set aside for testing)")
     add("--include-training", action="store_true", help="also score the cases that the run trained on")
+    shown = f"how many of the worst cases {PAGE} shows (default: {USUAL_COUNT})"
+    add("--worst", type=whole_number(0), default=USUAL_COUNT, metavar="N", help=shown)
     predicting.add_shared_options(parser)
     add = parser.add_argument_group("for a CSV file, as in make-data").add_argument
     add("--image-dir", type=path, metavar="DIR", help="where its paths start (default: its own folder)")
@@ -54,17 +53,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.worst > MOST_COUNT:
+        raise InputError(f"--worst {args.worst} would make too large a page. Give at most {MOST_COUNT}.")
+    refuse_output_among_classes(args.out, args.src, "Give --out a folder outside it.")
     with predicting.opened_model(args) as (model, columns):
         names = [PREDICTIONS, OUTPUTS, SCORES, *([CONFUSION_TABLE, CONFUSION_PICTURE] if model.task == CLASSES else [])]
         read = args.src or model.trained.data_path
-        outs = {name: predicting.output(args, args.out / name, "evaluate", read) for name in names}
+        outs = {name: predicting.output(args, args.out / name, "evaluate", read) for name in [*names, PAGE]}
         columns = replace(columns, with_each_label=len(model.class_names) <= MOST_CLASS_COLUMNS)
-        left_out, trained = predicting.LeftOut(), TrainingCases(model)
-        source = _source(args, model, trained, left_out)
-        cases = _Selection(source, args.include_training, left_out)
-        scores = scores_for(columns, source.unannotated)
-        _score(args, model, columns, cases, outs, scores)
+        left_out, trained = LeftOut(warn), TrainingCases(model)
+        table_options = TableOptions(**{field.name: getattr(args, field.name) for field in fields(TableOptions)})
+        source = from_path(model, args.src, args.test_range, table_options, trained, left_out)
+        with predicting.progress_bar(source.count, source.cases) as cases:
+            examination = Examination(
+                model, columns, replace(source, cases=cases), left_out, args.include_training, args.worst
+            )
+            _write_predictions(args, columns, examination, outs)
 
+    scores = examination.scores
     rows = scores.table()
     with table(outs[SCORES], args.csv_style) as write:
         write(map(_saved_cell, row) for row in rows)
@@ -73,87 +79,26 @@ def run(args: argparse.Namespace) -> None:
             write(scores.confusion_table())
         draw_confusion(figure := file_figure(), scores.confusions, model.head.titles)
         save_figure(figure, outs[CONFUSION_PICTURE])
+    write_page(outs[PAGE], examination, trained.warnings)
 
-    if trained.doubt:
-        warn(f"Warning: The checkpoint does not record its training cases, so any among these count. {trained.doubt}")
-    print(f"{model.checkpoint.title} on {cases.title}\n")
+    for warning in trained.warnings:
+        warn(f"Warning: {warning}")
+    print(f"{model.checkpoint.title} on {examination.title}\n")
     _print_table(rows)
     print("", *scores.summary(), f"Wrote {', '.join(outs)} in {args.out}", sep="\n")
+    print(f"To see the worst cases, open {args.out / PAGE} in a browser.")
 
 
-class _Selection:
-    """The cases of a source that count. It raises at their end if none does, so that no file is written."""
-
-    def __init__(self, source: LabelledSet, with_training: bool, left_out: predicting.LeftOut) -> None:
-        self._source, self._with_training, self._left_out = source, with_training, left_out
-        self._usable = self._trained_on = 0
-
-    def __iter__(self) -> Iterator[Labelled]:
-        with predicting.progress_bar(self._source.count) as bar:
-            for case in self._source.cases:
-                self._usable += 1
-                self._trained_on += case.is_trained_on
-                bar.update()
-                if self._with_training or not case.is_trained_on:
-                    yield case
-        self._left_out.conclude(self._usable)
-        if self._trained_on == self._usable and not self._with_training:
-            raise InputError(
-                f"The run trained on all {self._usable:,} cases of {self._source.title}, so they say nothing of new "
-                "ones. Give other data, or score them anyway with --include-training."
-            )
-
-    @property
-    def title(self) -> str:
-        if not self._trained_on:
-            return self._source.title
-        which = f"the {self._trained_on:,} of {self._usable:,} cases that the run trained on"
-        return f"{self._source.title}, {'INCLUDING' if self._with_training else 'without'} {which}"
-
-
-def _source(
-    args: argparse.Namespace, model: InferenceModel, trained: TrainingCases, left_out: predicting.LeftOut
-) -> LabelledSet:
-    src = args.src
-    if src is None:
-        folder = model.trained.data_path
-        if not (folder and (folder / BATCH_META_FILE).is_file()):
-            problem = f"The run's data, {folder}, is not there" if folder else "The run had no data folder"
-            raise InputError(f"{problem}. After the checkpoint, name the images or batches to score it on.")
-        return from_batches(
-            model, folder, args.test_range or model.checkpoint.op.get_value("test_batch_range"), trained, left_out
-        )
-    if not src.exists():
-        raise InputError(f"{src}: no such file or folder. Check the path.")
-    if (src / BATCH_META_FILE).is_file():
-        return from_batches(model, src, args.test_range, trained, left_out)
-    if args.test_range:
-        raise InputError(f"--test-range picks batches, but {src} has no {BATCH_META_FILE}. Leave it out.")
-    if src.is_dir():
-        if args.out.resolve().is_relative_to(src.resolve()):
-            raise InputError(f"{args.out} would lie among the classes in {src}. Give --out a folder outside it.")
-        return from_files(model, src, list_class_folders(src, CLASSES), trained, left_out)
-    found = read_table(src, args.image_dir or src.parent, args.encoding, args.path_column)
-    listing = list_table(found, args.label_columns, LabelFormat(model.task, args.label_separator, args.decimal))
-    return from_files(model, src, listing, trained, left_out)
-
-
-def _score(
-    args: argparse.Namespace,
-    model: InferenceModel,
-    columns: Columns,
-    cases: _Selection,
-    outs: Mapping[str, OutputPath],
-    scores: Scores,
+def _write_predictions(
+    args: argparse.Namespace, columns: Columns, examination: Examination, outs: Mapping[str, OutputPath]
 ) -> None:
+    scores = examination.scores
     with (
         table(outs[PREDICTIONS], args.csv_style) as write,
-        _growing_array(outs[OUTPUTS], len(model.class_names)) as append,
+        _growing_array(outs[OUTPUTS], len(columns.head.names)) as append,
     ):
         write([["file", *scores.truth_headings(), *columns.headings()]])
-        for chunk in in_chunks(cases, model.chunk_size):
-            prediction = model.predict_stored([case.image for case in chunk], args.views)
-            scores.add(prediction, [case.truth for case in chunk])
+        for chunk, prediction in examination.run(args.views, "--include-training"):
             append(prediction.values)
             rows = zip(chunk, columns.rows(prediction), strict=True)
             write([case.name, *scores.truth_cells(case.truth), *cells] for case, cells in rows)
@@ -184,16 +129,10 @@ def _saved_cell(cell: Cell) -> Cell:
 
 
 def _print_table(rows: list[list[Cell]]) -> None:
-    printed = [[*map(_printed_cell, values), one_line(str(name))] for name, *values in rows[: MOST_ROWS_PRINTED + 1]]
+    printed = [[*map(score_text, values), one_line(str(name))] for name, *values in rows[: MOST_ROWS_PRINTED + 1]]
     print(text.table(printed, text_columns=0, name_last=True))
     if len(rows) > MOST_ROWS_PRINTED + 1:
         print(f"... {SCORES} has all {len(rows) - 1:,}")
-
-
-def _printed_cell(cell: Cell) -> str:
-    if not isinstance(cell, float):
-        return str(cell)
-    return "-" if math.isnan(cell) else f"{cell:.4f}" if cell == 0 or 0.01 <= abs(cell) < 1e5 else f"{cell:.3g}"
 
 
 def _range(given: str) -> list[int]:

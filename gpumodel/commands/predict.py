@@ -1,11 +1,18 @@
 """Write a checkpoint's predictions for image files as a CSV file. It needs no data folder and no layer file."""
 
 import argparse
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from gpumodel.commands import predicting
 from gpumodel.commands.arguments import path
 from gpumodel.inference import InputError
+from gpumodel.inference.evaluation import LeftOut
+from gpumodel.show.overlay_files import OverlayWriter, overlay_paths
 from gpumodel.spreadsheet import table
+from gpumodel.text import warn
+from providers.outputs import OutputPath
 from providers.paths import find_files
 
 
@@ -13,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     predicting.add_checkpoint(parser)
     parser.add_argument("paths", type=path, nargs="+", metavar="PATH", help="image files, or folders of them")
     parser.add_argument("--out", type=path, metavar="FILE", help="NAME.csv (default: standard output)")
+    parser.add_argument("--explain", type=path, metavar="DIR", help="for a Grad-CAM overlay on each image")
     predicting.add_shared_options(parser)
 
 
@@ -26,13 +34,35 @@ def run(args: argparse.Namespace) -> None:
         files = find_files(args.paths)
         if args.out and args.out.exists():  # that of an earlier call may lie among the images
             files = [file for file in files if file.name != args.out.name or file.resolve() != args.out.resolve()]
-        left_out, done = predicting.LeftOut(), 0
+        pictures = overlay_paths(files, args.paths, args.explain) if args.explain else {}
+        overlays = OverlayWriter(model, columns, _checked_outputs(args, pictures)) if args.explain else None
+        left_out, done = LeftOut(warn), 0
         with table(out, args.csv_style) as write, predicting.progress_bar(len(files)) as bar:
-            write([["file", *columns.headings()]])
-            for chunk, prediction in model.predict_listed(files, args.views, left_out):
-                write([str(file), *cells] for file, cells in zip(chunk, columns.rows(prediction), strict=True))
+            write([["file", *columns.headings(), *(["overlay"] if overlays else [])]])
+            for chunk, images in model.read_files(files, left_out):
+                prediction = model.predict_stored(images, args.views)
+                if overlays:
+                    overlays.write(chunk, images, prediction)
+                rows = zip(chunk, columns.rows(prediction), strict=True)
+                write([str(file), *cells, *([str(pictures[file])] if overlays else [])] for file, cells in rows)
                 done += len(chunk)
                 bar.update(done + left_out.count - bar.n)
             left_out.conclude(done)
     if args.out:
-        print(f"Wrote {done:,} prediction{'s' * (done != 1)} to {args.out}")
+        also = f", and the overlays in {args.explain}" if overlays else ""
+        print(f"Wrote {done:,} prediction{'s' * (done != 1)} to {args.out}{also}")
+
+
+def _checked_outputs(args: argparse.Namespace, pictures: Mapping[Path, Path]) -> Callable[[Path], OutputPath]:
+    """Refuses now any place that a file's picture may not take, and gives a way to get each."""
+    if args.explain.exists() and not args.explain.is_dir():
+        raise InputError(f"--explain {args.explain} is no folder. Choose another name.")
+    images = set(map(os.path.realpath, pictures))
+
+    def output_for(file: Path) -> OutputPath:
+        place = pictures[file]
+        return predicting.output(args, place, "predict --explain", place if os.path.realpath(place) in images else None)
+
+    for file in pictures:
+        output_for(file)
+    return output_for

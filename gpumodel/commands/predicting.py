@@ -2,7 +2,7 @@
 
 import argparse
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, get_args
@@ -75,23 +75,8 @@ def output(args: argparse.Namespace, target: Path, command: str, *sources: Path 
     return OutputPath(target, f"gpumodel {command}", force=args.force, inputs=inputs)
 
 
-def progress_bar(total: int | None) -> Any:
+def progress_bar(total: int | None, items: Iterable[Any] | None = None) -> Any:
     """Makes a bar, which shows only on a terminal."""
     from tqdm import tqdm
 
-    return tqdm(total=total, unit=" cases", disable=None, leave=False)
-
-
-class LeftOut:
-    def __init__(self) -> None:
-        self.count = 0
-
-    def __call__(self, reason: object) -> None:
-        self.count += 1
-        warn(f"Left out {reason}")
-
-    def conclude(self, used: int) -> None:
-        if not used:
-            raise InputError(f"Found no usable image among {self.count:,} files. Check the paths.")
-        if self.count:
-            warn(f"Left out {self.count:,} of {self.count + used:,}, as named above.")
+    return tqdm(items, total=total, unit=" cases", disable=None, leave=False)

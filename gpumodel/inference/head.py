@@ -88,6 +88,17 @@ class Head:
         is_scaled = self.task == REGRESSION and len(record.target_std or ()) == outputs
         self._scaling = (np.array(record.target_mean), np.array(record.target_std)) if is_scaled else None
 
+    @property
+    def spreads(self) -> NDArray[np.float64]:
+        """What a regression's cost divides each target by."""
+        return self._scaling[1] if self._scaling else np.ones(len(self.names))
+
+    def factors(self, outputs: Sequence[int]) -> NDArray[np.float32]:
+        """Gives (cases, the layer's values): factors that pick, for each case, what speaks for one of the outputs."""
+        if self._is_binary:
+            return np.array([[1 if output else -1] for output in outputs], np.float32)
+        return np.equal.outer(outputs, np.arange(len(self.names))).astype(np.float32)
+
     def read(self, values: NDArray[np.float32]) -> Prediction:
         if self._is_binary:
             return Prediction(two_classes(values), self.names)

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gpumodel.checkpoint import Checkpoint, take_snapshot
+from gpumodel.checkpoint.contents import HISTORIES
 from gpumodel.inference.batches import Checked
 from gpumodel.inference.hardware import DEVICES, MAX_THREADS, PRECISIONS, DeviceOptions
 from gpumodel.inference.head import Head, Prediction, needed_for
@@ -60,15 +61,19 @@ class InferenceModel:
         warn: Callable[[str], object] = warnings.warn,
     ) -> None:
         """`choices` are the device's options by name. If the checkpoint is a run's best, `newest` gives its history."""
+        self._outputs = [(newest or trained.checkpoint).model_state[key] for key in HISTORIES]
+        self._choices, self._output, self._warn = dict(choices), output, warn
+        self._take(trained)
+
+    def _take(self, trained: TrainedNet) -> None:
         self.trained, self.checkpoint, self.net = trained, trained.checkpoint, trained.net
         self.preprocessor = Preprocessor(trained)
-        self._outputs = [(newest or self.checkpoint).model_state[key] for key in ("train_outputs", "test_outputs")]
-        self._output = output
         # With the run's minibatch and precision, a case gets the very values that it gets in a test.
         minibatch, precision = map(self.checkpoint.op.builtin, ("minibatch_size", "precision"))
         self._minibatch: int = (minibatch and minibatch.value) or USUAL_MINIBATCH
-        options = _device_options(choices, (precision and precision.value) or "auto")
-        self._engine = ForwardEngine(trained, options, self._minibatch, warn)
+        options = _device_options(self._choices, (precision and precision.value) or "auto")
+        self.threads = options.threads
+        self._engine = ForwardEngine(trained, options, self._minibatch, self._warn)
 
     def __repr__(self) -> str:
         return f"<gpumodel.Model of {len(self.net.layers)} layers, for cases of shape {self.input_shape}>"
@@ -164,14 +169,16 @@ class InferenceModel:
     ) -> Iterator[tuple[list[Path], Prediction]]:
         """Predicts image files and folders, some hundreds at a time. Without `on_unreadable`, a bad file raises."""
         files = find_files([paths] if isinstance(paths, str | os.PathLike) else paths)
-        return self.predict_listed(files, self.preprocessor.choose_views(multiview, tta), on_unreadable)
+        views = self.preprocessor.choose_views(multiview, tta)
+        return ((chunk, self.predict_stored(images, views)) for chunk, images in self.read_files(files, on_unreadable))
 
-    def predict_listed(
-        self, files: Sequence[Path], views: str, on_unreadable: Callable[[UnreadableImage], None] | None
-    ) -> Iterator[tuple[list[Path], Prediction]]:
+    def read_files(
+        self, files: Sequence[Path], on_unreadable: Callable[[UnreadableImage], None] | None
+    ) -> Iterator[tuple[list[Path], StoredImages]]:
+        """Yields the readable files with their images, `chunk_size` at a time."""
         for chunk in in_chunks(self.preprocessor.decode(files, on_unreadable), self.chunk_size):
             places, _, pixels = zip(*chunk, strict=True)
-            yield [files[place] for place in places], self.predict_stored(pixels, views)
+            yield [files[place] for place in places], pixels
 
     def predict_stored(self, images: StoredImages, views: str) -> Prediction:
         """Predicts up to `chunk_size` images, as a batch stores them. `views` is from `preprocessor.choose_views`."""
@@ -212,10 +219,10 @@ class InferenceModel:
                 f"Layer {quoted(layer)} also needs matrix {missing[0]}. "
                 f"From Python, give x as {{0: ..., {missing[0]}: ...}}."
             )
-        batches = (self._batch({0: matrix, **others}) for matrix in self.preprocessor.matrices(images, views))
+        batches = (self.batch({0: matrix, **others}) for matrix in self.preprocessor.matrices(images, views))
         return Predictor(self.net, self._engine, self.preprocessor.averaging(views)).predict(batches, layer)
 
-    def _batch(self, given: Mapping[int, Matrix]) -> Checked:
+    def batch(self, given: Mapping[int, Matrix]) -> Checked:
         """Fills in the matrices that were not given, such as the labels, with zeros."""
         widths, cases = self.net.matrices, given[0].shape[1]
         matrices = [

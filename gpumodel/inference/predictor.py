@@ -52,12 +52,19 @@ class Predictor:
 class ForwardEngine(Supervisor):
     """Runs a trained net on a device of its own, which is opened on first use. Threads may share it.
 
-    `warn` hears at once of what the device reports, such as a failed self-check.
+    `warn` hears at once of what the device reports, such as a failed self-check. `net` runs in place of the
+    checkpoint's own, on the same arrays.
     """
 
     def __init__(
-        self, trained: TrainedNet, options: hardware.DeviceOptions, minibatch: int, warn: Callable[[str], object]
+        self,
+        trained: TrainedNet,
+        options: hardware.DeviceOptions,
+        minibatch: int,
+        warn: Callable[[str], object],
+        net: Net | None = None,
     ) -> None:
+        self._net = net or trained.net
         self._trained, self._options, self._minibatch, self._warn = trained, options, minibatch, warn
         self._engine: Engine | None = None
         self._lock = threading.Lock()
@@ -80,7 +87,7 @@ class ForwardEngine(Supervisor):
         if note:
             self._warn(note)
         target, layers = self._target_and_layers(device)
-        engine = Engine(device, self._trained.net, layers, target, self._minibatch, seed=0)
+        engine = Engine(device, self._net, layers, target, self._minibatch, seed=0)
         engine.supervisor = self
         return engine
 

@@ -108,9 +108,12 @@ class Preprocessor:
         """Reshapes an array in any of the accepted forms to (cases, height, width, channels)."""
         array = as_numbers(given, "x")
         channels, height, width = self.shape.channels, self.shape.height, self.shape.width
-        if array.shape[1:] == (self.shape.size,):
+        sides = _without_ones(array.shape[1:])
+        is_last = sides == _without_ones((height, width, channels))
+        is_first = sides == _without_ones((channels, height, width)) and (self._trained.channels_first or not is_last)
+        if is_first or array.shape[1:] == (self.shape.size,):
             array = array.reshape(-1, channels, height, width).transpose(0, 2, 3, 1)
-        elif _without_ones(array.shape[1:]) == _without_ones((height, width, channels)):
+        elif is_last:
             array = array.reshape(-1, height, width, channels)
         else:
             cure = "For one case, give x[None]." if array.size == self.shape.size else "Resize or transpose it."
@@ -184,6 +187,10 @@ class Preprocessor:
             batches = (centres if views == "off" else with_views(centres, [view]) for view in TEST_VIEWS[views])
         for batch in batches:
             yield batch if batch.pixels.dtype == np.uint8 and self.takes_images else batch.to_matrix()
+
+    def centres(self, images: StoredImages) -> NDArray[Any]:
+        """Gives (cases, height, width, channels): what the net sees of each image, before the mean is subtracted."""
+        return self._crops(images, None).pixels
 
     def _crops(self, images: StoredImages, view: int | None) -> PixelBatch:
         """Cuts one of the provider's views of each image, or else its centre."""

@@ -15,7 +15,12 @@ from gpumodel.inference.model import InferenceModel
 from gpumodel.inference.preprocessor import InputError
 from gpumodel.inference.scores import Truth
 from gpumodel.net.errors import quoted, suggestion
+from providers import BATCH_META_FILE
 from providers.datasets.cases import Case, Label
+from providers.datasets.class_folders import list_class_folders
+from providers.datasets.csv_labels import LabelFormat
+from providers.datasets.csv_listing import list_table
+from providers.datasets.csv_table import read_table
 from providers.datasets.listing import Listing
 from providers.datasets.splitting import TEST, TRAIN, VALIDATION
 from providers.datasets.stored import StoredFolder
@@ -54,6 +59,11 @@ class TrainingCases:
         self._recorded = model.trained.training_digests
         self._batches = model.checkpoint.op.get_value("train_batch_range")
 
+    @property
+    def warnings(self) -> list[str]:
+        warning = f"The checkpoint does not record its training cases, so any among these count. {self.doubt}"
+        return [warning] if self.doubt else []
+
     def has(self, data: NDArray[Any] | bytes) -> bool:
         """Tells whether the run trained on a case, given as a batch stores it: a JPEG, or its values plane by plane."""
         return case_digest(data) in self._digests
@@ -85,6 +95,53 @@ class TrainingCases:
         except UserError as error:
             self.doubt = str(error)
             return set()
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """How to read a CSV file, by make-data's options of these names."""
+
+    image_dir: Path | None = None
+    path_column: str | None = None
+    label_columns: Sequence[str] | None = None
+    label_separator: str | None = None
+    decimal: str | None = None
+    encoding: str = "utf-8"
+
+
+def from_path(
+    model: InferenceModel,
+    src: Path | None,
+    batches: Sequence[int] | None,
+    table: TableOptions,
+    trained: TrainingCases,
+    leave_out: LeaveOut,
+) -> LabelledSet:
+    """Reads a folder of classes' folders, a CSV file or a batch folder. Without `src`, the run's own test batches."""
+    if src is None:
+        folder = model.trained.data_path
+        if not (folder and (folder / BATCH_META_FILE).is_file()):
+            problem = f"The run's data, {folder}, is not there" if folder else "The run had no data folder"
+            raise InputError(f"{problem}. Name the images or batches to score it on.")
+        batches = batches or model.checkpoint.op.get_value("test_batch_range")
+        return from_batches(model, folder, batches, trained, leave_out)
+    if not src.exists():
+        raise InputError(f"{src}: no such file or folder. Check the path.")
+    if (src / BATCH_META_FILE).is_file():
+        return from_batches(model, src, batches, trained, leave_out)
+    if batches:
+        raise InputError(f"--test-range picks batches, but {src} has no {BATCH_META_FILE}. Leave it out.")
+    if src.is_dir():
+        return from_files(model, src, list_class_folders(src, CLASSES), trained, leave_out)
+    found = read_table(src, table.image_dir or src.parent, table.encoding, table.path_column)
+    listing = list_table(found, table.label_columns, LabelFormat(model.task, table.label_separator, table.decimal))
+    return from_files(model, src, listing, trained, leave_out)
+
+
+def refuse_output_among_classes(out: Path, src: Path | None, cure: str) -> None:
+    """A result there would be taken for a class, or for one of its images, the next time."""
+    if src and src.is_dir() and not (src / BATCH_META_FILE).is_file() and out.resolve().is_relative_to(src.resolve()):
+        raise InputError(f"{out} would lie among the classes in {src}. {cure}")
 
 
 def from_files(

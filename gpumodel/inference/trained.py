@@ -10,6 +10,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from gpumodel.checkpoint import Checkpoint
+from gpumodel.checkpoint.contents import HISTORIES
 from gpumodel.errors import ModelStateException, UserError
 from gpumodel.net import Net, State, check_state, import_layers, restore_net
 from gpumodel.plan import Position
@@ -22,6 +23,7 @@ from providers.preprocessing import VERSIONS, Preprocessing
 from providers.registry import find_provider, infer_name
 
 PROVIDER_OPTIONS = ("inner_size", "crop_border", "scalar_mean")
+CHANNELS_FIRST = "arrays_channels_first"  # the entry of a run on such arrays
 UNRECORDED = (
     "What the run's provider did to its data is not recorded, so the model does none of it: "
     "give it floats like those that the provider served."
@@ -98,9 +100,26 @@ class TrainedNet:
         return self._state.get("trained_digests")
 
     @property
+    def channels_first(self) -> bool:
+        """Whether it was trained on arrays of (cases, channels, height, width)."""
+        return bool(self._state.get(CHANNELS_FIRST))
+
+    @property
     def data_path(self) -> Path | None:
         option = self.checkpoint.op.options.get("data_path")
         return self._given_path or (Path(option.directory, str(option.value)) if option and option.value else None)
+
+    def converted(self) -> Checkpoint:
+        """Gives the checkpoint in our own form. One of cuda-convnet's takes in what its data has told."""
+        if not self._version:
+            return self.checkpoint
+        if self.notes:
+            raise ModelStateException(f"{self.source} cannot be converted. {self.notes[0]}")
+        state = {key: self._state[key] for key in ("epoch", "batchnum", *HISTORIES)}
+        state |= run_entries({}, self.checkpoint) | {"layers": self.layers, "net_description": self.net.describe()}
+        record = self.preprocessing.describe()
+        state |= {"data_dialect": self.data_dialect, "class_names": record.pop("class_names"), "preprocessing": record}
+        return Checkpoint(state, self.checkpoint.op, path=self.checkpoint.path)
 
     # For a run that goes on, with providers of its own
 

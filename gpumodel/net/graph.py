@@ -81,9 +81,9 @@ class Net:
     def log_lines(self) -> list[str]:
         return [layer.log_line for layer in self.layers.values()]
 
-    def emit(self, builder: Builder) -> dict[str, Value]:
-        """Gives the output of every layer but the costs."""
-        values: dict[str, Value] = {}
+    def emit(self, builder: Builder, earlier: Mapping[str, Value] | None = None) -> dict[str, Value]:
+        """Gives the output of every layer but the costs. A later part of a net is given those of the `earlier` part."""
+        values = dict(earlier or {})
         for name, layer in self.layers.items():
             builder.enter(name)
             value = layer.emit(builder, [values[source] for source in layer.inputs])

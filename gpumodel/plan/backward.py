@@ -17,8 +17,14 @@ WINNERS_PER_WORD = 16
 
 
 class Backward:
-    def __init__(self, forward: list[Op], is_wanted: Callable[[Parameter], bool], scale: Tensor | None = None) -> None:
-        """`scale` is the loss scale, which every gradient is then multiplied by."""
+    def __init__(
+        self,
+        forward: list[Op],
+        is_wanted: Callable[[Parameter], bool],
+        scale: Tensor | None = None,
+        features: Sequence[Tensor] = (),
+    ) -> None:
+        """`scale` is the loss scale, which every gradient is then multiplied by. `features` want gradients too."""
         self.scale = scale
         self.ops: list[Op] = []
         self.written_by = writers(forward)
@@ -26,6 +32,7 @@ class Backward:
         self._gradients: dict[Tensor, Tensor] = {}
         self._parts: dict[Tensor, list[tuple[int, Tensor]]] = defaultdict(list)
         self._wanted = {x for op in forward for x in op.reads.values() if x.parameter and is_wanted(x.parameter)}
+        self._wanted.update(features)
         for op in forward:
             if op.differentiable and not self._wanted.isdisjoint(op.reads.values()):
                 self._wanted.update(op.writes.values())
@@ -44,6 +51,9 @@ class Backward:
     def gradients(self) -> dict[Slot, Tensor]:
         """Of each use of a trainable array."""
         return {x.parameter.slot: gradient for x, gradient in self._gradients.items() if x.parameter}
+
+    def gradient_of(self, feature: Tensor) -> Tensor:
+        return self._gradients[feature]
 
     def emit(
         self, kind: str, reads: dict[str, Tensor], result: Tensor, args: dict[str, Any], role: str = "y"

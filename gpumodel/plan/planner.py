@@ -36,8 +36,13 @@ class Network(Stepped, Protocol):
 @dataclass(frozen=True)
 class Purpose:
     training: bool  # random and batch-dependent layers take their training form
-    backward: Literal["none", "gradients", "update"] = "none"
+    # Under "features", each feature comes with the objective's gradient there, as the feature `gradient_name(layer)`.
+    backward: Literal["none", "features", "gradients", "update"] = "none"
     features: tuple[str, ...] = ()  # layers whose outputs are wanted
+
+
+def gradient_name(feature: str) -> str:
+    return f"gradient at\n{feature}"  # no layer's name has a line break
 
 
 @dataclass(frozen=True)
@@ -94,7 +99,9 @@ class Planner:
                 op.args["method"] = choose_method(op, self.target, math.ceil(cases / len(self.placement.of(op.layer))))
 
         gradients: dict[Slot, Tensor] = {}
-        if purpose.backward != "none":
+        if purpose.backward == "features":
+            ops += _feature_gradients(ops, outputs)
+        elif purpose.backward != "none":
             updates = purpose.backward == "update"
             backward = Backward(ops, is_trained, self.state.loss_scale) if updates else Backward(ops, lambda _: True)
             ops, gradients = ops + backward.ops, backward.gradients
@@ -140,7 +147,7 @@ class Planner:
         return self._finish(ops, 1)
 
     def _forward(self, purpose: Purpose, mixed: frozenset[int], outputs: list[Output]) -> list[Op]:
-        tape = Tape(averaged=not purpose.training and purpose.backward == "none")
+        tape = Tape(averaged=not purpose.training and purpose.backward in ("none", "features"))
         values = self.net.emit(Recorder(tape, self.state, purpose.training, mixed))
         stores = [_store(Output("cost", op.layer, op.writes["y"]), outputs) for op in tape.ops if op.kind == "cost"]
         for name in purpose.features:
@@ -171,6 +178,16 @@ def _loading_groups(ops: list[Op], placement: Placement) -> set[tuple[int, Group
     written_by = writers(ops)
     loads = ((written_by.get(x), op) for op in ops for x in op.tensors.values())
     return {(load.args["port"], placement.of(op.layer)) for load, op in loads if load and load.kind == "load"}
+
+
+def _feature_gradients(forward: list[Op], outputs: list[Output]) -> list[Op]:
+    """The backward pass as far as the features, and no array's gradient."""
+    stores = [op for op in forward if op.kind == "store" and outputs[op.args["port"]].kind == "feature"]
+    backward = Backward(forward, lambda _: False, features=[op.reads["x"] for op in stores])
+    for op in stores:
+        gradient = Output("feature", gradient_name(op.layer), backward.gradient_of(op.reads["x"]))
+        backward.ops.append(_store(gradient, outputs, op.args["channels"]))
+    return backward.ops
 
 
 def _store(output: Output, outputs: list[Output], channels: int = PLANAR) -> Op:

@@ -23,8 +23,7 @@ def draw_confusion(figure: "Figure", counts: Confusions, names: Sequence[str]) -
     totals = Counter[int]()
     for (true, _), count in counts.items():
         totals[true] += count
-    present = {number for pair in counts for number in pair}
-    shown = sorted(present if len(present) <= MOST_CLASSES else _most_confused(counts))
+    shown, present = classes_to_show(counts)
     cells = np.array([[counts.get((true, guess), 0) for guess in shown] for true in shown])
     shares = cells / np.array([[max(totals[true], 1)] for true in shown])
 
@@ -45,9 +44,15 @@ def draw_confusion(figure: "Figure", counts: Confusions, names: Sequence[str]) -
 
     right, cases = sum(counts.get((number, number), 0) for number in totals), totals.total()
     title = f"{right:,} of {cases:,} right ({right / cases:.1%})"
-    if len(shown) < len(present):
-        title += f"\nThe {len(shown)} most confused of {len(present):,} classes"
+    if len(shown) < present:
+        title += f"\nThe {len(shown)} most confused of {present:,} classes"
     axes.set(xlabel="Predicted class", ylabel="True class", title=title)
+
+
+def classes_to_show(counts: Confusions) -> tuple[list[int], int]:
+    """Gives the classes that a picture has room for, and the number of all that occur."""
+    present = {number for pair in counts for number in pair}
+    return sorted(present if len(present) <= MOST_CLASSES else _most_confused(counts)), len(present)
 
 
 def _most_confused(counts: Confusions) -> list[int]:
