@@ -3,7 +3,7 @@
 from typing import Any
 
 from gpumodel.net import Shape
-from providers.recipe import Recipe
+from providers.recipe import RECIPE_VERSION, Recipe
 
 _PILLOWS_FILTERS = {"bicubic": "BICUBIC", "bilinear": "BILINEAR", "area": "BOX"}
 
@@ -28,6 +28,20 @@ def describe_photo(recipe: Recipe, crop: Shape) -> dict[str, Any]:
         "jpeg_before_cut": recipe.fit == "cover",
     }
     return fields | {"steps": [*_decoding_steps(fields), *_fitting_steps(fields)]}
+
+
+def recipe_of_photo(photo: dict[str, Any]) -> Recipe:
+    """Undoes `describe_photo`, for an export that is imported again."""
+    filters = {theirs: ours for ours, theirs in _PILLOWS_FILTERS.items()}
+    fields = {key: photo[key] for key in ("height", "width", "levels")} | {
+        "version": RECIPE_VERSION,
+        "channels": 1 if photo["mode"] == "L" else 3,
+        "fit": "cover" if photo["jpeg_before_cut"] else photo["fit"],
+        "filter": filters[photo["filter"]],
+        "jpeg_quality": photo["jpeg_quality"] or 0,
+        "shorter_side": photo["shorter_side"] or 0,
+    }
+    return Recipe.from_description(fields)
 
 
 def _decoding_steps(photo: dict[str, Any]) -> list[str]:
