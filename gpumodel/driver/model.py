@@ -1,7 +1,6 @@
 """`IGPUModel`: the training loop with its options, its data providers and its log."""
 
 import os
-import shlex
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -30,6 +29,7 @@ from gpumodel.launch import survive_sigusr1
 from gpumodel.observers import Observer, standard_observers
 from gpumodel.observers.console import RULE_WIDTH
 from gpumodel.observers.events import Notice
+from gpumodel.observers.narrator import Narrator
 from gpumodel.observers.options import WatchSettings
 from gpumodel.options import OptionsParser
 from gpumodel.ranks import parse_among_ranks
@@ -356,6 +356,10 @@ class IGPUModel(TrainingLoop):
 
     # The log, which the console observer prints through these
 
+    @cached_property
+    def narrator(self) -> Narrator:
+        return Narrator(self)
+
     def describe_device(self) -> str:
         """What follows "Running on" in the banner."""
         return f"CUDA device(s) {', '.join(map(str, self.device_ids))}" if self.device_ids else "the CPU"
@@ -364,10 +368,10 @@ class IGPUModel(TrainingLoop):
         """Names of options that are not inherited, but that the printed commands should repeat if given."""
         return ["gpu", "tensorboard_server"]
 
-    def describe_next_commands(self, checkpoint: Path, finished: bool) -> str:
-        """The commands that resume the run and evaluate its best checkpoint, if it keeps one, quoted for a shell."""
+    def get_next_commands(self, checkpoint: Path, finished: bool) -> dict[str, list[str]]:
+        """The commands that resume the run and evaluate its best checkpoint, if it keeps one."""
         if self.resume_program is not None and not self.resume_program:
-            return ""
+            return {}
         load, repeated = [*(self.resume_program or self.op.program), "--load-file"], []
         for name in self.get_repeated_options() + (["dp_type"] if names_a_file(self.dp_type) else []):
             if (option := self.op.builtin(name)) and option.value_given:
@@ -375,9 +379,10 @@ class IGPUModel(TrainingLoop):
         more_epochs = ["--epochs", str(2 * max(self.num_epochs, self.epoch))] if finished else []
         best = (checkpoint if checkpoint.is_dir() else checkpoint.parent) / BEST_LINK
         result = best if best.is_symlink() and best.exists() else checkpoint
-        resume = shlex.join([*load, str(checkpoint), *repeated, *more_epochs])
-        evaluate = shlex.join([*load, str(result), *repeated, "--test-only"])
-        return f"To resume:   {resume}\nTo evaluate: {evaluate}\n"
+        return {
+            "resume": [*load, str(checkpoint), *repeated, *more_epochs],
+            "evaluate": [*load, str(result), *repeated, "--test-only"],
+        }
 
     def print_model_state(self) -> None:
         pass

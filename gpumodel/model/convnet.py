@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ from gpumodel.model.layers import Layers
 from gpumodel.model.libmodel import LibModel
 from gpumodel.model.modes import Driver, OutputRules, driver_class
 from gpumodel.model.monitor import Monitor
+from gpumodel.model.narration import NetNarrator
 from gpumodel.model.origin import NetBuilder, data_spec
 from gpumodel.model.provider_params import averaging_for, provider_params
 from gpumodel.model.scheme import Scheme
@@ -40,7 +41,7 @@ from gpumodel.model.tuning import Plateau, Tuning, change_lines, joint_tuning, w
 from gpumodel.net import Net, State, arrange_state, restore_net
 from gpumodel.net.errors import quoted, suggestion
 from gpumodel.observers import Observer
-from gpumodel.observers.console import RULE_WIDTH
+from gpumodel.observers.console import RULE_WIDTH, Console
 from gpumodel.observers.events import Notice
 from gpumodel.options import OptionsParser
 from gpumodel.plan.steps import Progress
@@ -241,7 +242,8 @@ class ConvNet(IGPUModel):
     def _start_engine(self) -> None:
         self._tuning = joint_tuning(self.observers)
         self.net = replace(self.net, imported=self.model_state.get("imported", False))
-        scored = self._scorer.layers() if self._scorer else ()
+        is_brief = any(isinstance(observer, Console) and observer.is_brief for observer in self.observers)
+        scored = self._scorer.layers(for_log=is_brief) if self._scorer else ()
         scaled = with_scaled_rates(self.net, self._tuning.rate_factor)
         loss_scale = stored_loss_scale(self.model_state.get("loss_scale"))
         engine = self.hardware.start_engine(scaled, self.layers, self.run_seed, loss_scale)
@@ -446,6 +448,10 @@ class ConvNet(IGPUModel):
         return report.hyperparameters(self.net, self.layers)
 
     # The log
+
+    @cached_property
+    def narrator(self) -> NetNarrator:
+        return NetNarrator(self, self._scorer, edits_batches=self._has_batch_hooks)
 
     def describe_device(self) -> str:
         return self.hardware.description

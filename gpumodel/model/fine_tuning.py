@@ -51,6 +51,11 @@ def transfer_lines(transfer: Transfer, source: str) -> list[str]:
     ]
 
 
+def transfer_gist(transfer: Transfer, source: str) -> str:
+    layers = len(transfer.taken) + len(transfer.new)
+    return f"{len(transfer.taken)} of {layers} layers from {source}" + f"; {len(transfer.new)} new" * bool(transfer.new)
+
+
 def _listed(heading: str, names: Iterable[str], remark: str = "") -> str:
     first = f"  {heading + ':':9}"
     text, indent = ", ".join(names) + remark, " " * len(first)

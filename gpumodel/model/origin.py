@@ -20,7 +20,7 @@ from gpumodel.net.errors import listed
 from gpumodel.net.layers.data import Data
 from gpumodel.net.state import Array
 from gpumodel.net.transfer import match_layers
-from gpumodel.observers.events import Notice
+from gpumodel.observers.events import Detail, FirstWeights, Notice
 from gpumodel.options import OptionException
 from providers import DataProvider, DataProviderException, conform
 from providers.preprocessing import Preprocessing
@@ -58,18 +58,19 @@ class NetBuilder:
         files = settings.cfg_path(settings.layer_def), settings.cfg_path(settings.layer_params)
         new = net.read_net(*files, self.data, self.seed, self._overrides)
         require_memory(new)
-        taken, reports = {}, [new.log_lines]
+        taken, reports = {}, [Detail("\n".join(new.log_lines))]
         if settings.init_from:
             donor = load_donor(settings.init_from)
             weights = net.for_testing(donor.net, donor.layers)
             transfer = match_layers(new, donor.net, weights, donor.recorded.has_same_labels(served))
             fine_tuning.require_common_layers(transfer, donor.source)
             taken = transfer.taken
-            reports.append(fine_tuning.transfer_lines(transfer, donor.checkpoint.title))
+            lines = fine_tuning.transfer_lines(transfer, donor.checkpoint.title)
+            reports.append(FirstWeights("\n".join(lines), gist=fine_tuning.transfer_gist(transfer, donor.source)))
         sample = partial(_first_cases, batches) if batches else None
         state = net.initial_state(new, self.seed, load_and_warn, sample, taken)
-        for lines in reports:
-            self.notify(Notice("\n".join(lines)))
+        for report in reports:
+            self.notify(report)
         return self._converted(new, state)
 
     def resumed(self, checkpoint: Checkpoint, epochs_done: float, epochs: int) -> tuple[Net, State]:

@@ -1,27 +1,32 @@
 """The scores of a run's tests that no sum of costs gives: balanced accuracy and F1."""
 
 import math
-from typing import Protocol
+from typing import Any, Protocol
 
-from gpumodel.inference.head import THRESHOLD, Head, judging_cost
+from gpumodel.inference.head import THRESHOLD, Head, judging_cost, predicting_layers
 from gpumodel.inference.scores import Columns, Scores, scores_for, truths_in
 from gpumodel.model.session import Session
 from gpumodel.net import Net
 from gpumodel.net.layers.costs import WeightedCost
+from gpumodel.net.layers.joins import ElementSum
 from gpumodel.observers import ObservedModel, Observer, events
 from gpumodel.options import OptionException
 from gpumodel.runs.metrics import SCORES
 from providers.preprocessing import Preprocessing
+from providers.tasks import REGRESSION
+
+MOST_OUTPUTS_FOR_LOG = 1000  # more, such as one for each pixel, would take a test much time and memory
 
 
 class ScoredModel(ObservedModel, Protocol):
     net: Net
     session: Session
     class_names: list[str]
+    model_state: dict[str, Any]
 
 
 class Scorer(Observer):
-    """Scores the answers of each test, if --metric names a score or the net's classes are balanced."""
+    """Scores each test's answers, if --metric names a score or the net's classes are balanced, or for the brief log."""
 
     model: ScoredModel
 
@@ -35,20 +40,30 @@ class Scorer(Observer):
         name = self.model.watching.watched_metric.removeprefix("max:")
         return name if name in SCORES and name not in self.model.net.costs else ""
 
-    def layers(self) -> tuple[str, ...]:
-        """The targets and the answers that the net's tests must hand over; none if they are not scored."""
+    @property
+    def _is_recorded(self) -> bool:
+        """Whether the scores go into the full log and the metrics, which are the same with either form of the log."""
         cost = judging_cost(self.model.net)
+        return isinstance(cost, WeightedCost) and bool(self._wanted or cost.is_balanced)
+
+    def layers(self, for_log: bool) -> tuple[str, ...]:
+        """The targets and the answers that the net's tests must hand over; none if they are not scored."""
+        net, cost = self.model.net, judging_cost(self.model.net)
         if isinstance(cost, WeightedCost):
-            return cost.inputs if self._wanted or cost.is_balanced else ()
+            is_cheap = cost.classes <= MOST_OUTPUTS_FOR_LOG and not cost.children
+            return cost.inputs if self._is_recorded or (for_log and is_cheap) else ()
         if self._wanted:
             raise OptionException(
                 f"--metric {self._wanted} is for classes or labels, and no cost of this net has any. "
                 "Name a cost, or leave the option out."
             )
-        return ()
+        return _regression_layers(net) if for_log else ()
+
+    def gathered(self, validation: bool) -> Scores | None:
+        return self._scores.get(validation)
 
     def scores(self, validation: bool) -> dict[str, float]:
-        if found := self._scores.get(validation):
+        if self._is_recorded and (found := self.gathered(validation)):
             return found.metrics()
         return dict.fromkeys(SCORES, math.nan) if self._wanted else {}
 
@@ -69,6 +84,20 @@ class Scorer(Observer):
         if not (outputs := model.session.take_scored()):
             return
         targets, answers = outputs
-        head = Head(model.net, model.session.test_purpose.features[-1], Preprocessing(class_names=model.class_names))
+        stored = model.model_state.get("preprocessing", {})
+        record = Preprocessing(model.class_names, None, stored.get("target_mean"), stored.get("target_std"))
+        head = Head(model.net, model.session.test_purpose.features[-1], record)
+        if head.task == REGRESSION:
+            targets = head.read(targets).values  # in their own units, like the answers
         scores = self._scores.setdefault(validation, scores_for(Columns(head, 1, THRESHOLD), ()))
         scores.add(head.read(answers), truths_in(targets, head.task, answers.shape[1]))
+
+
+def _regression_layers(net: Net) -> tuple[str, ...]:
+    """The targets and the answers, if the net's first cost is of their plain difference."""
+    cost = next(iter(net.costs.values()), None)
+    if not (cost and (targets := cost.targets) and isinstance(difference := cost.sources[0], ElementSum)):
+        return ()
+    answers = predicting_layers(net, cost)[0]
+    is_plain = sorted(difference.coefficients) == [-1, 1] and answers is not difference and targets.matrix != 0
+    return (targets.name, answers.name) if is_plain and answers.outputs <= MOST_OUTPUTS_FOR_LOG else ()

@@ -7,9 +7,10 @@ from gpumodel.errors import install_advice
 from gpumodel.observers.base import ObservedModel, Observer
 from gpumodel.observers.board_server import BoardServer
 from gpumodel.observers.console import Console, LoggedModel
-from gpumodel.observers.evaluator import BestKeeper, EvaluatedModel, Evaluator
+from gpumodel.observers.evaluator import BestKeeper, Evaluator
 from gpumodel.observers.events import Judged
 from gpumodel.observers.files import LogFile, MeasuredModel, Measures, MetricsFile
+from gpumodel.observers.results import Results, SummedModel
 from gpumodel.observers.run_record import RecordedModel, RunRecorder
 from gpumodel.observers.steering import EarlyStop, SteeredModel, TimedCheckpoints, TimeLimit
 from gpumodel.options import OptionException
@@ -17,7 +18,7 @@ from gpumodel.options import OptionException
 __all__ = ["Console", "Judged", "ObservedModel", "Observer", "standard_observers"]
 
 
-class StandardModel(LoggedModel, RecordedModel, MeasuredModel, EvaluatedModel, SteeredModel, Protocol):
+class StandardModel(LoggedModel, RecordedModel, MeasuredModel, SummedModel, SteeredModel, Protocol):
     """All that the standard observers ask of a model."""
 
 
@@ -25,7 +26,7 @@ def standard_observers(model: StandardModel) -> list[Observer]:
     """Makes the observers that every model has, as its options ask."""
     settings, log = model.watching, LogFile(model)
     observers = [Console(model, log.write), log, RunRecorder(model), MetricsFile(model), Measures(model)]
-    observers += [Evaluator(model), BestKeeper(model), EarlyStop(model)]
+    observers += [Evaluator(model), BestKeeper(model), Results(model), EarlyStop(model)]
     if settings.max_time:
         observers.append(TimeLimit(model, settings.max_time))
     if settings.checkpoint_every:

@@ -72,7 +72,8 @@ class Evaluator(Observer):
                     model.notify(events.ValidationFinished(validation))
                     values = cost_values(model, validation) | self._report_scores(validation=True)
                     if seen := self._seen["valid"]:
-                        model.notify(events.Notice(f"This is not a validation error: {_seen_cases(seen)}."))
+                        text = f"This is not a validation error: {_seen_cases(seen)}."
+                        model.notify(events.NotHeldOut(text, validation=True))
                     model.measure("valid", values, trained_on=seen > 0)
                 if validation or whole_range:
                     self._evaluate(validation or output, scheduled)
@@ -81,7 +82,7 @@ class Evaluator(Observer):
         scores = self.model.get_test_scores(validation)
         if any(map(math.isfinite, scores.values())):
             values = ", ".join(f"{name} {value:.6f}" for name, value in scores.items())
-            self.model.notify(events.Notice(f"{'Validation' if validation else 'Test'} scores: {values}"))
+            self.model.notify(events.Detail(f"{'Validation' if validation else 'Test'} scores: {values}"))
         return scores
 
     def _evaluate(self, output: Output, scheduled: bool) -> None:
@@ -139,15 +140,14 @@ class Evaluator(Observer):
         """Says below a test's result that it includes training cases, since a warning at the start scrolls away."""
         model, trained = self.model, self.model.train_batch_range
         if model.test_only:  # what counts is the checkpoint's training, and only if this is its data
-            stored, data = model.load_dic.stored_values if model.load_dic else {}, model.op.builtin("data_path")
-            is_own_data = data and (data.inherited or data.value == stored.get("data_path"))
-            trained = (stored.get("train_batch_range") or []) if is_own_data else []
+            stored = model.load_dic.stored_values if model.load_dic else {}
+            trained = (stored.get("train_batch_range") or []) if has_own_data(model) else []
         shared = sorted(set(model.test_batch_range) & set(trained))
         if shared and self._is_a_file(shared[0]):
             text = f"This is not a test error: the test range includes {_named(shared)} of the training range."
-            model.notify(events.Notice(text))
+            model.notify(events.NotHeldOut(text))
         elif seen := self._seen["test"]:
-            model.notify(events.Notice(f"This is not a test error: {_seen_cases(seen)}."))
+            model.notify(events.NotHeldOut(f"This is not a test error: {_seen_cases(seen)}."))
 
     @cached_property
     def _seen(self) -> dict[str, int]:
@@ -166,6 +166,12 @@ class Evaluator(Observer):
             kind = "test" if option == "--test-range" else "validation"
             text = f"--train-range and {option} overlap in {_named(shared)}, so the {kind} error will be too low."
             self.model.notify(events.Notice(text, warning=True))
+
+
+def has_own_data(model: ObservedModel) -> bool:
+    """Whether the data is that of the loaded checkpoint."""
+    stored, data = model.load_dic.stored_values if model.load_dic else {}, model.op.builtin("data_path")
+    return bool(data and (data.inherited or data.value == stored.get("data_path")))
 
 
 def _seen_cases(count: int) -> str:
@@ -215,7 +221,7 @@ class BestKeeper(Bystander):
                     state.update(basis=basis, loss=loss, position=(model.epoch, model.batchnum))
                     model.measure("best", {title: value})
                     if self._keeps:
-                        model.notify(events.Notice(f"Best so far: {title} = {value:.6f}"))
+                        model.notify(events.Detail(f"Best so far: {title} = {value:.6f}"))
             case events.CheckpointSaved(path):
                 self._link_if_best(path)
 

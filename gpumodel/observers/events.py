@@ -79,6 +79,16 @@ class Judged(Event):
 
 
 @dataclass(frozen=True)
+class TestSummed(Event):
+    """A test has been recorded and judged."""
+
+    output: Output
+    validation: Output | None
+    verdict: str  # on `output`, in sentences
+    is_best: bool
+
+
+@dataclass(frozen=True)
 class Measured(Event):
     measurement: Measurement
 
@@ -109,9 +119,35 @@ class Notice(Event):
     warning: bool = False
 
 
+class Detail(Notice):
+    """Only the full log shows it."""
+
+
+@dataclass(frozen=True)
+class FirstWeights(Detail):
+    gist: str = ""  # for the brief log
+
+
+@dataclass(frozen=True)
+class NotHeldOut(Notice):
+    """The net has trained on cases of the test or validation just reported."""
+
+    validation: bool = False
+
+
 @dataclass(frozen=True)
 class TrainingEnded(Event):
     finished: bool  # all epochs are done
     resume_from: Path | None  # what to give --load-file, if there is anything new to go on from
     status: Status = "finished"
     error: str = ""
+
+
+@dataclass(frozen=True)
+class Concluded(Event):
+    """Follows the end of a run that has a checkpoint, and speaks of the one that `predict` would take."""
+
+    end: TrainingEnded
+    checkpoint: Path  # or its run folder
+    kept: str  # says which it is
+    verdict: str  # empty if it was not tested

@@ -39,7 +39,7 @@ def test_order_of_hooks_and_events():
 
     class Recorder(Observer):
         def notify(self, event):
-            if type(event).__name__ not in ("Measured", "Judged"):  # which observers send
+            if type(event).__name__ not in ("Measured", "Judged", "TestSummed", "Concluded"):  # which observers send
                 calls.append(type(event).__name__)
 
     def recorded(name):

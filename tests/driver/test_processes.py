@@ -142,7 +142,7 @@ def test_progress_bar_on_a_terminal():
     screen, terminal = pty.openpty()
     fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))
     shown = b""
-    with launch(NEW_RUN, stdout=terminal), suppress(OSError):
+    with launch(f"{NEW_RUN} --log full", stdout=terminal), suppress(OSError):
         os.close(terminal)
         while text := os.read(screen, 4096):
             shown += text
