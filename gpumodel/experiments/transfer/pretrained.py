@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from gpumodel.checkpoint import checkpoint_files
-from gpumodel.experiments.importing import import_model
+from gpumodel.errors import UserError
+from gpumodel.experiments.command import has_checkpoint
+from gpumodel.experiments.importing import import_model, is_onnx
 from gpumodel.experiments.transfer.backbone import Backbone
+from gpumodel.interop.timm import HubUnreachableError, look_up_pretrained
 from gpumodel.model.fine_tuning import load_donor
 from providers.paths import expand_home
 
@@ -16,8 +18,24 @@ SCRATCH = "scratch"
 def open_backbone(model: str, folder: Path, say: Callable[[str], object]) -> tuple[Backbone, Path]:
     """Gives the backbone, and what --init-from takes for it. A model that needs importing goes into `folder`."""
     path = expand_home(model)
-    if not (checkpoint_files(path) if path.is_dir() else path.exists() and path.suffix.lower() != ".onnx"):
-        if not (folder.is_dir() and checkpoint_files(folder)):
-            import_model(model, folder)
+    if not (has_checkpoint(path) or (path.is_file() and not is_onnx(model))):
+        if not has_checkpoint(folder):
+            _import(model, folder, say)
         path = folder
     return Backbone(load_donor(str(path)), model), path
+
+
+def _import(model: str, folder: Path, say: Callable[[str], object]) -> None:
+    try:
+        if not is_onnx(model):
+            found = look_up_pretrained(model)
+            size = f"{found.size / 1e6:,.0f} MB" if found.size else "size unknown"
+            facts = f"{found.name} ({size}, {f'licence {found.licence}' if found.licence else 'no licence stated'})"
+            say(f"Starting from {facts}" if found.is_cached else f"Fetching {facts} from the Hugging Face hub")
+        import_model(model, folder)
+    except HubUnreachableError as error:
+        raise UserError(
+            f"The pretrained net {model} has to be fetched once, and the Hugging Face hub cannot be reached. "
+            "If this machine is offline, give --model a folder with a net (a run, or timm's config.json and "
+            f"model.safetensors), or --model {SCRATCH} to start from random weights.\nThe cause: {error.__cause__}"
+        ) from error

@@ -12,6 +12,7 @@ from providers.cores import usable_cores
 from providers.datasets.assembling import COUNTS_KEY, shape_of
 from providers.datasets.splitting import HELD_OUT, TEST, TRAIN
 from providers.folder import Meta
+from providers.normalisation import WHITE
 from providers.tasks import CLASSES, REGRESSION, task_of
 
 _SIDE_STEP = 32  # most backbones halve an image five times
@@ -55,8 +56,19 @@ def choose_side(backbone: Backbone, own_side: float, cases: int, budget: Budget)
     return side
 
 
-def fine_tuning_for(meta: Meta, backbone: Backbone, budget: Budget, keeps_size: bool = False) -> Starter:
-    """The two files and the options. Unless `keeps_size`, the net enlarges images that are too small for it."""
+def fine_tuning_for(
+    meta: Meta, backbone: Backbone, budget: Budget, keeps_size: bool = False, has_normalisation: bool = False
+) -> Starter:
+    """The two files and the options. Unless `keeps_size`, the net enlarges images that are too small for it.
+
+    `has_normalisation` says that the user gives --normalize.
+    """
+    record = backbone.trained.recorded
+    if holds_pixels(meta) and (record.served_as_stored or record.pixel_type == "float32") and not has_normalisation:
+        raise UserError(
+            f"{backbone.title} does not say how pixels are to be scaled for it. Give --normalize as it was trained: "
+            "often imagenet, or 0/1 for values from 0 to 1."
+        )
     served, task = Shape(*shape_of(meta)), task_of(meta)
     backbone.require_channels(served.channels)
     enlargement = _enlargement(served, backbone, keeps_size)
@@ -97,13 +109,21 @@ def _input_options(meta: Meta, served: Shape, backbone: Backbone) -> dict[str, s
         options["--inner-size"] = served.height
     elif min(served.height, served.width) > 1:
         options |= {"--data-provider": "cifar-cropped", "--crop-border": 0}
-    if normalisation := backbone.trained.recorded.normalisation:
-        if meta.get("recipe", {}) is None and backbone.trained.recorded.pixel_type == "uint8":  # values on any scale
+    record = backbone.trained.recorded
+    if normalisation := record.normalisation:
+        if not holds_pixels(meta) and record.pixel_type == "uint8":
             options["--normalize"] = "data"
         elif served.channels < len(normalisation.mean):
-            mean, std = (sum(values) / len(values) / 255 for values in (normalisation.mean, normalisation.std))
+            mean, std = (sum(values) / len(values) / WHITE for values in (normalisation.mean, normalisation.std))
             options["--normalize"] = f"{mean:.4g}/{std:.4g}"
+    elif record.served_as_stored:
+        options["--normalize"] = f"0/{1 / WHITE}"
     return options
+
+
+def holds_pixels(meta: Meta) -> bool:
+    """Whether the values run from 0 to 255, and not on any scale."""
+    return meta.get("recipe", {}) is not None
 
 
 def _epochs_between_tests(meta: Meta) -> int:

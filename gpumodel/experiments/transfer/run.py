@@ -14,7 +14,6 @@ from gpumodel.errors import UserError
 from gpumodel.example.starter import LAYERS_FILE, PARAMS_FILE, Starter, starter_for
 from gpumodel.experiments.batch_folders import keep_out_of
 from gpumodel.experiments.command import defining_options, has_checkpoint, reading_record
-from gpumodel.experiments.transfer.backbone import Backbone
 from gpumodel.experiments.transfer.photos import Photos, Preparation
 from gpumodel.experiments.transfer.pretrained import DEFAULT_MODEL, SCRATCH, open_backbone
 from gpumodel.experiments.transfer.recipe import Budget, fine_tuning_for
@@ -40,6 +39,7 @@ class Request:
     source: Path  # a folder of classes' folders, a CSV file or a batch folder
     model: str | None = None
     preparation: Preparation = field(default_factory=Preparation)
+    model_digest: str | None = None  # stands for `model` in the record, if that is a temporary file
 
 
 def excuse_options(op: OptionsParser) -> None:
@@ -61,7 +61,7 @@ def prepared_run(
     if not photos and request.preparation.given():
         raise UserError(f"{source} is a batch folder, whose images are made already. Leave out the options for files.")
     digest = photos.digest if photos else hashlib.sha256((source / BATCH_META_FILE).read_bytes()).hexdigest()
-    start = {"data": digest, "model": model, **request.preparation.given()}
+    start = {"data": digest, "model": request.model_digest or model, **request.preparation.given()}
     record = RECORD_HEADER | {"start": start, "options": defining_options(op)}
 
     with _run_folder(source, record, op) as folder:
@@ -78,7 +78,8 @@ def prepared_run(
             if photos and not (data / BATCH_META_FILE).exists():
                 photos.write(data, backbone, budget, warn)
             meta = _divide(data, op)
-            _apply(_starter(meta, backbone, budget, keeps_size=bool(photos)), folder, op)
+            given = bool(photos), bool(settings.normalization)
+            _apply(fine_tuning_for(meta, backbone, budget, *given) if backbone else starter_for(meta), folder, op)
         yield
 
 
@@ -188,10 +189,6 @@ def _divide(data: Path, op: OptionsParser) -> Meta:
     if parts.get(TRAIN) == train.value and COUNTS_KEY in recorded:
         sizes |= {part: own for part, own in recorded["parts"].items() if list(own) == ranges.get(part)}
     return stored.meta | {"parts": sizes, COUNTS_KEY: recorded.get(COUNTS_KEY, {})}
-
-
-def _starter(meta: Meta, backbone: Backbone | None, budget: Budget, keeps_size: bool) -> Starter:
-    return fine_tuning_for(meta, backbone, budget, keeps_size) if backbone else starter_for(meta)
 
 
 def _apply(starter: Starter, folder: Path, op: OptionsParser) -> None:

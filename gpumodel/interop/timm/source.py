@@ -10,7 +10,6 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from gpumodel.errors import install_advice
 from gpumodel.interop.imported import ModelImportError
 from gpumodel.interop.timm.architectures import family_of, is_transformer
 from gpumodel.interop.timm.config import Config, licence_name, read_config, refusal
@@ -135,13 +134,9 @@ def _source(name: str) -> _Folder | _Repository:
         raise ModelImportError(
             f"{name} is no folder, and no name on the hub. Give {FOLDER_ADVICE}, or a name such as resnet18.a1_in1k."
         )
-    try:
-        import huggingface_hub.constants
-        import huggingface_hub.errors
-    except ImportError:
-        raise ModelImportError(
-            f"{name} is no folder, and fetching it needs the hub's client. {install_advice('huggingface_hub')}"
-        ) from None
+    import huggingface_hub.constants  # only now, since it is slow to load
+    import huggingface_hub.errors
+
     return _Repository(repository, huggingface_hub)
 
 
