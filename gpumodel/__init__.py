@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 from gpumodel.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from gpumodel.api.callbacks import Epoch
+    from gpumodel.api.classifier import ConvNetClassifier as ConvNetClassifier
+    from gpumodel.api.evaluation import Evaluation
     from gpumodel.api.model import Model, load
     from gpumodel.api.training import train
     from gpumodel.checkpoint import CheckpointWriter
@@ -17,9 +20,12 @@ if TYPE_CHECKING:
     from gpumodel.inference import Prediction
     from gpumodel.model import ConvNet
 
+# ConvNetClassifier is left out, so that `import *` does not need scikit-learn.
 __all__ = [
     "CheckpointWriter",
     "ConvNet",
+    "Epoch",
+    "Evaluation",
     "IGPUModel",
     "Model",
     "ModelStateException",
@@ -35,6 +41,9 @@ __all__ = [
 _HOMES = {
     "CheckpointWriter": "gpumodel.checkpoint",
     "ConvNet": "gpumodel.model",
+    "ConvNetClassifier": "gpumodel.api.classifier",
+    "Epoch": "gpumodel.api.callbacks",
+    "Evaluation": "gpumodel.api.evaluation",
     "IGPUModel": "gpumodel.driver",
     "Model": "gpumodel.api.model",
     "ModelStateException": "gpumodel.driver",

@@ -1,16 +1,159 @@
 """`Model`, and `load`."""
 
+import io
+import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
-from gpumodel.checkpoint import load_checkpoint, load_for_use
-from gpumodel.inference import DeviceName, InferenceModel, PrecisionName, StrPath, TrainedNet
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpumodel.api.evaluation import Evaluation, from_arrays
+from gpumodel.api.weights import with_biases, with_weights
+from gpumodel.checkpoint import load_checkpoint, load_for_use, take_snapshot
+from gpumodel.experiments.summary import Summary, planning_target
+from gpumodel.inference import DeviceName, InferenceModel, InputError, PrecisionName, StrPath, TrainedNet
+from gpumodel.inference.evaluation import Examination, LeftOut
+from gpumodel.inference.explanation import Explainer
+from gpumodel.inference.head import THRESHOLD
+from gpumodel.inference.mistakes import MOST_COUNT, USUAL_COUNT
+from gpumodel.inference.model import ViewsName
+from gpumodel.inference.predictor import Floats
+from gpumodel.inference.scores import Columns
+from gpumodel.inference.sources import TableOptions, TrainingCases, from_path, refuse_output_among_classes
+from gpumodel.show.evaluation_page import write_page
+from providers.outputs import OutputPath
 from providers.paths import expand_home
+
+PICKLE_VERSION = 1
 
 
 class Model(InferenceModel):
     """A trained net, from `load` or `train`. Threads may share it."""
+
+    def evaluate(
+        self,
+        x: ArrayLike | StrPath | None = None,
+        y: ArrayLike | None = None,
+        *,
+        page: StrPath | None = None,
+        worst: int = USUAL_COUNT,
+        include_training: bool = False,
+        threshold: float = THRESHOLD,
+        multiview: bool = False,
+        tta: ViewsName | None = None,
+        force: bool = False,
+        **table: Any,
+    ) -> Evaluation:
+        """Scores arrays, or what `gpumodel evaluate` does: a folder, a CSV file, or else the run's test batches.
+
+        `page` names an HTML file for the scores and the `worst` mistakes. Files that the run trained on are left out,
+        and such arrays are warned of, unless `include_training`. `table` says how to read a CSV file, such as
+        `path_column="file"`.
+        """
+        if not 0 <= worst <= MOST_COUNT or not 0 < threshold < 1:
+            raise InputError(f"Give worst from 0 to {MOST_COUNT}, and a threshold between 0 and 1.")
+        src = expand_home(x) if isinstance(x, str | os.PathLike) else None
+        if (x is None or src is not None) != (y is None):
+            raise InputError("Give arrays x and y, or a folder or a CSV file without y.")
+        options, views = TableOptions(**table_values(table)), self.preprocessor.choose_views(multiview, tta)
+        out = None if page is None else self._page_output(expand_home(page), src, force)
+        trained, left_out = TrainingCases(self), LeftOut(warnings.warn)
+        if x is None or isinstance(x, str | os.PathLike) or y is None:
+            source = from_path(self, src, None, options, trained, left_out)
+        else:
+            source = from_arrays(self, x, y, trained)
+        with_training = include_training or y is not None
+        examination = Examination(self, Columns(self.head, 1, threshold), source, left_out, with_training, worst)
+        for _ in examination.run(views, "include_training=True"):
+            pass
+        notes = trained.warnings
+        if examination.trained_on and with_training and not include_training:
+            notes.append(f"The run trained on {examination.trained_on:,} of these cases, so the scores flatter it.")
+        for note in notes:
+            warnings.warn(note, stacklevel=2)
+        if out:
+            write_page(out, examination, notes)
+        return Evaluation.of(examination)
+
+    def _page_output(self, page: Path, src: Path | None, force: bool) -> OutputPath:
+        if page.suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"page={str(page)!r} is to be an HTML file. End its name in .html.")
+        refuse_output_among_classes(page, src, "Name a page outside it.")
+        return OutputPath(page, "Model.evaluate", force=force, inputs=filter(None, [src]), force_option="force=True")
+
+    def explain(self, x: ArrayLike, outputs: int | Sequence[int] | None = None) -> Floats:
+        """Gives each case's Grad-CAM, as (cases, height, width) over the centre crop that the net sees.
+
+        `outputs` is the number of the class, label or target, for all cases or for each; by default the largest.
+        A net without feature maps gives the gradient times the input, which for vectors is (cases, values).
+        """
+        explainer, images, count = Explainer(self), self.preprocessor.images(x), len(self.class_names)
+        wanted = np.asarray(self.predict(x).classes if outputs is None else outputs)
+        if not len(images) or wanted.shape not in ((), (len(images),)) or not np.isin(wanted, range(count)).all():
+            raise InputError(
+                f"Give one or more cases, and outputs from 0 to {count - 1}: one for all, or one for each."
+            )
+        numbers, size = np.broadcast_to(wanted, len(images)).tolist(), self.chunk_size
+        parts = (slice(start, start + size) for start in range(0, len(images), size))
+        return np.concatenate([explainer.relevance(images[part], numbers[part]) for part in parts])
+
+    def summary(self) -> Summary:
+        """Gives the table of `gpumodel summary`: each layer's shape, parameters, FLOPs and memory."""
+        target = planning_target(self.device_options, self.trained.precision)
+        return Summary(self.net, self.trained.layers, target, self._minibatch)
+
+    def set_weights(self, layer: str, values: ArrayLike, index: int = 0) -> None:
+        """Replaces what `weights` gives, and its average if predictions use one. No file changes before `save`."""
+        checkpoint = with_weights(self.trained, self._trainable(layer, index), index, values)
+        self._take(TrainedNet(checkpoint, self.trained.data_path))
+
+    def set_biases(self, layer: str, values: ArrayLike) -> None:
+        self._take(TrainedNet(with_biases(self.trained, self._trainable(layer), values), self.trained.data_path))
+
+    def checkpoint_bytes(self) -> bytes:
+        """Gives the content of a checkpoint file, also for a model of cuda-convnet's."""
+        checkpoint, file = self.trained.converted(), io.BytesIO()
+        take_snapshot(checkpoint.model_state, checkpoint.op, checkpoint.progress).write(file)
+        return file.getvalue()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Gives plain values round the bytes of a checkpoint file, which later releases can read too."""
+        checkpoint, data_path = self.checkpoint, self.trained.data_path
+        return {
+            "version": PICKLE_VERSION,
+            "checkpoint": self.checkpoint_bytes(),
+            "path": checkpoint.path and str(checkpoint.path),
+            "is_best": checkpoint.is_best,
+            "data_path": data_path and str(data_path),
+            "histories": self._outputs,
+            "choices": self._choices,
+            "output": self._output,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["version"] != PICKLE_VERSION:
+            raise InputError(f"The pickled model has format {state['version']!r}. Upgrade gpumodel.")
+        with TemporaryDirectory(prefix="gpumodel-") as folder:
+            (file := Path(folder, "pickled model")).write_bytes(state["checkpoint"])
+            checkpoint = load_checkpoint(file)
+        path, data_path = (state[key] and Path(state[key]) for key in ("path", "data_path"))
+        trained = TrainedNet(replace(checkpoint, path=path, is_best=state["is_best"]), data_path)
+        super().__init__(trained, state["choices"], state["output"])
+        self._outputs = state["histories"]
+
+
+def table_values(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Gives the caller's options for a CSV file the types that they have on the command line."""
+    forms: dict[str, Callable[[Any], Any]] = {
+        "image_dir": expand_home,
+        "label_columns": lambda columns: [str(column) for column in np.atleast_1d(columns)],
+    }
+    return {name: forms.get(name, str)(value) for name, value in given.items() if value is not None}
 
 
 def load(
@@ -40,13 +183,14 @@ def open_model(
     output: str | None = None,
     data_path: Path | None = None,
     data_provider: str | None = None,
+    expects_best: bool = False,
 ) -> Model:
     """Opens the model that `load` and `train` give, and warns their caller of its notes."""
     checkpoint = load_for_use(path)
     newest = load_checkpoint(path) if checkpoint.is_best else checkpoint
     model = Model(TrainedNet(checkpoint, data_path, data_provider), device_options, output, newest)
     notes = model.notes
-    if newest.name != checkpoint.name:
+    if newest.name != checkpoint.name and not expects_best:
         notes.append(f"Taking {checkpoint.title}, and not its newest, {newest.name}.")
     for note in notes:
         warnings.warn(note, stacklevel=3)

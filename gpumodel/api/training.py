@@ -1,48 +1,61 @@
-"""Trains on arrays with the loop, the checkpoints and the random numbers of any other run."""
+"""`train`: a run like any other, on arrays or on files, which ends in a `Model`."""
 
+import hashlib
+import os
 import sys
 import warnings
 import zlib
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from functools import partial
+from numbers import Integral, Real
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
-from gpumodel.api.model import Model, open_model
-from gpumodel.checkpoint import Output
+from gpumodel.api.callbacks import Callback, Listeners
+from gpumodel.api.model import Model, open_model, table_values
 from gpumodel.driver.startup import load_for
 from gpumodel.example.starter import LAYERS_FILE, PARAMS_FILE, starter_for
 from gpumodel.experiments.array_data import ArrayData, Pair
+from gpumodel.experiments.command import has_checkpoint
+from gpumodel.experiments.transfer.photos import Preparation
+from gpumodel.experiments.transfer.pretrained import SCRATCH, open_backbone
+from gpumodel.experiments.transfer.recipe import Budget, fine_tuning_for
+from gpumodel.experiments.transfer.run import BACKBONE_FOLDER, Request, excuse_options, prepared_run
 from gpumodel.inference import DeviceName, InputError, PrecisionName, StrPath
+from gpumodel.inference.trained import CHANNELS_FIRST
 from gpumodel.model import ConvNet
 from gpumodel.model.options import Settings
-from gpumodel.observers import Observer, events
-from gpumodel.observers.console import Console
-from gpumodel.observers.events import Event
-from gpumodel.observers.files import LogFile
-from gpumodel.runs.progress import add_outputs
+from providers.datasets.sources import Reading
 from providers.datasets.splitting import TEST, TRAIN
+from providers.paths import expand_home
+from providers.recipe import FITS
+from providers.tasks import TASKS
 
 FINGERPRINT = "arrays_fingerprint"  # its key in a checkpoint
 EPOCHS = 10  # for the caller's own net; the starter net brings its number
 
 
 def train(
-    x: ArrayLike,
-    y: ArrayLike,
+    x: ArrayLike | StrPath,
+    y: ArrayLike | None = None,
     layers: StrPath | None = None,
     params: StrPath | None = None,
     *,
+    model: StrPath | Model | None = None,
     test: Pair | None = None,
     task: Literal["classes", "labels", "regression"] | None = None,
     class_names: Sequence[str] | None = None,
+    channels_first: bool | None = None,
     epochs: int | None = None,
     minibatch: int | None = None,
     seed: int = 0,
     run_folder: StrPath | None = None,
+    callbacks: Sequence[Callback] = (),
+    progress: bool | None = None,
     verbose: bool = False,
     device: DeviceName = "auto",
     precision: PrecisionName = "auto",
@@ -50,128 +63,166 @@ def train(
     gpu: int | None = None,
     options: Mapping[str, object] | None = None,
 ) -> Model:
-    """Trains a net on the inputs `x` and the labels `y`, and returns it.
+    """Trains a net on the inputs `x` and the labels `y`, or on a folder or a CSV file `x`, and returns it.
 
-    `layers` and `params` are the two cfg files, or their text; without them, a starter net is made to fit.
-    `run_folder` keeps the checkpoints, and is resumed if it has any. `options` are further ones of convnet.py, such as
-    `{"inner-size": 24}`.
+    `model` is the net to start from: a name of timm's, a folder, a `Model` or "scratch". By default files get a
+    pretrained net, and arrays a starter net. `layers` and `params` are two cfg files of your own, or their text.
+    `run_folder` keeps the checkpoints, and is resumed if it has any. Each of the `callbacks` gets an `Epoch`.
+    `options` are further ones of `gpumodel train`, such as `{"inner-size": 24}`.
     """
     if (layers is None) != (params is None):
         raise InputError("Give both layers and params, or neither for a starter net.")
     if seed < 0:
         raise InputError(f"seed={seed} is negative. Give 0 or more.")
-    data = ArrayData((x, y), test, task, class_names, seed)
-    for note in data.notes:
-        warnings.warn(note, stacklevel=2)
-    for line in data.count_lines() if verbose else ():
-        print(line, file=sys.stderr)
+    if task not in (None, *TASKS):
+        raise InputError(f"task={task!r} is not one of {', '.join(TASKS)}.")
+    listeners = Listeners(callbacks, progress, verbose)
     device_options = {"device": device, "precision": precision, "threads": threads, "gpu": gpu}
     with TemporaryDirectory(prefix="gpumodel-") as name:
         scratch = Path(name)
         chosen = {"epochs": epochs, "mini": minibatch, "seed": seed, "save-file": run_folder or scratch / "run"}
+        chosen |= {
+            "layer-def": _as_file(layers, scratch / LAYERS_FILE),
+            "layer-params": _as_file(params, scratch / PARAMS_FILE),
+        }
         given = {key.lstrip("-").replace("_", "-"): value for key, value in (options or {}).items()}
-        settings = _net_options(data, layers, params, scratch) | _data_options(data)
-        settings |= {key: value for key, value in (chosen | device_options | given).items() if value is not None}
-        folder = _run(data, settings, verbose)
-        return open_model(folder, device_options)
+        settings = {key: value for key, value in (chosen | device_options | given).items() if value is not None}
+        start = _start(model, scratch)
+        if isinstance(x, str | os.PathLike):
+            if any(each is not None for each in (y, test, class_names, channels_first)):
+                raise InputError(
+                    f"{x} has its own labels and parts. Leave out y, test, class_names and channels_first."
+                )
+            convnet = _convnet_for_files(expand_home(x), task, start, settings, listeners)
+        elif y is None:
+            raise InputError("Arrays need their labels, y. Give those, or the path of a folder or a CSV file as x.")
+        else:
+            data = ArrayData((x, y), test, task, class_names, seed, channels_first)
+            for note in data.notes:
+                warnings.warn(note, stacklevel=2)
+            for line in data.count_lines() if verbose else ():
+                print(line, file=sys.stderr)
+            settings = _array_options(data, start, settings, scratch, listeners) | settings
+            convnet = _convnet_for_arrays(data, start, settings, listeners)
+        try:
+            convnet.run()
+        except KeyboardInterrupt:
+            convnet.interrupt_batch()
+            raise
+        return open_model(convnet.save_file, device_options, expects_best=bool(start.model or y is None))
 
 
-def _net_options(data: ArrayData, layers: StrPath | None, params: StrPath | None, scratch: Path) -> dict[str, Any]:
-    options: dict[str, Any] = {"data-provider": "cifar", "epochs": EPOCHS}
-    if layers is None or params is None:
-        starter = starter_for(data.meta)
-        layers, params = starter.layers, starter.params
-        options |= {key.lstrip("-"): value for key, value in starter.options.items()}
-    files = {
-        "layer-def": _as_file(layers, scratch / LAYERS_FILE),
-        "layer-params": _as_file(params, scratch / PARAMS_FILE),
-    }
-    return options | files
+@dataclass(frozen=True)
+class _Start:
+    """The net to start from."""
+
+    model: str | None = None  # as --model takes it
+    digest: str | None = None  # of a `Model`, whose file has another name in each call
 
 
-def _as_file(given: StrPath, place: Path) -> StrPath:
+def _start(model: StrPath | Model | None, scratch: Path) -> _Start:
+    if model is None or isinstance(model, str | os.PathLike):
+        return _Start(None if model is None else os.fspath(model))
+    if not isinstance(model, Model):
+        raise InputError(f'model= is a {type(model).__name__}. Give a name, a path, a gpumodel.Model or "{SCRATCH}".')
+    (file := scratch / "model").write_bytes(model.checkpoint_bytes())
+    digest = hashlib.sha256()
+    for name in model.net.trainable:
+        for array in (*model.trained.layers[name]["weights"], model.biases(name)):
+            digest.update(array.tobytes())
+    return _Start(str(file), digest.hexdigest())
+
+
+def _as_file(given: StrPath | None, place: Path) -> StrPath | None:
     if not (isinstance(given, str) and "\n" in given):
         return given
     place.write_text(given, "utf-8")
     return place
 
 
-def _data_options(data: ArrayData) -> dict[str, Any]:
-    """The ranges, and a test and a checkpoint after each epoch. A run needs a test range even without test cases."""
-    parts = data.meta["parts"]
+# Files
+
+
+def _convnet_for_files(
+    source: Path, task: str | None, start: _Start, settings: dict[str, Any], listeners: Listeners
+) -> ConvNet:
+    preparation = _take_preparation(settings, task)
+    # A pretrained net's weights would not fit the caller's own layers.
+    model = start.model or (SCRATCH if "layer-def" in settings and "init-from" not in settings else None)
+    op = ConvNet.get_options_parser()
+    excuse_options(op)
+    op.parse_values(settings)
+    with prepared_run(Request(source, model, preparation, start.digest), op, listeners.say, warnings.warn):
+        return ConvNet(*load_for(op), observers=listeners, owns_process=False)
+
+
+def _take_preparation(settings: dict[str, Any], task: str | None) -> Preparation:
+    """Takes the options for reading and storing files out of the settings."""
+    names = (field.name for field in fields(Reading) if field.name != "task")
+    reading = {name: settings.pop(name.replace("_", "-"), None) for name in names}
+    size, fit, share = (settings.pop(name, None) for name in ("size", "fit", "test-share"))
+    if size is not None and not (isinstance(size, Integral) and int(size) > 0):
+        raise InputError(f"The option size is {size!r}. Give a whole number of pixels.")
+    if fit not in (None, *FITS):
+        raise InputError(f"The option fit is {fit!r}. Give one of {', '.join(FITS)}.")
+    if share is not None and not (isinstance(share, Real) and 0 < float(share) < 0.5):
+        raise InputError(f"The option test-share is {share!r}. Give a number between 0 and 0.5.")
+    return Preparation(Reading(task, **table_values(reading)), size=size, fit=fit, test_share=share)
+
+
+# Arrays
+
+
+def _array_options(
+    data: ArrayData, start: _Start, given: Mapping[str, Any], scratch: Path, listeners: Listeners
+) -> dict[str, Any]:
+    """Gives the options that follow from the data and the start, for the `given` ones to override."""
+    options: dict[str, Any] = {"data-provider": "cifar", "epochs": EPOCHS}
+    parts, backbone = data.meta["parts"], None
+    if start.model not in (None, SCRATCH):
+        backbone, weights = open_backbone(str(start.model), scratch / BACKBONE_FOLDER, listeners.say)
+        if not has_checkpoint(expand_home(given["save-file"])):
+            options["init-from"] = weights
+    if "layer-def" not in given:
+        budget = Budget.of(given["device"], given["threads"])
+        starter = fine_tuning_for(data.meta, backbone, budget) if backbone else starter_for(data.meta)
+        starter.write(scratch)
+        options |= {key.lstrip("-"): value for key, value in starter.options.items()}
+        options |= {"layer-def": scratch / LAYERS_FILE, "layer-params": scratch / PARAMS_FILE}
+        options |= {"keep-best": 1} if backbone and TEST in parts else {}
+    # A test and a checkpoint follow each epoch. A run needs a test range even without test cases.
     ranges = {"train-range": list(parts[TRAIN]), "test-range": list(parts.get(TEST, [1]))}
-    return ranges | {"test-freq": len(parts[TRAIN])}
+    return options | ranges | {"test-freq": len(parts[TRAIN])}
 
 
-def _run(data: ArrayData, settings: Mapping[str, Any], verbose: bool) -> str:
-    """Trains, and returns the run's folder."""
+def _convnet_for_arrays(data: ArrayData, start: _Start, settings: Mapping[str, Any], listeners: Listeners) -> ConvNet:
     op = ConvNet.get_options_parser()
     op.options["data_path"].default = ""
     op.parse_values(settings)
     op, checkpoint = load_for(op)
-    fingerprint = _fingerprint(data, Settings(op))
+    fingerprint = _fingerprint(data, start, Settings(op))
     # A notebook's cell is often edited and run again, and a resume would then quietly give the old model.
     if checkpoint and not op.get_value("load_file") and checkpoint.model_state.get(FINGERPRINT) != fingerprint:
         folder = op.get_value("save_file_override")
-        raise InputError(f"{folder} holds a run with other data or layers. Choose another run_folder.")
-    model = ConvNet(
+        raise InputError(
+            f"{folder} holds a run with other data or layers, or from another model. Choose another run_folder."
+        )
+    convnet = ConvNet(
         op,
         checkpoint,
-        observers=partial(_observers, verbose),
+        observers=listeners,
         providers=partial(data.make_provider, op.get_value("dp_type")),
         owns_process=False,
         has_test_data=TEST in data.meta["parts"],
     )
-    if not model.has_test_data and (model.goes_by_metric() or model.max_test_err is not None):
+    if not convnet.has_test_data and (convnet.goes_by_metric() or convnet.max_test_err is not None):
         raise InputError("These options go by the test error, and there are no test cases. Give test=(x, y).")
-    model.set_var(FINGERPRINT, fingerprint)
-    try:
-        model.run()
-    except KeyboardInterrupt:
-        model.interrupt_batch()
-        raise
-    return model.save_file
+    convnet.set_var(FINGERPRINT, fingerprint)
+    convnet.set_var(CHANNELS_FIRST, data.channels_first)
+    return convnet
 
 
-def _fingerprint(data: ArrayData, settings: Settings) -> int:
+def _fingerprint(data: ArrayData, start: _Start, settings: Settings) -> int:
     definition = settings.cfg_path(settings.layer_def)
-    return zlib.crc32(definition.read_bytes() if definition.is_file() else b"", data.fingerprint())
-
-
-def _observers(verbose: bool, model: ConvNet) -> list[Observer]:
-    """Those of any run, without its log."""
-    silent = [observer for observer in model.make_observers() if not isinstance(observer, Console | LogFile)]
-    return [PythonWarnings(model), *([EpochLog(model)] if verbose else []), *silent]
-
-
-class PythonWarnings(Observer):
-    """Passes a run's warnings to Python's, where the caller can filter them."""
-
-    def notify(self, event: Event) -> None:
-        if isinstance(event, events.Notice) and event.warning:
-            warnings.warn(event.text, stacklevel=1)
-
-
-class EpochLog(Observer):
-    """Prints a line for each epoch. The console's log would offer commands, which cannot reach the arrays."""
-
-    model: ConvNet
-
-    def notify(self, event: Event) -> None:
-        model = self.model
-        ends_epoch = model.batchnum == model.train_batch_range[-1]
-        if isinstance(event, events.TrainingStarted):
-            print(f"Training on {model.describe_device()}", flush=True)
-        elif isinstance(event, events.TestFinished):
-            self._print_epoch(event.output)
-        elif isinstance(event, events.RoundFinished) and not model.has_test_data and ends_epoch:
-            self._print_epoch(None)
-
-    def _print_epoch(self, test: Output | None) -> None:
-        model = self.model
-        print(f"Epoch {model.epoch} of {model.num_epochs}  train ", end="")
-        model.print_costs(add_outputs(model.train_outputs[-len(model.train_batch_range) :]))
-        if test:
-            print(" test ", end="")
-            model.print_costs(test)
-        print(flush=True)
+    origin = os.fsencode(start.digest or start.model or "") if start.model != SCRATCH else b""
+    return zlib.crc32((definition.read_bytes() if definition.is_file() else b"") + origin, data.fingerprint())

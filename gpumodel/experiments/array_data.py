@@ -20,7 +20,7 @@ from providers.digests import DIGESTS_KEY, digests_of
 from providers.errors import UserError
 from providers.folder import Meta
 from providers.recipe import Recipe
-from providers.tasks import CLASSES, LABELS, REGRESSION, TASKS
+from providers.tasks import CLASSES, LABELS, REGRESSION
 
 Pair = tuple[ArrayLike, ArrayLike]
 
@@ -30,18 +30,26 @@ MOST_VALUES_IN_A_BATCH = 1 << 27
 MOST_USUAL_CHANNELS = 4
 MOST_COPIES_NAMED = 20
 
-_ASKER = Asker("y", task_option="task={!r}", separator_option="")
+ASKER = Asker("y", task_option="task={!r}", separator_option="")
 
 
 class ArrayData:
     def __init__(
-        self, train: Pair, test: Pair | None, task: str | None, names: Sequence[str] | None, seed: int
+        self,
+        train: Pair,
+        test: Pair | None,
+        task: str | None,
+        names: Sequence[str] | None,
+        seed: int,
+        channels_first: bool | None = None,
     ) -> None:
         """Checks the arrays and deals the cases into batches: at random, since arrays often come sorted by class."""
-        x, y = _checked(train, "x", "y")
+        x = as_numbers(train[0], "x")
+        self.channels_first = _looks_channels_first(x.shape) if channels_first is None else channels_first
+        x, y = _checked((x, train[1]), "x", "y", self.channels_first)
         self._parts = {TRAIN: (x, y)}
         if test is not None:
-            self._parts[TEST] = test_x, test_y = _checked(test, "test x", "test y")
+            self._parts[TEST] = test_x, test_y = _checked(test, "test x", "test y", self.channels_first)
             if (test_x.shape[1:], test_y.shape[1:]) != (x.shape[1:], y.shape[1:]):
                 raise InputError("The test cases or their labels have another shape than x and y. Match them.")
         try:
@@ -131,24 +139,30 @@ class ArrayData:
             )
 
 
-def _checked(pair: Pair, x_name: str, y_name: str) -> tuple[NDArray[Any], NDArray[Any]]:
+def _looks_channels_first(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 4 and shape[1] <= MOST_USUAL_CHANNELS < shape[3]
+
+
+def _checked(pair: Pair, x_name: str, y_name: str, channels_first: bool) -> tuple[NDArray[Any], NDArray[Any]]:
     """Gives x as (cases, height, width, channels), where a vector is one pixel, and y as (cases, columns)."""
     if len(pair) != 2:
         raise InputError("test must be a pair: (x, y).")
-    x, y = as_numbers(pair[0], x_name), _label_array(pair[1], y_name)
-    if x.ndim not in (2, 3, 4) or not x.size or (x.ndim == 4 and x.shape[1] <= MOST_USUAL_CHANNELS < x.shape[3]):
+    x, y = as_numbers(pair[0], x_name), label_array(pair[1], y_name)
+    if x.ndim not in (2, 3, 4) or not x.size:
         raise InputError(
             f"{x_name} has shape {x.shape}. Give (cases, values), (cases, height, width) or "
-            "(cases, height, width, channels)."
+            "(cases, height, width, channels), which may also have the channels first."
         )
     if y.ndim not in (1, 2) or len(y) != len(x) or not y.size:
         raise InputError(f"{y_name} has shape {y.shape}. Give a label, or a row of them, for each of {len(x)} cases.")
     if x.ndim < 4:
         x = x[:, None, None, :] if x.ndim == 2 else x[..., None]
+    elif channels_first:
+        x = x.transpose(0, 2, 3, 1)
     return x, y.reshape(len(y), -1)
 
 
-def _label_array(given: ArrayLike, name: str) -> NDArray[Any]:
+def label_array(given: ArrayLike, name: str) -> NDArray[Any]:
     """Gives the labels as numbers or as texts."""
     lists = InputError(
         f"{name}: the cases have lists of labels. Give each case one text, such as 'a;b', or a row of one length."
@@ -168,10 +182,8 @@ def _label_array(given: ArrayLike, name: str) -> NDArray[Any]:
 
 def _read_labels(parts: list[NDArray[Any]], task: str | None, names: Sequence[str] | None) -> ArrayLabels:
     """Reads the labels of all parts as make-data does, except that a class's number stays its place in a prediction."""
-    if task is not None and task not in TASKS:
-        raise InputError(f"task={task!r} is not one of {', '.join(TASKS)}.")
     y = np.concatenate(parts)
-    labels = read_labels(y, task, None if names is None else [str(name) for name in names], _ASKER)
+    labels = read_labels(y, task, None if names is None else [str(name) for name in names], ASKER)
     if labels.task != CLASSES or names is not None or y.shape[1] > 1 or y.dtype.kind in "US":
         return labels
     if y.min() < 0 or (y % 1).any() or y.max() >= 2 * len(labels.names) or len(labels.names) < 2:

@@ -13,6 +13,7 @@ from gpumodel.engine.engine import ACTIVATION_TYPES
 from gpumodel.errors import UserError, warn
 from gpumodel.experiments.pruning import Arrays, current_masks, tally
 from gpumodel.inference import TrainedNet
+from gpumodel.inference.hardware import DeviceOptions
 from gpumodel.model import ConvNet
 from gpumodel.model.options import Settings
 from gpumodel.model.origin import NetBuilder, data_spec
@@ -77,6 +78,8 @@ class Summary:
     def __str__(self) -> str:
         return "\n".join([self._table(), "", *self._totals(), *self._costs()])
 
+    __repr__ = __str__  # which is what a notebook shows
+
     def _table(self) -> str:
         rows = [list(HEADINGS)]
         for name, layer in self.net.layers.items():
@@ -116,15 +119,16 @@ def summarise(words: Sequence[str], shapes: Sequence[Shape]) -> Summary:
         op.options[name].optional = True
     op.parse(argv=words)
     op, checkpoint = load_for(op)
-    settings, precision = Settings(op), "fp32"
+    settings = Settings(op)
     if not checkpoint:
-        net, layers = _read_net(op, shapes)
+        (net, layers), precision = _read_net(op, shapes), "fp32"
     elif shapes:
         raise UserError("A checkpoint has its own input shape. Leave out --input-shape.")
     else:
         trained = TrainedNet(checkpoint)
         net, layers, precision = trained.net, trained.layers, trained.precision
-    return Summary(net, layers, _target(settings, precision), settings.minibatch_size)
+    options = DeviceOptions(settings.device, precision=settings.precision, threads=settings.threads)
+    return Summary(net, layers, planning_target(options, precision), settings.minibatch_size)
 
 
 def _read_net(op: OptionsParser, shapes: Sequence[Shape]) -> tuple[Net, State]:
@@ -160,12 +164,13 @@ def _test_provider(op: OptionsParser, seed: int) -> DataProvider:
     return DataProvider.get_instance(folder, batches, 1, batches[0], type=kind, dp_params=params, test=True)
 
 
-def _target(settings: Settings, usual_precision: str) -> Target:
-    name = usual_precision if settings.precision == "auto" else settings.precision
+def planning_target(options: DeviceOptions, usual_precision: str) -> Target:
+    """Describes the device that the options ask for, without opening it."""
+    name = usual_precision if options.precision == "auto" else options.precision
     return Target(
-        device="cuda" if settings.device == "cuda" else "cpu",
+        device="cuda" if options.device == "cuda" else "cpu",
         precision=ACTIVATION_TYPES[name],
-        threads=settings.threads or usable_cores(),
+        threads=options.threads or usable_cores(),
         library=True,
         bf16=name == "bf16",
     )

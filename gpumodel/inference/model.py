@@ -22,6 +22,7 @@ from gpumodel.inference.predictor import Floats, ForwardEngine, Predictor
 from gpumodel.inference.preprocessor import InputError, Preprocessor, StoredImages, as_numbers
 from gpumodel.inference.trained import TrainedNet
 from gpumodel.net.errors import quoted, suggestion
+from gpumodel.net.layers.trainable import Trainable
 from providers import conform
 from providers.checks import Matrix
 from providers.decoding import UnreadableImage
@@ -71,9 +72,8 @@ class InferenceModel:
         # With the run's minibatch and precision, a case gets the very values that it gets in a test.
         minibatch, precision = map(self.checkpoint.op.builtin, ("minibatch_size", "precision"))
         self._minibatch: int = (minibatch and minibatch.value) or USUAL_MINIBATCH
-        options = _device_options(self._choices, (precision and precision.value) or "auto")
-        self.threads = options.threads
-        self._engine = ForwardEngine(trained, options, self._minibatch, self._warn)
+        self.device_options = _device_options(self._choices, (precision and precision.value) or "auto")
+        self._engine = ForwardEngine(trained, self.device_options, self._minibatch, self._warn)
 
     def __repr__(self) -> str:
         return f"<gpumodel.Model of {len(self.net.layers)} layers, for cases of shape {self.input_shape}>"
@@ -124,20 +124,20 @@ class InferenceModel:
 
     def weights(self, layer: str, index: int = 0) -> Floats:
         """A copy of the matrix for the layer's input `index`, in the checkpoint's layout."""
-        matrices = self._arrays(layer)["weights"]
-        if not 0 <= index < len(matrices):
-            raise InputError(f"Layer {quoted(layer)} has no input {index}. Give 0 to {len(matrices) - 1}.")
-        return np.array(matrices[index])
+        return np.array(self.trained.layers[self._trainable(layer, index).name]["weights"][index])
 
     def biases(self, layer: str) -> Floats:
-        return np.array(self._arrays(layer)["biases"]).ravel()
+        return np.array(self.trained.layers[self._trainable(layer).name]["biases"]).ravel()
 
-    def _arrays(self, layer: str) -> dict[str, Any]:
+    def _trainable(self, layer: str, index: int = 0) -> Trainable:
         if layer not in self.net.trainable:
             raise InputError(
                 f"The net has no layer {quoted(layer)} with weights; {suggestion(layer, self.net.trainable)}"
             )
-        return self.trained.layers[layer]
+        found = self.net.trainable[layer]
+        if not 0 <= index < len(found.owners):
+            raise InputError(f"Layer {quoted(layer)} has no input {index}. Give 0 to {len(found.owners) - 1}.")
+        return found
 
     def save(self, path: StrPath, force: bool = False) -> None:
         """Writes one checkpoint file, for `load` and the commands. `force` replaces what `save` did not write."""

@@ -14,12 +14,6 @@ from tests.helpers.small_nets import DEVICE, images, linear_net, rates, train_on
 POINTS = np.random.default_rng(0).normal(size=(300, 4)).astype(np.float32)
 
 
-@pytest.fixture(autouse=True)
-def small_project(tmp_path, monkeypatch):
-    """Replaces this folder's fixture with an empty working directory, since arrays need no files."""
-    monkeypatch.chdir(tmp_path)
-
-
 def test_it_learns_quietly_and_leaves_no_files(capfd):
     x, y = images(100, seed=1)
     model = train_on_images(test=(x, y), class_names=["red", "green", "blue"])
@@ -135,7 +129,7 @@ def test_divergence_raises():
         ({"y": list("abab"), "test": (POINTS[:1], ["c"])}, "The label 'c'"),
         ({"x": [[1], [2], [np.nan], [3]]}, "case 2 holds NaN"),
         ({"x": [[1], [2, 3]]}, "differ in shape"),
-        ({"x": np.zeros((4, 3, 8, 8))}, "height, width, channels"),
+        ({"x": np.zeros((4, 3, 8, 8, 1))}, "height, width, channels"),
         ({"test": (POINTS[:2, :3], [0, 1])}, "another shape"),
         ({"params": None}, "both layers and params"),
         ({"layers": "gone.cfg"}, "gone.cfg"),
