@@ -202,7 +202,7 @@ def from_batches(
                 if not place and not isinstance(data, bytes):
                     model.preprocessor.check_scale(data)
                 if truth or model.task != CLASSES:
-                    yield Labelled(name, _image(model, data), truth, trained.has_in_batch(data, src, number))
+                    yield Labelled(name, case_image(model, data), truth, trained.has_in_batch(data, src, number))
                 else:
                     leave_out(f"{name}: has no label.")
 
@@ -224,7 +224,8 @@ def _require_same_fitting(model: InferenceModel, folder: StoredFolder) -> None:
         )
 
 
-def _image(model: InferenceModel, data: Any) -> NDArray[Any]:
+def case_image(model: InferenceModel, data: Any) -> NDArray[Any]:
+    """Gives (height, width, channels) for a case as a batch stores it."""
     if isinstance(data, bytes):
         return stored_pixels(data)
     shape = model.preprocessor.shape
