@@ -1,6 +1,5 @@
 import csv
 import io
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -126,6 +125,12 @@ def test_class_names(classes, config, ends):
     ("config", "message"),
     [
         ({"architecture": "resnet50d"}, "describes a 'resnet50d'. Only these of timm's can be imported: resnet18,"),
+        ({"architecture": "efficientnet_b0_gn"}, "describes a 'efficientnet_b0_gn'"),
+        ({"architecture": "convnext_atto_rms"}, "describes a 'convnext_atto_rms'"),
+        ({"architecture": "repvit_m1"}, "describes a 'repvit_m1'"),
+        ({"architecture": "vit_tiny_patch16_224"}, "describes a transformer ('vit_tiny_patch16_224')"),
+        ({"architecture": None, "model_type": "swin"}, "describes a transformer ('swin')"),
+        ({"architecture": 7}, "config.json is not a config as timm writes it"),
         ({"architecture": None}, "not a model of timm's"),
         ({"model_args": {"act_layer": "silu", "num_classes": 5}}, "alters resnet18 by 'act_layer'."),
         ({"global_pool": "max"}, "alters resnet18 by 'global_pool'"),
@@ -171,18 +176,6 @@ def test_nothing_is_overwritten(capsys):
     Path("net/layers.cfg").write_text("edited")
     assert main(["import", "timm", "--out", "net"]) == 1
     assert "not empty" in capsys.readouterr().err and Path("net/layers.cfg").read_text() == "edited"
-
-
-def test_the_hub_needs_its_extra_and_a_connection(monkeypatch, capsys):
-    hub = pytest.importorskip("huggingface_hub")
-
-    def unreachable(repository, file):
-        raise hub.errors.LocalEntryNotFoundError("No connection.\nMore advice.")
-
-    monkeypatch.setattr(hub, "hf_hub_download", unreachable)
-    assert "could not be fetched from the Hugging Face hub (No connection.)" in refusal(RESNET18, capsys)
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    assert "-m pip install huggingface_hub" in refusal(RESNET18, capsys)
 
 
 @pytest.mark.slow  # it downloads

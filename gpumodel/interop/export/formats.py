@@ -1,11 +1,13 @@
 """The formats, and which of them a path asks for."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
-from gpumodel.interop.export.model import Exportable, ExportError
+from gpumodel.interop.export.model import Exportable, ExportError, Runner
 from providers.outputs import OutputPath
 
 
@@ -14,12 +16,14 @@ class Format:
     title: str
     suffix: str  # none for a folder
     module: str  # has `write_<the format's name>`, which may leave scratch files beside its path
+    has_int8: bool = False  # then the module also has `load_<the format's name>`
 
 
 FORMATS = {
     "savedmodel": Format("SavedModel", "", "tensorflow_formats"),
-    "litert": Format("LiteRT", ".tflite", "tensorflow_formats"),
-    "onnx": Format("ONNX", ".onnx", "onnx_format"),
+    "litert": Format("LiteRT", ".tflite", "tensorflow_formats", has_int8=True),
+    "onnx": Format("ONNX", ".onnx", "onnx_format", has_int8=True),
+    "safetensors": Format("safetensors", ".safetensors", "safetensors_format"),
 }
 
 
@@ -35,9 +39,24 @@ class Destination:
         self.path = self._out.path
 
     def write(self, model: Exportable) -> None:
-        write = getattr(import_module(f"{__package__}.{self.format.module}"), f"write_{self._name}")
+        with self.staged(model):
+            pass
+
+    @contextmanager
+    def staged(self, model: Exportable) -> Iterator[Path]:
+        """Writes the model aside. It takes its place when the block ends, unless that raises."""
+        write = self._function("write")
         with self._out.stage() as unfinished:
             write(model, unfinished)
+            yield unfinished
+
+    def runner(self, path: Path) -> Runner:
+        """Loads a file of this format in its own runtime."""
+        runner: Runner = self._function("load")(path)
+        return runner
+
+    def _function(self, verb: str) -> Any:
+        return getattr(import_module(f"{__package__}.{self.format.module}"), f"{verb}_{self._name}")
 
 
 def _format_for(path: Path) -> str:
@@ -45,6 +64,6 @@ def _format_for(path: Path) -> str:
         if candidate.suffix == path.suffix.lower():
             return name
     raise ExportError(
-        f"{path}: the ending {path.suffix} names no format. Use .onnx, .tflite, or none for a SavedModel folder; "
-        "or give --format."
+        f"{path}: the ending {path.suffix} names no format. Use .onnx, .tflite, .safetensors, or none for a "
+        "SavedModel folder; or give --format."
     )
