@@ -42,7 +42,7 @@ from gpumodel.net import Net, State, arrange_state, restore_net
 from gpumodel.net.errors import quoted, suggestion
 from gpumodel.observers import Observer
 from gpumodel.observers.console import RULE_WIDTH, Console
-from gpumodel.observers.events import Notice
+from gpumodel.observers.events import Detail, Notice
 from gpumodel.options import OptionsParser
 from gpumodel.plan.steps import Progress
 from providers import BATCH_META_FILE, DataProvider
@@ -272,8 +272,8 @@ class ConvNet(IGPUModel):
         if tuning == before:
             return
         revised = restore_net(self.net.describe(), overrides=tuning.overrides)
-        for line in change_lines(self.net, revised, before, tuning):
-            self.notify(Notice(line))
+        if changes := list(change_lines(self.net, revised, before, tuning)):
+            self.notify(Detail.of_changes(changes))
         self.sync_if_stale()
         self.layers.update(arrange_state(revised, {name: dict(layer) for name, layer in self.layers.items()}))
         self.net, self.net_description = revised, revised.describe()
@@ -435,8 +435,11 @@ class ConvNet(IGPUModel):
 
     def get_rates(self) -> dict[str, float]:
         """The weights' rates. Layers with the same schedule go under the first one's name."""
+        return self.get_rates_at(self.get_progress())
+
+    def get_rates_at(self, progress: float) -> dict[str, float]:
         names = {layer.weight_rates[0]: name for name, layer in reversed(self.net.trainable.items())}
-        return {name: rate.at(self.get_progress()) * self._tuning.rate_factor for rate, name in names.items()}
+        return {name: rate.at(progress) * self._tuning.rate_factor for rate, name in names.items()}
 
     def get_finish_time(self) -> float | None:
         return self.session.finish_time

@@ -3,7 +3,6 @@
 import math
 import shutil
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -13,6 +12,7 @@ from gpumodel.inference.preprocessor import served_shape
 from gpumodel.inference.scores import ClassScores, Scores, TargetScores
 from gpumodel.model.scoring import ScoredModel, Scorer
 from gpumodel.net.layers.costs import BinaryCost, ClassCost, Cost, WeightedCost
+from gpumodel.observers.files import MeasuredModel
 from gpumodel.observers.narrator import Command, Figures, Narrator, counted
 from gpumodel.text import one_line
 from providers import BATCH_META_FILE, DataProvider
@@ -28,8 +28,11 @@ OUTPUT_NOUNS = {CLASSES: "class", LABELS: "label", REGRESSION: "target"}
 SCORE_HEADINGS = {"accuracy": "accuracy", "balanced-accuracy": "balanced", "f1": "F1", "r2": "R2"}
 
 
-class NarratedNet(ScoredModel, Protocol):
+class NarratedNet(ScoredModel, MeasuredModel, Protocol):
+    num_epochs: int
     test_data_provider: DataProvider
+
+    def get_rates_at(self, progress: float) -> dict[str, float]: ...
 
 
 class NetNarrator(Narrator):
@@ -84,6 +87,12 @@ class NetNarrator(Narrator):
         session = self.model.session
         return 0.0 if session.is_idle else session.engine.share_done
 
+    def learning_rate(self) -> float | None:
+        """Takes the middle of the batch, since a warm-up begins at 0 and one batch can be a whole epoch."""
+        model = self.model
+        middle = (model.get_num_batches_done() - 0.5) / (model.num_epochs * len(model.train_batch_range))
+        return max(model.get_rates_at(middle).values(), default=None)
+
     def _values(self, output: Output) -> list[float]:
         return self.model.get_costs_per_case(output).get(self._cost.name, []) if self._cost else []
 
@@ -127,9 +136,9 @@ class NetNarrator(Narrator):
         return super().verdict(output)
 
     def shorten(self, command: Command) -> Command:
-        program = self.model.op.program
-        if program[-1:] == ["train"] and len(program) <= 4 and {"gpumodel"} & {Path(word).name for word in program}:
-            command = [*_gpumodel(), *command[len(program) - 1 :]]
+        verb = command.index("--load-file") - 1
+        if verb > 0 and command[verb] == "train" and _starts_gpumodel(command[:verb]):
+            command = [*_gpumodel(), *command[verb:]]
         return ["-f" if word == "--load-file" else word for word in command]
 
     def uses(self, checkpoint: Path) -> dict[str, Command]:
@@ -195,10 +204,15 @@ def _target_verdict(scores: TargetScores, noun: str) -> str:
     return f"{text}, {'; '.join(parts)}." if parts else ""
 
 
-def _amount(batches: Sequence[int], sizes: dict[int, int]) -> str:
+def _amount(batches: list[int], sizes: dict[int, int]) -> str:
     if all(number in sizes for number in batches):
         return f"{sum(sizes[number] for number in batches):,}"
     return f"batch{'es' * (len(batches) > 1)} {as_ranges(batches)}"
+
+
+def _starts_gpumodel(words: Command) -> bool:
+    """Whether they do that alone: without mpirun, say."""
+    return Path(words[-1]).name == "gpumodel" and (len(words) <= 2 or words[1:-1] == ["-m"])
 
 
 def _gpumodel() -> Command:

@@ -98,8 +98,8 @@ class NetBuilder:
         resumed = restore()
 
         progress = (min(epochs_done / length, 1.0) for length in (stored.get("num_epochs") or epochs, epochs))
-        for change in net.parameter_changes(saved, resumed, *progress):
-            self.notify(Notice(str(change)))
+        if changes := list(map(str, net.parameter_changes(saved, resumed, *progress))):
+            self.notify(Detail.of_changes(changes))
         return self._converted(resumed, net.arrange_state(resumed, state))
 
     def _converted(self, built: Net, state: State) -> tuple[Net, State]:

@@ -18,6 +18,7 @@ WIDTH = 79
 LABEL_WIDTH, COMMAND_LABEL_WIDTH = 9, 13
 EPOCH_WIDTH, LOSS_WIDTH, SCORE_WIDTH, PACE_WIDTH = 6, 9, 9, 10
 MOST_COSTS = 12
+SHORT_TITLES = {"validation": "valid.", "test": "test", "test batch": "1 batch"}  # above a single column
 ENDINGS = {"interrupted": "Interrupted.", "failed": "The run failed: see the error below."}
 
 
@@ -28,7 +29,6 @@ class NarratedModel(ObservedModel, Protocol):
     @property
     def narrator(self) -> Narrator: ...
     def describe_device(self) -> str: ...
-    def get_rates(self) -> dict[str, float]: ...
     def get_next_commands(self, checkpoint: Path, finished: bool) -> dict[str, Command]: ...
 
 
@@ -43,14 +43,16 @@ class BriefLog:
         self._start_row()
 
     def _start_row(self) -> None:
-        self._cases, self._seconds, self._loss_sum, self._rate = 0, 0.0, 0.0, 0.0
+        self._cases, self._seconds, self._loss_sum = 0, 0.0, 0.0
+        self._rate: float | None = None
 
     def notify(self, event: events.Event) -> None:
         match event:
             case events.FirstWeights(gist=gist):
                 self._first_weights = gist
-            case events.Detail():
-                pass
+            case events.Detail(gist=gist):
+                if gist:
+                    self.notify(events.Notice(gist))
             case events.NotHeldOut(text) if self._model.test_only or text in self._doubts_told:
                 pass
             case events.Notice() if self._held is not None:
@@ -105,7 +107,7 @@ class BriefLog:
                 self._stream.show(f"{label:{LABEL_WIDTH}}{wrapped(text, LABEL_WIDTH, LABEL_WIDTH)}\n")
 
     def _add_batch(self, output: Output, seconds: float) -> None:
-        self._rate = max(self._model.get_rates().values(), default=0.0)
+        self._rate = self._model.narrator.learning_rate()
         if (loss := self._model.narrator.loss(output)) is not None:  # else the output may have a form of its own
             self._cases += output[1]
             self._seconds += seconds
@@ -114,7 +116,7 @@ class BriefLog:
     def _show_row(self, test: events.TestSummed) -> None:
         model = self._model
         ranges = {"validation": model.narrator.figures(test.validation, True)} if test.validation else {}
-        ranges["test"] = model.narrator.figures(test.output, False)
+        ranges["test" if test.whole_range else "test batch"] = model.narrator.figures(test.output, False)
         if (heading := _heading(ranges)) != self._heading:
             self._heading = heading
             self._stream.show(f"\n{heading}")
@@ -125,7 +127,7 @@ class BriefLog:
             loss = self._loss_sum / self._cases if self._cases else None
             row = f"{epochs:{EPOCH_WIDTH}g}{_number(loss):>{LOSS_WIDTH}}"
         row += "".join(map(_cells, ranges.values()))
-        row += (f"{self._rate:.2g}" if self._rate else "-").rjust(PACE_WIDTH)
+        row += ("-" if self._rate is None else f"{self._rate:.2g}").rjust(PACE_WIDTH)
         row += (f"{self._cases / self._seconds:,.0f}" if self._seconds else "-").rjust(PACE_WIDTH)
         self._stream.show(f"{row}{'  best' * test.is_best}\n")
         self._start_row()
@@ -185,7 +187,7 @@ def _heading(ranges: dict[str, Figures]) -> str:
     upper, lower = f"{'train':>{EPOCH_WIDTH + LOSS_WIDTH}}", f"{'epoch':>{EPOCH_WIDTH}}{'loss':>{LOSS_WIDTH}}"
     for title, figures in ranges.items():
         columns = "loss".rjust(LOSS_WIDTH) + (figures.score_name and figures.score_name.rjust(SCORE_WIDTH))
-        title = f" {title} ".center(len(columns) - 2, "-") if figures.score_name else title.replace("ation", ".")
+        title = f" {title} ".center(len(columns) - 2, "-") if figures.score_name else SHORT_TITLES[title]
         upper, lower = upper + title.rjust(len(columns)), lower + columns
     return f"{upper}{'learning':>{PACE_WIDTH}}\n{lower}{'rate':>{PACE_WIDTH}}{'images/s':>{PACE_WIDTH}}\n"
 
@@ -198,4 +200,6 @@ def _cells(figures: Figures) -> str:
 def _number(value: float | None) -> str:
     if value is None:
         return "-"
-    return f"{value:.4f}" if 0.001 <= abs(value) < 100 else f"{value:.3g}" if abs(value) < 1000 else f"{value:.1e}"
+    if abs(value) >= 100:
+        return f"{value:.0f}" if abs(value) < 1e6 else f"{value:.0e}"
+    return f"{value:.0e}" if 0 < abs(value) < 1e-4 else f"{value:.4f}"

@@ -14,7 +14,7 @@ from gpumodel.errors import warn
 from gpumodel.observers import events
 from gpumodel.observers.base import ObservedModel, Observer
 from gpumodel.observers.brief import COMMAND_LABEL_WIDTH, BriefLog, NarratedModel
-from gpumodel.observers.log_stream import LogStream, ProgressBar
+from gpumodel.observers.log_stream import LogStream, TrainingBar
 from gpumodel.ranks import current_team
 
 RULE_WIDTH = 55
@@ -158,7 +158,7 @@ class Console(Observer):
         model = self.model
         total, done = model.num_epochs * len(model.train_batch_range), model.get_num_batches_done()
         done -= model.run_progress.steps_done is not None
-        self._stream.open_bar(ProgressBar(self._stream.target, total, done, model.narrator.share_of_batch))
+        self._stream.open_bar(TrainingBar(self._stream.target, total, done, model.narrator.share_of_batch))
 
     def _move_bar(self, event: events.Event) -> None:
         model = self.model

@@ -84,6 +84,7 @@ class TestSummed(Event):
 
     output: Output
     validation: Output | None
+    whole_range: bool
     verdict: str  # on `output`, in sentences
     is_best: bool
 
@@ -119,13 +120,21 @@ class Notice(Event):
     warning: bool = False
 
 
-class Detail(Notice):
-    """Only the full log shows it."""
-
-
 @dataclass(frozen=True)
+class Detail(Notice):
+    """Only the full log shows the text. The brief one shows the gist, if there is one."""
+
+    gist: str = ""
+
+    @classmethod
+    def of_changes(cls, lines: list[str]) -> "Detail":
+        """A change to a default or to --epochs gives a line for each layer."""
+        more = f"... and {len(lines) - 2} more changes, which the full log lists"
+        return cls("\n".join(lines), gist="\n".join(lines if len(lines) <= 4 else [*lines[:2], more]))
+
+
 class FirstWeights(Detail):
-    gist: str = ""  # for the brief log
+    """Says which layers --init-from has filled."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ BAR_FORMAT = "{desc} {percentage:3.0f}%|{bar:14}| {remaining} left{postfix}"  # 
 TICK_SECONDS = 0.2
 
 
-class ProgressBar:
+class TrainingBar:
     """Counts a run's training batches, and the share of the one under way."""
 
     def __init__(self, terminal: TextIO, total: int, done: int, share_done: Callable[[], float]) -> None:
@@ -44,9 +44,10 @@ class ProgressBar:
             clock = bar.format_interval(time.monotonic() - self._paused_at)
             bar.set_description_str(f"{self._activity} {clock}", refresh=False)
         elif share := self._share_done():
-            bar.n = min(self._done + share, bar.total)
+            bar.n = self._done + share
             if not self._has_moved:  # the time left goes by the pace from here on: a resume begins within a batch
-                self._has_moved, bar.initial, bar.start_t = True, bar.n, time.time()
+                self._has_moved, bar.initial = True, bar.n
+                bar.start_t = bar.last_print_t = time.time()
         bar.refresh()
 
     def clear(self) -> None:
@@ -63,7 +64,7 @@ class LogStream:
         self.target = target
         self._copy = copy
         self._closed_early = False
-        self._bar: ProgressBar | None = None
+        self._bar: TrainingBar | None = None
         self._bar_closed = threading.Event()
         self._unfinished = self._set_aside = ""
         self._is_within_line = False  # on the screen, where the bar would overwrite it
@@ -132,12 +133,12 @@ class LogStream:
             self._draw_bar()
 
     @contextmanager
-    def held_bar(self) -> Iterator[ProgressBar | None]:
+    def held_bar(self) -> Iterator[TrainingBar | None]:
         """Gives the bar, if one is open, to be changed while its thread waits."""
         with self._lock:
             yield self._bar
 
-    def open_bar(self, bar: ProgressBar) -> None:
+    def open_bar(self, bar: TrainingBar) -> None:
         self._bar, self._bar_closed = bar, threading.Event()
         threading.Thread(target=self._tick, args=(self._bar_closed,), name="progress bar", daemon=True).start()
 

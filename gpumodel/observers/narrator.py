@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpumodel.checkpoint import Output
-from gpumodel.observers.base import ObservedModel
+from gpumodel.observers.files import MeasuredModel
 from gpumodel.text import one_line
 
 Command = list[str]
@@ -23,7 +23,7 @@ class Figures:
 class Narrator:
     """Serves any model, since it knows only the costs. One that knows more has a subclass."""
 
-    def __init__(self, model: ObservedModel) -> None:
+    def __init__(self, model: MeasuredModel) -> None:
         self.model = model
 
     def describe_data(self) -> str:
@@ -35,6 +35,10 @@ class Narrator:
     def share_of_batch(self) -> float:
         """How much of the batch under way is done. The progress bar asks from a thread of its own."""
         return 0.0
+
+    def learning_rate(self) -> float | None:
+        """The largest of the latest training batch."""
+        return max(self.model.get_rates().values(), default=None)
 
     def loss(self, output: Output) -> float | None:
         return next((values[0] for values in self.model.get_costs_per_case(output).values() if values), None)

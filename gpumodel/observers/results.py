@@ -61,7 +61,7 @@ class Results(Observer):
             self.state["latest"] = {"position": [model.epoch, model.batchnum], "verdict": verdict}
             if self._is_best:
                 self.state["best"] = dict(self.state["latest"])
-        model.notify(events.TestSummed(output, validation, verdict, self._is_best))
+        model.notify(events.TestSummed(output, validation, whole_range, verdict, self._is_best))
 
     def _caveat(self, whole_range: bool) -> str:
         has_chosen = self._has_chosen()
@@ -89,7 +89,9 @@ class Results(Observer):
             saved = saved.parent
         position = position_for_use(saved) if saved.is_dir() else name_order(saved.name)[:2]
         records = (self.state.get(key, {}) for key in ("latest", "best"))
-        found = next((record for record in records if record.get("position") == list(position or ())), {})
+        found: dict[str, object] = next(
+            (record for record in records if record.get("position") == list(position or ())), {}
+        )
         verdict = one_line(str(found.get("verdict", "")), MOST_LETTERS)
         return events.Concluded(end, saved, self._name_kept(saved, position) if position else "", verdict)
 
@@ -101,5 +103,5 @@ class Results(Observer):
             beaten = is_best and self.state.get("latest", {}).get("position") != list(position)
             return f"Kept the fitted head ({name})" + (f": fine-tuning did no better in {basis}." if beaten else ".")
         if not self.state.get("head_judged_by"):
-            return f"Kept {name}, the best in {basis}." if is_best else f"Kept {name}."
+            return f"Kept {name}, the best in {basis}." if is_best else f"Kept {name}{', the latest' * saved.is_dir()}."
         return f"Kept the fine-tuned net ({name})" + (f": it beat the fitted head in {basis}." if is_best else ".")
