@@ -8,7 +8,6 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
-from numbers import Integral, Real
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
@@ -109,7 +108,10 @@ def train(
         except KeyboardInterrupt:
             convnet.interrupt_batch()
             raise
-        return open_model(convnet.save_file, device_options, expects_best=bool(start.model or y is None))
+        trained = open_model(convnet.save_file, device_options, expects_best=bool(start.model or y is None))
+    if not Path(convnet.save_file).exists():  # so that no page or message names the scratch folder
+        trained.checkpoint.path = None
+    return trained
 
 
 @dataclass(frozen=True)
@@ -161,11 +163,11 @@ def _take_preparation(settings: dict[str, Any], task: str | None) -> Preparation
     names = (field.name for field in fields(Reading) if field.name != "task")
     reading = {name: settings.pop(name.replace("_", "-"), None) for name in names}
     size, fit, share = (settings.pop(name, None) for name in ("size", "fit", "test-share"))
-    if size is not None and not (isinstance(size, Integral) and int(size) > 0):
+    if size is not None and not (isinstance(size, int) and size > 0):
         raise InputError(f"The option size is {size!r}. Give a whole number of pixels.")
     if fit not in (None, *FITS):
         raise InputError(f"The option fit is {fit!r}. Give one of {', '.join(FITS)}.")
-    if share is not None and not (isinstance(share, Real) and 0 < float(share) < 0.5):
+    if share is not None and not (isinstance(share, float) and 0 < share < 0.5):
         raise InputError(f"The option test-share is {share!r}. Give a number between 0 and 0.5.")
     return Preparation(Reading(task, **table_values(reading)), size=size, fit=fit, test_share=share)
 

@@ -43,7 +43,7 @@ class Explainer:
         self.is_grad_cam = feature_map is not None
         self.layer = feature_map or _whole_input(net, scores)
         layers = {name: layer for name, layer in net.layers.items() if name not in net.costs}
-        scored = _ScoredNet(**vars(net) | {"layers": layers}, start=self.layer.name, scores=scores.name)
+        scored = _ScoredNet(**vars(replace(net, layers=layers)), start=self.layer.name, scores=scores.name)
         options = DeviceOptions("cpu", precision="fp32", threads=model.device_options.threads)
         self._engine = ForwardEngine(model.trained, options, CASES_AT_A_TIME, warnings.warn, scored)
         self._factors_matrix = scored.factors_matrix

@@ -70,10 +70,10 @@ class WorstCases:
         losses = -np.log(np.where(actual, values.clip(LEAST_PROBABILITY), (1 - values).clip(LEAST_COMPLEMENT)))
         misses = (values > self.columns.threshold) != actual
         losses[:, self.unannotated], misses[:, self.unannotated] = 0, False
-        are_wrong = misses.any(axis=1)
+        are_wrong = np.asarray(misses.any(axis=1))
         # Under another threshold than a half, the label with the largest loss may be a right one.
         return losses.sum(axis=1), are_wrong, np.where(misses == are_wrong[:, None], losses, -1).argmax(axis=1)
 
     def _judge_targets(self, values: NDArray[np.float64], truths: Sequence[Truth]) -> Judgement:
         losses = ((values - np.array(truths)) / self.columns.head.spreads) ** 2
-        return losses.sum(axis=1), losses.any(axis=1), losses.argmax(axis=1)
+        return losses.sum(axis=1), losses.sum(axis=1) != 0, losses.argmax(axis=1)

@@ -103,7 +103,7 @@ class TableOptions:
 
     image_dir: Path | None = None
     path_column: str | None = None
-    label_columns: Sequence[str] | None = None
+    label_columns: list[str] | None = None
     label_separator: str | None = None
     decimal: str | None = None
     encoding: str = "utf-8"

@@ -53,6 +53,8 @@ class Backward:
         return {x.parameter.slot: gradient for x, gradient in self._gradients.items() if x.parameter}
 
     def gradient_of(self, feature: Tensor) -> Tensor:
+        if feature in self._parts:
+            self._join_parts(feature)
         return self._gradients[feature]
 
     def emit(

@@ -65,6 +65,12 @@ article p { margin: 0.2em 0 0; font-size: 13px; }
 .panels { display: flex; gap: 0.4em; }
 figure { flex: 1 1 0; min-width: 0; max-width: 256px; margin: 0; font-size: 13px; }
 img { display: block; width: 100%; height: auto; margin-bottom: 0.2em; }
+@media (max-width: 32em) {
+  table { font-size: 11px; }
+  th, td { padding: 0.25em 0.3em; }
+  thead th { font-weight: normal; }
+  .figures div { flex-grow: 1; }
+}
 .key { display: inline-block; width: 4em; height: 0.7em; }
 """
 

@@ -52,8 +52,8 @@ def _method(model: InferenceModel, explainer: Explainer) -> str:
     effect = "raises the prediction" if model.task == REGRESSION else "speaks for the answer named below it"
     if not model.preprocessor.takes_images:
         return (
-            "Each list has the input's values that move an output most, counted from 0, "
-            "with the gradient times the value less its mean."
+            "Each table has the inputs, counted from 0, with the largest effect on the output named below it: "
+            "the gradient times the value less its mean."
         )
     stops = ",".join(f"rgb({red},{green},{blue})" for red, green, blue in COLOURS)
     key = f'<span class="key" style="background:linear-gradient(90deg,{stops})"></span>'
@@ -116,8 +116,8 @@ def _label_notes(titles: list[str], worst: WorstCases, case: JudgedCase) -> list
 
 def _strongest_values(values: NDArray[Any], relevance: NDArray[np.float32]) -> str:
     places = np.argsort(-abs(relevance), kind="stable")[:MOST_VALUES_NAMED]
-    rows = (f"<tr><th>x[{i}]</th><td>{values[i]:.4g}</td><td>{relevance[i]:+.3g}</td></tr>" for i in places)
-    return f"<table><tr><th></th><td>value</td><td>effect</td></tr>{''.join(rows)}</table>"
+    rows = (f"<tr><th>{i}</th><td>{values[i]:.4g}</td><td>{relevance[i]:+.3g}</td></tr>" for i in places)
+    return f"<table><tr><th>Input</th><td>Value</td><td>Effect</td></tr>{''.join(rows)}</table>"
 
 
 def _figure(content: str, caption: str) -> str:

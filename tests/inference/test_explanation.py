@@ -112,6 +112,14 @@ def test_without_a_convolution_each_value_gets_its_share_of_a_linear_score(x):
     np.testing.assert_allclose(found, shares.sum(axis=1), atol=1e-3)
 
 
+def test_a_recurrent_net_gets_the_gradient_of_each_step():
+    x = np.random.default_rng(0).normal(size=(24, 8))
+    model = trained("[pool] type=lstm inputs=data outputs=4 steps=4 initW=0.5", x=x)
+    moved = (model.features(x[:1] + step * np.eye(8), "out")[:, 0] for step in (0.01, -0.01))
+    expected = np.subtract(*moved) / 0.02 * model.features(x[:1], "data")
+    np.testing.assert_allclose(model.explain(x[:1], 0), expected, atol=1e-2 * abs(expected).max())
+
+
 def test_an_output_for_each_pixel_is_not_explained():
     net = cfg(f"{INPUTS} [out] type=conv inputs=data filters=1 filterSize=1 {TAILS['regression']}")
     model = gpumodel.train(X, X[..., 0].reshape(24, -1) / 2, net, rates(0), task="regression", epochs=1, **DEVICE)
