@@ -9,6 +9,7 @@ GM_HD float logistic(float x) { return 1 / (1 + expf(-x)); }
 GM_HD float normal_share(float x) { return 0.5f * erfcf(-0.70710678f * x); }
 GM_HD float normal_density(float x) { return 0.39894228f * expf(-0.5f * x * x); }
 
+GM_HD float softplus(float x) { return rectify(x) + log1pf(expf(-fabsf(x))); }
 GM_HD float hard_sigmoid(float x) { return lesser(rectify(x + 3), 6.0f) / 6; }
 
 // GELU's approximation by tanh is x * logistic(x * (kGeluLinear + kGeluCubic * x^2)).
@@ -50,6 +51,9 @@ struct Neuron : NeuronBase {
             case GM_NEURON_HARDSIGMOID: return hard_sigmoid(x);
             case GM_NEURON_HARDSWISH: return x * hard_sigmoid(x);
             case GM_NEURON_GELUTANH: return x * logistic(x * (kGeluLinear + kGeluCubic * x * x));
+            case GM_NEURON_ELU: return x > 0 ? x : n.a * expm1f(x);
+            case GM_NEURON_SOFTPLUS: return softplus(x);
+            case GM_NEURON_MISH: return x * tanhf(softplus(x));
             default: return n.a + (x > kLabKnee ? powf(x, kLabPower) : kLabSlope * x + kLabOffset);
         }
     }
@@ -87,6 +91,12 @@ struct NeuronGrad : NeuronBase {
             case GM_NEURON_GELUTANH: {
                 const float gate = logistic(v * (kGeluLinear + kGeluCubic * v * v));
                 return gate * (1 + v * (1 - gate) * (kGeluLinear + 3 * kGeluCubic * v * v));
+            }
+            case GM_NEURON_ELU: return v > 0 ? 1 : n.a * expf(v);
+            case GM_NEURON_SOFTPLUS: return logistic(v);
+            case GM_NEURON_MISH: {
+                const float gate = tanhf(softplus(v));
+                return gate + v * (1 - gate * gate) * logistic(v);
             }
             default: return v > kLabKnee ? kLabPower * powf(v, kLabPower - 1) : kLabSlope;
         }

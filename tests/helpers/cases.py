@@ -193,7 +193,7 @@ CASES = {
     "batchnorm-vector": Case("[v] type=fc inputs=in outputs=4 initW=0.2 useBias=0 [x] type=batchnorm inputs=v"),
     **{spec: neuron(spec) for spec in ("ident", "logistic", "relu", "brelu[0.6]", "abs", "square", "drelu[0.7]")},
     **{spec: neuron(spec) for spec in ("tanh[1.7,-0.6]", "linear[2,-0.3]", "gelu", "silu", "lrelu[0.2]")},
-    **{spec: on_wide(spec) for spec in ("gelutanh", "hardsigmoid", "hardswish")},
+    **{spec: on_wide(spec) for spec in ("gelutanh", "hardsigmoid", "hardswish", "elu[0.7]", "softplus", "mish")},
     **{spec: on_positive(spec) for spec in ("sqrt", "log[0.1]")},
     "softrelu": Case("[big] type=neuron inputs=in neuron=linear[4,0] [x] type=neuron inputs=big neuron=softrelu"),
     "softrelu-v2": Case(

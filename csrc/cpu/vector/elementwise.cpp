@@ -20,6 +20,12 @@ GM_INLINE Vec clipped(Vec x, float high) { return rectify(x) > high ? broadcast(
 
 GM_INLINE Vec tanh_gelu_gate(Vec x) { return logistic(x * (kGeluLinear + kGeluCubic * x * x)); }
 
+// tanh(ln(1 + e^x)), which above 20 is 1 to the last bit.
+GM_INLINE Vec mish_gate(Vec x) {
+    const Vec e = exponential(x > 20 ? broadcast(20) : x), n = e * (e + 2);
+    return n / (n + 2);
+}
+
 KernelPtr make_value(const gm_neuron &n) {
     const auto map = [&](auto value) {
         return map_kernel(n.y, n.x, {}, [=](Vec x, Vec) GM_LAMBDA { return value(x); });
@@ -38,6 +44,8 @@ KernelPtr make_value(const gm_neuron &n) {
         case GM_NEURON_HARDSIGMOID: return map([](Vec x) { return clipped(x + 3, 6) * (1.0f / 6); });
         case GM_NEURON_HARDSWISH: return map([](Vec x) { return x * (clipped(x + 3, 6) * (1.0f / 6)); });
         case GM_NEURON_GELUTANH: return map([](Vec x) { return x * tanh_gelu_gate(x); });
+        case GM_NEURON_ELU: return map([=](Vec x) { return x > 0 ? x : a * (exponential(x) - 1); });
+        case GM_NEURON_MISH: return map([](Vec x) { return x * mish_gate(x); });
         case GM_NEURON_POWER:
             return a > 0 && b >= 0 ? map([=](Vec x) { return inverse_power(a + b * x, -c); }) : nullptr;
         default: return nullptr;
@@ -74,6 +82,12 @@ KernelPtr make_gradient(const gm_neuron &n) {
             return map([](Vec v, Vec dy) {
                 const Vec gate = tanh_gelu_gate(v);
                 return dy * gate * (1 + v * (1 - gate) * (kGeluLinear + 3 * kGeluCubic * v * v));
+            });
+        case GM_NEURON_ELU: return map([=](Vec v, Vec dy) { return v > 0 ? dy : dy * a * exponential(v); });
+        case GM_NEURON_MISH:
+            return map([](Vec v, Vec dy) {
+                const Vec gate = mish_gate(v);
+                return dy * (gate + v * (1 - gate * gate) * logistic(v));
             });
         case GM_NEURON_POWER:
             if (a <= 0 || b < 0) return nullptr;

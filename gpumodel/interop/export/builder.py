@@ -41,6 +41,15 @@ def _tanh_gelu(ops: Ops, x: Tensor) -> Tensor:
     return ops.apply("Mul", x, ops.apply("Sigmoid", ops.apply("Div", inner, math.sqrt(math.pi / 8))))
 
 
+def _elu(ops: Ops, x: Tensor, a: float) -> Tensor:
+    return ops.apply("Add", ops.apply("Relu", x), _affine(ops, ops.apply("Exp", ops.apply("Min", x, 0.0)), a, -a))
+
+
+def _softplus(ops: Ops, x: Tensor) -> Tensor:
+    small = ops.apply("Exp", _affine(ops, ops.apply("Abs", x), -1))
+    return ops.apply("Add", ops.apply("Relu", x), ops.apply("Log", _affine(ops, small, 1, 1)))
+
+
 def _lab(ops: Ops, x: Tensor) -> Tensor:
     root = ops.apply("Pow", ops.apply("Max", x, LAB_LINEAR_BELOW), 0.3333)
     return ops.apply("Where", ops.apply("Greater", x, LAB_LINEAR_BELOW), root, _affine(ops, x, 7.787037, 0.13793103))
@@ -56,6 +65,9 @@ NEURONS: dict[str, Callable[[Ops, Tensor, float, float, float], Tensor]] = {
     "gelutanh": lambda ops, x, a, b, c: _tanh_gelu(ops, x),
     "hardsigmoid": lambda ops, x, a, b, c: _hard_sigmoid(ops, x),
     "hardswish": lambda ops, x, a, b, c: ops.apply("Mul", x, _hard_sigmoid(ops, x)),
+    "elu": lambda ops, x, a, b, c: _elu(ops, x, a),
+    "softplus": lambda ops, x, a, b, c: _softplus(ops, x),
+    "mish": lambda ops, x, a, b, c: ops.apply("Mul", x, ops.apply("Tanh", _softplus(ops, x))),
     "brelu": lambda ops, x, a, b, c: ops.apply("Min", ops.apply("Relu", x), a),
     "softrelu": lambda ops, x, a, b, c: _softrelu(ops, x),
     "drelu": lambda ops, x, a, b, c: ops.apply("Sub", x, _tanh(ops, x, a, 1 / a)),
