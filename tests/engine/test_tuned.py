@@ -144,6 +144,24 @@ def test_random_windows(seed):
         check(random_window_case(seed), backend, mini=1 + seed % 5)
 
 
+@pytest.mark.parametrize("seed", range(32))
+def test_random_depthwise_windows(seed):
+    """Images of up to three bands of rows, and of whole and partial strips."""
+    random = np.random.default_rng(seed)
+    choices = [1, 2, 3, 5, 7], [1, 3, 4, 7], [1, 1, 2, 2, 3, 9], [1, 1, 2, 5], [2, 16, 19, 40]
+    width, height, stride, dilation, channels = (int(random.choice(values)) for values in choices)
+    padding = "same" if seed % 2 else max(width, height) // 2 * dilation + seed % 3 * 4
+    keys = f"depthwise=true filterSize={width} filterHeight={height} stride={stride} dilation={dilation}"
+    case = conv(
+        (channels, *map(int, random.integers(1, [40, 18]))), f"{keys} padding={padding} sharedBiases={seed % 5 > 0}"
+    )
+    for vectors, precision in itertools.product(VECTORS, PRECISIONS):
+        backend = Backend(
+            vectors=vectors, method="patches", precision=precision, threads=1 + seed % 3, tiles=seed % 4 < 2
+        )
+        check(case, backend, mini=1 + seed % 4)
+
+
 @pytest.mark.parametrize("seed", range(24))
 def test_random_windows_that_lie_far_apart(seed):
     random = np.random.default_rng(seed)

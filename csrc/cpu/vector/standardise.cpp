@@ -4,6 +4,37 @@
 namespace gm::cpu::GM_VECTORS {
 namespace {
 
+// The sum of a vector's lanes, in each of them.
+GM_INLINE Vec across_lanes(Vec v) {
+    constexpr auto lanes = std::make_index_sequence<kLanes>();
+    GM_UNROLL
+    for (int summed = 1; summed < kLanes; summed *= 2) v = zip<0>(v, v, lanes) + zip<kLanes / 2>(v, v, lanes);
+    return v;
+}
+
+// One pixel whose channels are one group, as in ConvNeXt. Its few numbers stay in registers.
+GM_INLINE void standardise_pixel(View x, View y, View dy, int64_t channels, float epsilon) {
+    const float share = 1 / float(channels);
+    const auto mean = [&](const auto &term) GM_LAMBDA {
+        Vec sum{};
+        each_vector(channels, [&](int64_t c, int64_t n)
+                                  GM_LAMBDA { sum += lane_numbers() < int32_t(n) ? term(c, n) : Vec{}; });
+        return across_lanes(sum) * share;
+    };
+    const Vec centre = mean([&](int64_t c, int64_t n) GM_LAMBDA { return load(x + c, n); });
+    const auto centred = [&](int64_t c, int64_t n) GM_LAMBDA { return load(x + c, n) - centre; };
+    const Vec variance = mean([&](int64_t c, int64_t n) GM_LAMBDA { return centred(c, n) * centred(c, n); });
+    const float gain = 1 / sqrtf(variance[0] + epsilon);
+    if (!dy)
+        return each_vector(channels, [&](int64_t c, int64_t n) GM_LAMBDA { store(y + c, centred(c, n) * gain, n); });
+
+    const Vec offset = mean([&](int64_t c, int64_t n) GM_LAMBDA { return load(dy + c, n); });
+    const Vec slope = mean([&](int64_t c, int64_t n) GM_LAMBDA { return load(dy + c, n) * centred(c, n); }) * gain;
+    each_vector(channels, [&](int64_t c, int64_t n) GM_LAMBDA {
+        store(y + c, gain * (load(dy + c, n) - offset - slope * (centred(c, n) * gain)), n);
+    });
+}
+
 // One image, and four rows of scratch memory that hold a number of its group for each channel.
 struct Image {
     int64_t size;
@@ -63,6 +94,10 @@ KernelPtr make_standardise(const gm_standardise &a, const Teams &teams) {
             float *rows = reinterpret_cast<float *>(work.scratch) + worker * 4 * row;
             for (int64_t first = begin * size; first < end * size; first += size) {
                 const View dy = given(a.dy) ? work(a.dy) + first : View{};
+                if (size == a.channels && a.groups == 1) {
+                    standardise_pixel(work(a.x) + first, work(a.y) + first, dy, size, a.epsilon);
+                    continue;
+                }
                 Image{size, a.channels, a.channels / a.groups, work(a.x) + first, work(a.y) + first, dy,
                       rows, rows + row, rows + 2 * row,        rows + 3 * row}
                     .standardise(a.epsilon);

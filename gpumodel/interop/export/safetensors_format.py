@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import save
 
-from gpumodel.interop.export.model import Exportable, ExportError, Input
+from gpumodel.interop.export.model import Exportable, Input
 from gpumodel.interop.timm import timm_places
 from gpumodel.interop.torch_layouts import tensor_places
 from gpumodel.version import VERSION
@@ -17,8 +17,6 @@ METADATA_VERSION = 1
 
 
 def write_safetensors(model: Exportable, path: Path) -> None:
-    if model.rounding:
-        raise ExportError("A safetensors file holds float32 weights. For 8 bits, export to .onnx or .tflite.")
     description = {
         "version": METADATA_VERSION,
         "program": f"gpumodel {VERSION}",
