@@ -22,7 +22,7 @@ VERBS = {
     "predict": "write a checkpoint's predictions for image files as a CSV file",
     "evaluate": "score a checkpoint on labelled data, class by class",
     "export": "write a checkpoint as a SavedModel, a LiteRT file or an ONNX file",
-    "import": "turn one of timm's pretrained ResNets into layer files and a checkpoint",
+    "import": "turn an ONNX classifier or a pretrained model of timm's into layer files and a checkpoint",
     "show": "plot a checkpoint's costs, filters or predictions; the same as shownet.py",
     "summary": "print each layer's shape, parameters, FLOPs and memory",
     "find-lr": "sweep a factor on the learning rates, and suggest one",

@@ -3,25 +3,45 @@
 import os
 from pathlib import Path
 
+from gpumodel.interop.imported import ModelImportError, OnnxChoices
 from gpumodel.interop.timm import read_pretrained, write_model
 from gpumodel.model import ConvNet
 from gpumodel.options import OptionsParser
 from providers.datasets.writer import new_batch_folder
+from providers.paths import expand_home
 
 # Predicting inherits the minibatch, and `show` expects every checkpoint to have ranges.
 OPTIONS = {"minibatch_size": "32", "train_batch_range": "1-5", "test_batch_range": "6"}
 
 
-def import_model(name_or_path: str | os.PathLike[str], folder: Path) -> str:
-    """Fills a new or empty folder, whole or not at all, and says in a few words what the model is.
+def import_model(name_or_path: str | os.PathLike[str], folder: Path, choices: OnnxChoices | None = None) -> str:
+    """Fills a new or empty folder, whole or not at all. Says in a line what the model is, and in more what to know.
 
-    The model is a name of timm's on the hub, or a folder with such a model's files.
+    The model is an ONNX file, a name of timm's on the hub, or a folder with such a model's files.
     """
+    name = os.fspath(name_or_path)
     with new_batch_folder(folder) as staging:
-        model = read_pretrained(os.fspath(name_or_path))
+        if _is_onnx(name):
+            return _import_onnx(expand_home(name), staging, choices or OnnxChoices())
+        if choices not in (None, OnnxChoices()):
+            raise ModelImportError(
+                f"{name} is no ONNX file, and a model of timm's states its own size, classes and preprocessing. "
+                "Give no option but --out."
+            )
+        model = read_pretrained(name)
         classes = len(write_model(model, staging, _options()))
     recipe = model.config.recipe
     return f"{model.config.architecture}, for {classes:,} classes and images of {recipe.height}x{recipe.width}"
+
+
+def _is_onnx(name: str) -> bool:
+    return name.lower().endswith(".onnx") and not expand_home(name).is_dir()
+
+
+def _import_onnx(path: Path, folder: Path, choices: OnnxChoices) -> str:
+    from gpumodel.interop import onnx_import  # it needs an extra
+
+    return "\n".join(onnx_import.write_model(path, folder, _options(), choices))
 
 
 def _options() -> OptionsParser:

@@ -1,6 +1,7 @@
 """The folder of an imported model: two layer files and a checkpoint, which every command takes as a run's."""
 
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from gpumodel.checkpoint import take_snapshot
@@ -10,6 +11,7 @@ from gpumodel.net import DataSpec, Net, Shape, State, read_net
 from gpumodel.options import OptionsParser
 from gpumodel.runs.progress import RunProgress
 from providers.atomic import replacing
+from providers.normalisation import Normalisation
 from providers.preprocessing import Preprocessing
 
 DEFINITION_FILE = "layers.cfg"
@@ -18,6 +20,19 @@ PARAMETER_FILE = "params.cfg"
 
 class ModelImportError(UserError):
     """The model cannot be fetched or read, or is not one that can be imported."""
+
+
+@dataclass(frozen=True)
+class OnnxChoices:
+    """What an ONNX file does not say. Only with a normalisation does the net read photos."""
+
+    size: tuple[int, int] | None = None  # height and width, where the model leaves them open
+    output: str | None = None
+    class_names: Sequence[str] = ()
+    normalisation: Normalisation | None = None
+    fit: str = "crop"
+    filter: str = "bicubic"
+    shorter_side: int = 0
 
 
 def write_layer_files(folder: Path, definition: str, parameters: str, image: Shape, label_rows: int = 1) -> Net:
