@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,9 +25,14 @@ from gpumodel.inference.model import ViewsName
 from gpumodel.inference.predictor import Floats
 from gpumodel.inference.scores import Columns
 from gpumodel.inference.sources import TableOptions, TrainingCases, from_path, refuse_output_among_classes
+from gpumodel.interop.export import FORMATS, Destination, exportable_from
+from gpumodel.interop.export.model import InputType
 from gpumodel.show.evaluation_page import write_page
 from providers.outputs import OutputPath
 from providers.paths import expand_home
+
+if TYPE_CHECKING:
+    from gpumodel.interop.export.int8 import Int8Report
 
 PICKLE_VERSION = 1
 
@@ -101,6 +106,43 @@ class Model(InferenceModel):
         numbers, size = np.broadcast_to(wanted, len(images)).tolist(), self.chunk_size
         parts = (slice(start, start + size) for start in range(0, len(images), size))
         return np.concatenate([explainer.relevance(images[part], numbers[part]) for part in parts])
+
+    def export(
+        self,
+        path: StrPath,
+        *,
+        format: str | None = None,
+        outputs: Sequence[str] = (),
+        input_type: InputType | None = None,
+        int8: bool = False,
+        data: ArrayLike | StrPath | None = None,
+        force: bool = False,
+    ) -> "Int8Report | None":
+        """Writes what `gpumodel export` does, with the same options. The path's ending names the format.
+
+        `int8` calibrates on `data`, which is cases or a folder of them, or else on the run's own data. It gives a
+        report of what the rounding changed.
+        """
+        if format not in (None, *FORMATS) or input_type not in (None, *get_args(InputType)):
+            raise InputError(f"Give a format of {', '.join(FORMATS)}, and an input_type of uint8 or float32.")
+        if data is not None and not int8:
+            raise InputError("data is for calibrating an export in 8 bits. Give int8=True, or leave it out.")
+        if int8 and data is None and not ((own := self.trained.data_path) and own.is_dir()):
+            raise InputError(
+                "int8 needs cases to calibrate on, and the run kept none. Give data= an array or a folder."
+            )
+        cases = expand_home(data) if isinstance(data, str | os.PathLike) else data
+        destination = Destination(expand_home(path), format, force, [cases] if isinstance(cases, Path) else [])
+        checkpoint = self.checkpoint if self.trained.notes else self.trained.converted()
+        exportable = exportable_from(checkpoint, [outputs] if isinstance(outputs, str) else outputs, input_type)
+        for note in exportable.notes:
+            warnings.warn(note, stacklevel=2)
+        if not int8:
+            destination.write(exportable)
+            return None
+        from gpumodel.interop.export.int8 import write_int8  # it loads ONNX
+
+        return write_int8(self, exportable, destination, cases, warnings.warn)
 
     def summary(self) -> Summary:
         """Gives the table of `gpumodel summary`: each layer's shape, parameters, FLOPs and memory."""

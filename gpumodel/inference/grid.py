@@ -55,41 +55,41 @@ class Spacing:
         return np.asarray(shares.clip(0) * is_covered[:, None], np.float32)
 
 
-class Grid(NamedTuple):
+class CellGrid(NamedTuple):
     rows: Spacing
     columns: Spacing
 
-    def stretched(self, shape: Shape) -> "Grid":
-        return Grid(self.rows.stretched(shape.height), self.columns.stretched(shape.width))
+    def stretched(self, shape: Shape) -> "CellGrid":
+        return CellGrid(self.rows.stretched(shape.height), self.columns.stretched(shape.width))
 
 
-def grid_of(layer: Layer, height: int, width: int) -> Grid:
+def grid_of(layer: Layer, height: int, width: int) -> CellGrid:
     """Follows the layer's largest inputs down to the image, which has that height and width."""
     path = [layer]
     while path[-1].sources:
         first = path[-1].sources[0]
         is_filtered = isinstance(path[-1], FilterLayer)
         path.append(first if is_filtered else max(path[-1].sources, key=lambda source: source.shape.pixels))
-    grid = Grid(Spacing(0, 1, height), Spacing(0, 1, width))
+    grid = CellGrid(Spacing(0, 1, height), Spacing(0, 1, width))
     for step in reversed(path):
         if step.shape.pixels > 1:
             grid = _through(step, grid)
     return grid
 
 
-def _through(layer: Layer, grid: Grid) -> Grid:
+def _through(layer: Layer, grid: CellGrid) -> CellGrid:
     shape = layer.shape
     if isinstance(layer, FilterLayer):
         bank = layer.banks[0]
         rows, columns = grid.stretched(bank.image)
-        return Grid(rows.under(bank.rows), columns.under(bank.columns))
+        return CellGrid(rows.under(bank.rows), columns.under(bank.columns))
     rows, columns = grid.stretched(layer.image) if isinstance(layer, ImageLayer) else grid
     if isinstance(layer, Pool):
-        return Grid(rows.under(layer.rows), columns.under(layer.columns))
+        return CellGrid(rows.under(layer.rows), columns.under(layer.columns))
     if isinstance(layer, Resampling):
-        return Grid(rows.resampled(layer.along(rows.count)), columns.resampled(layer.along(columns.count)))
+        return CellGrid(rows.resampled(layer.along(rows.count)), columns.resampled(layer.along(columns.count)))
     if isinstance(layer, Crop):
-        return Grid(rows.pick(layer.top, 1, shape.height), columns.pick(layer.left, 1, shape.width))
+        return CellGrid(rows.pick(layer.top, 1, shape.height), columns.pick(layer.left, 1, shape.width))
     if isinstance(layer, Mirror):
-        return Grid(rows, columns.pick(shape.width - 1, -1, shape.width))
+        return CellGrid(rows, columns.pick(shape.width - 1, -1, shape.width))
     return grid.stretched(shape)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import gpumodel
 from providers import load_pickle
@@ -131,6 +132,28 @@ def test_the_summary_is_the_commands(model, capsys):
     command("summary m --threads 1")
     assert capsys.readouterr().out == f"{model.summary()!r}\n"
     assert model.summary().total.parameters == 27 * 4 + 4 + 256 * 3 + 3
+
+
+# export
+
+
+def test_an_export_has_the_weights_that_were_set(model):
+    runtime, changed = pytest.importorskip("onnxruntime"), copy.copy(model)
+    changed.set_weights("out", -model.weights("out"))
+    changed.export("m.onnx")
+    (values,) = runtime.InferenceSession("m.onnx").run(None, {"images": X})
+    np.testing.assert_allclose(values, changed.predict(X).values, atol=1e-4)
+    changed.export("m.safetensors")
+    assert load_file("m.safetensors")["out.weight"].sum() == pytest.approx(-model.weights("out").sum(), rel=1e-3)
+
+
+def test_an_export_in_8_bits_is_calibrated_on_the_given_cases(model):
+    runtime = pytest.importorskip("onnxruntime")
+    with pytest.raises(gpumodel.UserError, match="data="):
+        model.export("m.onnx", int8=True)
+    assert model.export("m.onnx", int8=True, data=X).calibration_cases == 30
+    (values,) = runtime.InferenceSession("m.onnx").run(None, {"images": X})
+    assert 0 < abs(values - model.predict(X).values).max() < 0.1
 
 
 # set_weights
