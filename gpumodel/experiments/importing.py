@@ -21,7 +21,7 @@ def import_model(name_or_path: str | os.PathLike[str], folder: Path, choices: On
     """
     name = os.fspath(name_or_path)
     with new_batch_folder(folder) as staging:
-        if _is_onnx(name):
+        if is_onnx(name):
             return _import_onnx(expand_home(name), staging, choices or OnnxChoices())
         if choices not in (None, OnnxChoices()):
             raise ModelImportError(
@@ -34,7 +34,7 @@ def import_model(name_or_path: str | os.PathLike[str], folder: Path, choices: On
     return f"{model.config.architecture}, for {classes:,} classes and images of {recipe.height}x{recipe.width}"
 
 
-def _is_onnx(name: str) -> bool:
+def is_onnx(name: str) -> bool:
     return name.lower().endswith(".onnx") and not expand_home(name).is_dir()
 
 
