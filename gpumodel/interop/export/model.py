@@ -1,7 +1,7 @@
 """What is exported, in any format: the inputs with their preprocessing, the net, and the outputs."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 from typing import Any, Literal, cast
 
@@ -13,7 +13,9 @@ from gpumodel.inference.head import predicting_layers
 from gpumodel.interop.export.builder import ExportBuilder
 from gpumodel.interop.export.folding import find_folds
 from gpumodel.interop.export.images import INTERLEAVED, ImageOps, Images, sides
+from gpumodel.interop.export.layer_notes import KeepsLayerNotes, layer_notes
 from gpumodel.interop.export.ops import Ops, Tensor
+from gpumodel.interop.export.rounding import Rounding, RoundingOps
 from gpumodel.net import Net, Shape
 from gpumodel.net.builder import Builder
 from gpumodel.net.errors import quoted
@@ -26,6 +28,7 @@ DESCRIPTION_FILE = "gpumodel.json"
 MAX_WEIGHT_BYTES = 1800 << 20  # all three formats end at 2 GiB, and the graph needs room too
 
 InputType = Literal["uint8", "float32"]
+Runner = Callable[[Mapping[str, NDArray[Any]]], dict[str, NDArray[np.float32]]]  # from inputs to outputs, by name
 Units = tuple[Sequence[float], Sequence[float]]  # the factors and terms that undo the scaling of a regression's targets
 
 
@@ -76,6 +79,7 @@ class Exportable:
     notes: Sequence[str] = field(default_factory=list)  # warnings, for the caller to print
     units: Mapping[str, Units] = field(default_factory=dict)  # by output
     photo: Mapping[str, Any] | None = None  # how to make the first input from an image file
+    rounding: Rounding | None = None  # to 8 bits
 
     def __post_init__(self) -> None:
         size = sum(matrix.nbytes for name in self.net.trainable for matrix in self.state[name]["weights"])
@@ -101,9 +105,20 @@ class Exportable:
 
     def compute(self, ops: Ops, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Builds the graph from the inputs to the outputs, which are (cases, values). Both go by name."""
+        if self.rounding:
+            return self.compute_rounded(RoundingOps(ops, self.rounding), tensors)
+        return self._compute(ops, tensors)
+
+    def compute_rounded(self, ops: RoundingOps, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        results = self._compute(cast(Ops, ops), {name: ops.given(tensor) for name, tensor in tensors.items()})
+        return {name: result.tensor for name, result in results.items()}
+
+    def _compute(self, ops: Ops, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         prepared = {source: given.prepared(ops, tensors[given.name]) for source, given in self.inputs.items()}
         builder = ExportBuilder(ops, self.state, prepared, find_folds(self.net, self.state, self.outputs.values()))
         values = self.net.emit(cast(Builder, builder))
+        if isinstance(ops, KeepsLayerNotes):
+            ops.layer_notes += layer_notes(self.net, {name: cast(Images, x).tensor for name, x in values.items()})
         results = {name: ImageOps(ops).flat(cast(Images, values[layer])) for name, layer in self.outputs.items()}
         # As Mul and Add, a quantiser would give all targets one scale.
         for name, (factors, terms) in self.units.items():

@@ -1,6 +1,7 @@
 """ONNX, written node by node. It needs no TensorFlow."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from gpumodel.errors import install_advice
-from gpumodel.interop.export.model import DESCRIPTION_FILE, Exportable, ExportError
-from gpumodel.interop.export.ops import Operand, Pair, Sliding
+from gpumodel.interop.export.layer_notes import LAYERS_ENTRY
+from gpumodel.interop.export.model import DESCRIPTION_FILE, Exportable, ExportError, Runner
+from gpumodel.interop.export.ops import Grid, Operand, Pair, Sliding, WeightGrid
 from gpumodel.net.builder import Axis
 from gpumodel.version import VERSION
+from providers.cores import usable_cores
 
 try:
-    from onnx import NodeProto, TensorProto, ValueInfoProto, checker, helper, numpy_helper
+    from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, checker, helper, numpy_helper
 except ImportError as error:
     raise ExportError(f"This needs ONNX ({error}). {install_advice('onnx')}") from error
 
@@ -29,6 +32,7 @@ class OnnxOps:
     def __init__(self) -> None:
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
+        self.layer_notes: list[dict[str, Any]] = []
 
     def _constant(self, values: ArrayLike, dtype: DTypeLike = np.int64) -> str:
         name = f"constant:{len(self.constants)}"
@@ -41,8 +45,28 @@ class OnnxOps:
         self.nodes.append(helper.make_node(name, inputs, [output], output, **attributes))
         return output
 
-    def constant(self, values: NDArray[Any]) -> str:
-        return self._constant(values, np.float32)
+    def constant(self, values: NDArray[Any], grid: WeightGrid | None = None) -> str:
+        return self._weights(values, grid, axis=1)
+
+    def _weights(self, values: NDArray[Any], grid: WeightGrid | None, axis: int) -> str:
+        return self._integers(values, grid.scales, np.int8, axis) if grid else self._constant(values, np.float32)
+
+    def _biases(self, bias: NDArray[Any] | None, grid: WeightGrid | None) -> list[Operand]:
+        if bias is None:
+            return []
+        return [
+            self._integers(bias, grid.scales * grid.input_scale, np.int32, 0) if grid and grid.input_scale else bias
+        ]
+
+    def _integers(self, values: NDArray[Any], scales: NDArray[Any], dtype: type[np.integer], axis: int) -> str:
+        """Stores multiples of the scales, which run along `axis`."""
+        steps = np.rint(np.moveaxis(np.moveaxis(values.astype(np.float64), axis, -1) / scales, -1, axis))
+        stored = self._constant(steps.clip(-np.iinfo(dtype).max, np.iinfo(dtype).max), dtype)
+        return self.apply("DequantizeLinear", stored, scales, self._constant(np.zeros(len(scales)), dtype), axis=axis)
+
+    def rounded(self, x: str, grid: Grid) -> str:
+        scale, zero = self._constant(grid.scale, np.float32), self._constant(grid.zero, np.uint8)
+        return self.apply("DequantizeLinear", self.apply("QuantizeLinear", x, scale, zero), scale, zero)
 
     def to_float(self, x: str) -> str:
         return self.apply("Cast", x, to=TensorProto.FLOAT)
@@ -75,11 +99,20 @@ class OnnxOps:
         doubled = self.apply("Mul", x, self.apply("Add", self.apply("Erf", self.apply("Div", x, 2**0.5)), 1.0))
         return self.apply("Mul", doubled, 0.5)
 
-    def dense(self, x: str, weights: str, bias: NDArray[Any] | None) -> str:
-        return self.apply("MatMul", x, weights) if bias is None else self.apply("Gemm", x, weights, bias)
+    def dense(self, x: str, weights: str, bias: NDArray[Any] | None, grid: WeightGrid | None = None) -> str:
+        # ONNX Runtime would round the input of a MatMul with 8-bit weights in a way of its own.
+        return self.apply("MatMul" if bias is None and not grid else "Gemm", x, weights, *self._biases(bias, grid))
 
-    def convolve(self, x: str, filters: NDArray[Any], bias: NDArray[Any] | None, sliding: Sliding, groups: int) -> str:
-        arrays = [filters.transpose(3, 0, 1, 2), *([] if bias is None else [bias])]
+    def convolve(
+        self,
+        x: str,
+        filters: NDArray[Any],
+        bias: NDArray[Any] | None,
+        sliding: Sliding,
+        groups: int,
+        grid: WeightGrid | None = None,
+    ) -> str:
+        arrays = [self._weights(filters.transpose(3, 0, 1, 2), grid, axis=0), *self._biases(bias, grid)]
         return self.apply("Conv", x, *arrays, **_attributes(sliding), dilations=sliding.dilations, group=groups)
 
     def max_pool(self, x: str, sliding: Sliding) -> str:
@@ -98,19 +131,53 @@ def _port(name: str, dtype: str, sides: Sequence[int]) -> ValueInfoProto:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), ["cases", *sides])
 
 
-def write_onnx(model: Exportable, path: Path) -> None:
-    ops = OnnxOps()
-    results = model.compute(ops, {given.name: given.name for given in model.inputs.values()})
-    ops.nodes += [helper.make_node("Identity", [tensor], [name]) for name, tensor in results.items()]
+def _as_model(model: Exportable, ops: OnnxOps, outputs: Sequence[ValueInfoProto]) -> ModelProto:
     inputs = [_port(given.name, given.dtype, given.sides) for given in model.inputs.values()]
-    outputs = [_port(name, "float32", [model.shape_of(name).size]) for name in results]
-    written = helper.make_model(
+    return helper.make_model(
         helper.make_graph(ops.nodes, "net", inputs, outputs, ops.constants),
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="gpumodel",
         producer_version=VERSION,
     )
-    helper.set_model_props(written, {DESCRIPTION_FILE: model.description()})
+
+
+def write_onnx(model: Exportable, path: Path) -> None:
+    ops = OnnxOps()
+    results = model.compute(ops, {given.name: given.name for given in model.inputs.values()})
+    ops.nodes += [helper.make_node("Identity", [tensor], [name]) for name, tensor in results.items()]
+    written = _as_model(model, ops, [_port(name, "float32", [model.shape_of(name).size]) for name in results])
+    helper.set_model_props(written, {DESCRIPTION_FILE: model.description(), LAYERS_ENTRY: json.dumps(ops.layer_notes)})
     checker.check_model(written)
     path.write_bytes(written.SerializeToString())
+
+
+def load_onnx(path: Path) -> Runner:
+    session = _session(str(path))
+    return _runner(session, {output.name: output.name for output in session.get_outputs()})
+
+
+def float_runner(model: Exportable) -> Runner:
+    ops = OnnxOps()
+    return graph_runner(model, ops, model.compute(ops, {given.name: given.name for given in model.inputs.values()}))
+
+
+def graph_runner(model: Exportable, ops: OnnxOps, tensors: Mapping[str, str]) -> Runner:
+    """Computes any of a graph's tensors, under the names that map to them."""
+    outputs = [ValueInfoProto(name=name) for name in dict.fromkeys(tensors.values())]
+    return _runner(_session(_as_model(model, ops, outputs).SerializeToString()), tensors)
+
+
+def _runner(session: Any, tensors: Mapping[str, str]) -> Runner:
+    return lambda inputs: dict(zip(tensors, session.run(list(tensors.values()), inputs), strict=True))
+
+
+def _session(model: str | bytes) -> Any:
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise ExportError(f"This needs ONNX Runtime ({error}). {install_advice('onnx')}") from error
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = usable_cores(), 3
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # sessions take turns
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

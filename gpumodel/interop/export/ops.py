@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel.net.builder import Axis
@@ -29,6 +30,22 @@ class Sliding:
     margins: Margins
 
 
+@dataclass(frozen=True)
+class Grid:
+    """The 256 values `scale * (n - zero)`, for n from 0 to 255."""
+
+    scale: float
+    zero: int
+
+
+@dataclass(frozen=True, eq=False)
+class WeightGrid:
+    """Weights are `scales * n`, for n from -127 to 127, with a scale for each output."""
+
+    scales: NDArray[np.float32]
+    input_scale: float | None  # if the product's input is on a grid too, so that its sums are whole numbers
+
+
 class Ops(Protocol):
     @property
     def layout(self) -> tuple[Axis, Axis, Axis]:
@@ -36,8 +53,11 @@ class Ops(Protocol):
 
     def apply(self, name: Unary | Binary | Literal["Where"], *operands: Operand) -> Tensor: ...
 
-    def constant(self, values: NDArray[Any]) -> Tensor:
-        """Makes a constant that is stored once, however many operations read it."""
+    def constant(self, values: NDArray[Any], grid: WeightGrid | None = None) -> Tensor:
+        """Makes a matrix for `dense` that is stored once, however many operations read it."""
+
+    def rounded(self, x: Tensor, grid: Grid) -> Tensor:
+        """Rounds to 8 bits. A runtime computes in integers what lies between two of these."""
 
     def to_float(self, x: Tensor) -> Tensor: ...
 
@@ -62,11 +82,17 @@ class Ops(Protocol):
     def gelu(self, x: Tensor) -> Tensor:
         """Applies GELU, which LiteRT has, though no erf to make it of."""
 
-    def dense(self, x: Tensor, weights: Tensor, bias: NDArray[Any] | None) -> Tensor:
+    def dense(self, x: Tensor, weights: Tensor, bias: NDArray[Any] | None, grid: WeightGrid | None = None) -> Tensor:
         """Multiplies and adds the bias in one operation, as `convolve` does, so that only the sum is quantised."""
 
     def convolve(
-        self, x: Tensor, filters: NDArray[Any], bias: NDArray[Any] | None, sliding: Sliding, groups: int
+        self,
+        x: Tensor,
+        filters: NDArray[Any],
+        bias: NDArray[Any] | None,
+        sliding: Sliding,
+        groups: int,
+        grid: WeightGrid | None = None,
     ) -> Tensor:
         """Applies `filters`, (channels per group, height, width, filters). The margins count as zeros."""
 

@@ -1,5 +1,6 @@
 """SavedModel, and LiteRT by way of TensorFlow's converter."""
 
+import warnings
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,9 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpumodel.interop.export.model import DESCRIPTION_FILE, Exportable
-from gpumodel.interop.export.ops import Operand, Pair, Sliding, Tensor
+from gpumodel.interop.export.model import DESCRIPTION_FILE, Exportable, Runner
+from gpumodel.interop.export.ops import Grid, Operand, Pair, Sliding, Tensor, WeightGrid
+from gpumodel.interop.export.rounding import LARGEST_WEIGHT
 from gpumodel.net.builder import Axis
+from providers.cores import usable_cores
 from providers.tensorflow_import import tf
 
 FUNCTIONS = {
@@ -48,8 +51,16 @@ class TensorFlowOps:
     def apply(self, name: str, *operands: Operand) -> Tensor:
         return FUNCTIONS[name](*map(_tensor, operands))
 
-    def constant(self, values: NDArray[Any]) -> Tensor:
-        return _tensor(values)
+    def constant(self, values: NDArray[Any], grid: WeightGrid | None = None) -> Tensor:
+        if not grid:
+            return tf.constant(values, tf.float32)
+        weights = tf.constant(np.array(values, np.float32, ndmin=4))  # a matrix becomes filters: see `dense`
+        reach = LARGEST_WEIGHT * grid.scales
+        return tf.quantization.fake_quant_with_min_max_vars_per_channel(weights, -reach, reach, narrow_range=True)
+
+    def rounded(self, x: Tensor, grid: Grid) -> Tensor:
+        """LiteRT's converter takes the grids from these marks."""
+        return tf.quantization.fake_quant_with_min_max_vars(x, -grid.zero * grid.scale, (255 - grid.zero) * grid.scale)
 
     def to_float(self, x: Tensor) -> Tensor:
         return tf.cast(x, tf.float32)
@@ -81,14 +92,29 @@ class TensorFlowOps:
     def gelu(self, x: Tensor) -> Tensor:
         return tf.nn.gelu(x)
 
-    def dense(self, x: Tensor, weights: Tensor, bias: NDArray[Any] | None) -> Tensor:
-        return _with_bias(tf.matmul(x, weights), bias)
+    def dense(self, x: Tensor, weights: Tensor, bias: NDArray[Any] | None, grid: WeightGrid | None = None) -> Tensor:
+        if not grid:
+            return _with_bias(tf.matmul(x, weights), bias)
+        # The converter takes a scale for each output only from a convolution.
+        products = _with_bias(tf.nn.conv2d(tf.reshape(x, [-1, 1, 1, x.shape[1]]), weights, 1, "VALID"), bias)
+        return tf.reshape(products, [-1, weights.shape[-1]])
 
     def convolve(
-        self, x: Tensor, filters: NDArray[Any], bias: NDArray[Any] | None, sliding: Sliding, groups: int
+        self,
+        x: Tensor,
+        filters: NDArray[Any],
+        bias: NDArray[Any] | None,
+        sliding: Sliding,
+        groups: int,
+        grid: WeightGrid | None = None,
     ) -> Tensor:
-        kernel = tf.constant(filters.transpose(1, 2, 0, 3), tf.float32)
-        products = tf.nn.conv2d(_with_zeros(x, sliding), kernel, sliding.strides, "VALID", dilations=sliding.dilations)
+        kernel = self.constant(filters.transpose(1, 2, 0, 3), grid)
+        x = _with_zeros(x, sliding)
+        if len(filters) == 1 < groups and sliding.dilations == (1, 1) and len(set(sliding.strides)) == 1:
+            kernel = tf.reshape(kernel, [*sliding.sizes, groups, -1])  # as groups, LiteRT would take each in turn
+            products = tf.nn.depthwise_conv2d(x, kernel, [1, *sliding.strides, 1], "VALID")
+        else:
+            products = tf.nn.conv2d(x, kernel, sliding.strides, "VALID", dilations=sliding.dilations)
         return _with_bias(products, bias)
 
     def max_pool(self, x: Tensor, sliding: Sliding) -> Tensor:
@@ -134,6 +160,24 @@ def write_litert(model: Exportable, path: Path) -> None:
     write_savedmodel(model, saved)
     converter = tf.lite.TFLiteConverter.from_saved_model(str(saved))
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
-    path.write_bytes(converter.convert())
+    if model.rounding:
+        from gpumodel.interop.export.litert_weights import with_small_weights  # TensorFlow must be loaded first
+
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        path.write_bytes(with_small_weights(converter.convert()))
+    else:
+        path.write_bytes(converter.convert())
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr(zipfile.ZipInfo(DESCRIPTION_FILE), model.description())
+
+
+def load_litert(path: Path) -> Runner:
+    """Loads it in LiteRT's own package if that is installed, and else in the copy that TensorFlow is phasing out."""
+    try:
+        from ai_edge_litert.interpreter import Interpreter
+    except ImportError:
+        Interpreter = tf.lite.Interpreter
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        run = Interpreter(model_content=path.read_bytes(), num_threads=usable_cores()).get_signature_runner()
+    return lambda inputs: dict(run(**inputs))
