@@ -12,10 +12,13 @@ from gpumodel.interop.export.layer_notes import LAYERS_ENTRY, shaping_keys
 from gpumodel.interop.onnx_import.graph import Graph, Node, Values
 from gpumodel.interop.onnx_import.names import plain_name
 from gpumodel.interop.onnx_import.sketch import Draft, Sketch, View
+from gpumodel.interop.onnx_import.source import Unfit
 from gpumodel.interop.onnx_import.translation import Translation
 from gpumodel.net import Shape
+from gpumodel.net.errors import quoted
 from gpumodel.net.layer import LAYER_TYPES
 from gpumodel.net.layers.batchnorm import PerChannel
+from gpumodel.net.layers.recurrent import Lstm
 from gpumodel.net.layers.trainable import Trainable
 from gpumodel.net.neurons import parse_neuron
 
@@ -35,6 +38,8 @@ def rebuild_layers(model: ModelProto, graph: Graph, sketch: Sketch, translation:
         seen.add(tensor)
         if not (kind and is_new and note["inputs"]):
             continue
+        if kind is Lstm:
+            raise Unfit(f"has the lstm layer {quoted(note['name'])}. Only convolutional nets can be imported.")
         has_weights = issubclass(kind, Trainable)
         if has_weights and (len(note["inputs"]) > 1 or not (kind.type in _PRODUCTS or issubclass(kind, PerChannel))):
             continue
