@@ -63,7 +63,7 @@ class Listeners:
         silent = [observer for observer in model.make_observers() if not isinstance(observer, Console | LogFile)]
         kinds = [each for each in self.callbacks if isinstance(each, type) and issubclass(each, Observer)]
         functions: list[Any] = [each for each in self.callbacks if each not in kinds]
-        reporters = [*([EpochLog] if self.verbose else []), *([TrainingBar] if self._has_bar else [])]
+        reporters = [*([EpochLog] if self.verbose else []), *([EpochBar] if self._has_bar else [])]
         return [
             PythonWarnings(model),
             *(reporter(model) for reporter in reporters),
@@ -160,7 +160,7 @@ class EpochLog(EpochWatcher):
         print(flush=True)
 
 
-class TrainingBar(EpochWatcher):
+class EpochBar(EpochWatcher):
     """Counts the run's batches, and shows the figures of the last epoch."""
 
     _bar: Any = None
