@@ -115,6 +115,7 @@ class _HitScores(Scores):
     def __init__(self, columns: Columns) -> None:
         super().__init__(columns)
         self._actual, self._declared, self._hits = np.zeros((3, len(self._names)), np.int64)
+        self._squared_errors = np.zeros(len(self._names))  # of the probabilities, by true class or by label
 
     def table(self) -> list[list[Cell]]:
         rows: list[list[Cell]] = [["class", "cases", "predicted", "precision", "recall", "f1"]]
@@ -133,11 +134,16 @@ class _HitScores(Scores):
     def _balanced_accuracy(self) -> float: ...
 
     @property
+    @abstractmethod
+    def _brier_skill(self) -> float:
+        """1 for answers that are right and sure, and 0 for even odds."""
+
+    @property
     def _mean_f1(self) -> float:
         return _mean_ratio(2 * self._hits, self._actual + self._declared)
 
     def metrics(self) -> dict[str, float]:
-        values = _ratio(self._right, self.cases), self._balanced_accuracy, self._mean_f1
+        values = _ratio(self._right, self.cases), self._balanced_accuracy, self._mean_f1, self._brier_skill
         return dict(zip(SCORES, values, strict=True))
 
     def _class_means(self) -> list[str]:
@@ -156,9 +162,12 @@ class ClassScores(_HitScores):
         self._in_top = 0
 
     def add(self, prediction: Prediction, truths: Sequence[Truth]) -> None:
-        for best, truth in zip(prediction.top(self._columns.top).tolist(), truths, strict=True):
+        for best, truth, chances in zip(
+            prediction.top(self._columns.top).tolist(), truths, prediction.values, strict=True
+        ):
             guess = best[0]
             true = guess if guess in truth else truth[0]
+            self._squared_errors[true] += chances @ chances - 2 * chances[true] + 1
             self.confusions[true, guess] += 1
             self._actual[true] += 1
             self._declared[guess] += 1
@@ -174,6 +183,10 @@ class ClassScores(_HitScores):
     def _balanced_accuracy(self) -> float:
         """The mean recall of the classes that have cases."""
         return _mean_ratio(self._hits, self._actual)
+
+    @property
+    def _brier_skill(self) -> float:
+        return 1 - _ratio(_mean_ratio(self._squared_errors, self._actual), 1 - 1 / len(self._names))
 
     def summary(self) -> list[str]:
         right, top = self._right, self._columns.top
@@ -213,12 +226,18 @@ class LabelScores(_HitScores):
         self._actual += actual.sum(axis=0)
         self._declared += declared.sum(axis=0)
         self._hits += (actual & declared).sum(axis=0)
+        self._squared_errors += ((prediction.values - actual) ** 2).sum(axis=0)
         self._exact += int((actual == declared).all(axis=1).sum())
         self.cases += len(truths)
 
     @property
     def _right(self) -> int:
         return self._exact
+
+    @property
+    def _brier_skill(self) -> float:
+        errors = np.delete(self._squared_errors, self._unannotated)
+        return 1 - _ratio(errors.sum(), self.cases * len(errors) / 4)
 
     @property
     def _balanced_accuracy(self) -> float:

@@ -113,7 +113,9 @@ class NetNarrator(Narrator):
         return Figures(self.loss(output), accuracy, "" if accuracy is None else "accuracy")
 
     def _main_score(self, scores: Scores) -> str:
-        if (watched := self.model.watching.watched_metric.removeprefix("max:")) in scores.metrics():
+        if (
+            watched := self.model.watching.watched_metric.removeprefix("max:")
+        ) in scores.metrics().keys() & SCORE_HEADINGS:
             return watched
         if isinstance(scores, ClassScores):
             return (

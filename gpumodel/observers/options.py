@@ -21,7 +21,7 @@ def add_watch_options(op: OptionsParser) -> None:
         "metric",
         "watched_metric",
         String,
-        "What best means: accuracy, balanced-accuracy, f1 or [max:]cost[index]",
+        "What best means: a score such as accuracy or f1, or [max:]cost[index]",
         default="",
     )
     add("min-delta", "min_delta", Float, "Least change that counts as progress", default=0.0, minimum=0)

@@ -11,7 +11,9 @@ from gpumodel.runs.metadata import RunRecordError, check_header
 
 METRICS_FILE = "metrics.jsonl"
 HEADER = {"format": "gpumodel-metrics", "version": 1}
-SCORES = ("accuracy", "balanced-accuracy", "f1")  # a test's values beside its costs, if it has any. Higher is better.
+BRIER_SKILL = "brier-skill"
+# A test's values beside its costs, if it has any. Higher is better.
+SCORES = ("accuracy", "balanced-accuracy", "f1", BRIER_SKILL)
 
 
 @dataclass(frozen=True)

@@ -93,7 +93,7 @@ def test_the_fitted_head_is_kept_if_fine_tuning_does_harm():
 
 def test_the_fine_tuned_net_is_kept_if_it_is_better():
     train("photos --model net --epochs 6 --seed 1")
-    costs = {line["epoch"]: line["values"]["logprob[0]"] for line in measurements("runs/photos", "valid")}
+    costs = {line["epoch"]: -line["values"]["brier-skill"] for line in measurements("runs/photos", "valid")}
     assert min(costs, key=costs.get) > 0 and 0 in costs
     assert Path("runs/photos/best").readlink().name == f"{min(costs, key=costs.get)}.1"
 
@@ -174,7 +174,7 @@ def test_uneven_classes_are_balanced():
     write_photos("uneven", counts=(60, 8))
     train(f"uneven {QUICK}")
     assert "classWeights=balanced" in Path("runs/uneven/params.cfg").read_text()
-    assert load_checkpoint("runs/uneven").op.get_value("watched_metric") == "balanced-accuracy"
+    assert measurements("runs/uneven", "test")[0]["values"]["balanced-accuracy"] == 1
 
 
 def test_a_model_from_scratch_needs_no_backbone():

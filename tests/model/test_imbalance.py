@@ -58,11 +58,18 @@ def stored_images(number):
 
 def expected_scores(model, numbers):
     images, labels = map(np.concatenate, zip(*map(stored_images, numbers), strict=True))
-    guesses = model.predict(images).classes
+    prediction = model.predict(images)
+    guesses, errors = prediction.classes, ((prediction.values - np.eye(3)[labels]) ** 2).sum(axis=1)
+    skill = 1 - np.mean([errors[labels == k].mean() for k in range(3)]) / (2 / 3)
     hits = np.array([np.sum((guesses == k) & (labels == k)) for k in range(3)])
     actual, declared = np.bincount(labels, minlength=3), np.bincount(guesses, minlength=3)
     f1 = np.mean(2 * hits / (actual + declared))
-    return {"accuracy": hits.sum() / len(labels), "balanced-accuracy": np.mean(hits / actual), "f1": f1}
+    return {
+        "accuracy": hits.sum() / len(labels),
+        "balanced-accuracy": np.mean(hits / actual),
+        "f1": f1,
+        "brier-skill": skill,
+    }
 
 
 @pytest.fixture(autouse=True)

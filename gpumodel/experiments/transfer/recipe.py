@@ -8,6 +8,7 @@ from gpumodel.example.starter import Starter, are_uneven
 from gpumodel.experiments.transfer.backbone import Backbone
 from gpumodel.net import Shape
 from gpumodel.ranks.gpus import has_usable_gpu
+from gpumodel.runs.metrics import BRIER_SKILL
 from providers.cores import usable_cores
 from providers.datasets.assembling import COUNTS_KEY, shape_of
 from providers.datasets.splitting import HELD_OUT, TEST, TRAIN
@@ -20,14 +21,14 @@ _LEAST_SIDE = 128  # their features are poor on smaller images, so those are enl
 _TRAINING_PASSES = 3  # a training step costs about as much as three forward passes
 
 # The work that a run may take, as seconds at a nominal speed. Nothing is timed, so that a command repeats itself.
-_CORE_FLOPS, _GPU_FLOPS = 6e10, 1e13
+_CORE_FLOPS, _GPU_FLOPS = 3.5e10, 1e13
 _BRIEF_SECONDS = 60  # a run gets more than the least epochs only within this
 _LONG_SECONDS = 1800  # the images shrink if the least epochs would take longer
-_LEAST_EPOCHS, _MOST_EPOCHS = 3, 12
+_LEAST_EPOCHS, _MOST_EPOCHS = 3, 10
 
 _MINIBATCHES = {2_000: 16, 20_000: 32, math.inf: 64}  # by the most training cases
-_RATE = 0.004  # as a share of the weights' scale, which differs fivefold between common backbones
-_LEAST_CROP_AREA = 0.6
+_RATE = 0.003  # as a share of the weights' scale, which differs fivefold between common backbones
+_LEAST_CROP_AREA = 0.7
 _TESTING_SHARE = 0.2  # of the training's work, at most
 
 
@@ -84,8 +85,7 @@ def fine_tuning_for(
         options["--resized-crop"] = str(_LEAST_CROP_AREA)
     if TEST in meta["parts"]:
         options["--test-freq"] = len(meta["parts"][TRAIN]) * _epochs_between_tests(meta)
-        # Among few cases, the cost tells two nets apart far more surely than the count of mistakes does.
-        options["--metric"] = "balanced-accuracy" if is_uneven else f"{backbone.cost_name(task)}[0]"
+        options |= {"--keep-best": 1} | ({} if task == REGRESSION else {"--metric": BRIER_SKILL})
     layers = backbone.definition(served, enlargement, task, len(meta["label_names"]))
     return Starter(layers, _params(backbone, task, minibatch, is_uneven), options)
 

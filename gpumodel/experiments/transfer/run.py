@@ -193,7 +193,7 @@ def _divide(data: Path, op: OptionsParser) -> Meta:
 
 def _apply(starter: Starter, folder: Path, op: OptionsParser) -> None:
     """Writes the layer files that the user has not named, and sets the options that they have not given."""
-    options: dict[str, Any] = {"--log": "brief", "--keep-best": 1, "--checkpoint-every": CHECKPOINT_SECONDS}
+    options: dict[str, Any] = {"--log": "brief", "--checkpoint-every": CHECKPOINT_SECONDS}
     options |= starter.options
     known = spellings(op.options.values())
     if known["--layer-def"].value_given and not known["--layer-params"].value_given:
@@ -217,6 +217,5 @@ def _apply(starter: Starter, folder: Path, op: OptionsParser) -> None:
 def _superseded(known: Mapping[str, Any]) -> Iterator[str]:
     """The recipe's options that another of the user's takes the place of."""
     rivals = {"--scheme": ["--epochs"], "--inner-size": ["--data-provider", "--crop-border"]}
-    rivals["--layer-def"] = ["--metric"]  # it names a cost of ours
     for flag, others in rivals.items():
         yield from others * known[flag].value_given
