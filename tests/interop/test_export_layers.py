@@ -78,6 +78,8 @@ def trial(name):
 class SideBySide:
     """Many models as one, since each conversion has a fixed cost."""
 
+    rounding = None
+
     def __init__(self, models):
         self.models = {name: model for model in models for name in model.outputs}
         self.inputs = dict(enumerate(model.inputs[0] for model in models))

@@ -35,6 +35,7 @@ class Calibration:
 @dataclass(frozen=True)
 class _Product:
     step: int
+    reads: str
     ends: dict[int, str]  # the steps that must be rounded for it to run in integers, with their tensors
     is_last: bool  # no product reads what follows from it. Its results keep all their digits.
     is_small: bool
@@ -65,6 +66,11 @@ class _Spread:
         return Grid(scale, round(below / scale))
 
     @property
+    def means(self) -> NDArray[np.float64]:
+        count, sums, _ = self._moments
+        return np.asarray(sums / count)
+
+    @property
     def damage(self) -> float:
         """The share of a channel's variance that would be rounding error, on average. A narrow channel loses all."""
         count, sums, squares = self._moments
@@ -78,11 +84,12 @@ def calibrate(model: Exportable, cases: NDArray[Any]) -> Calibration:
     products = _products(_build(model, Rounding())[1])
     if not products:
         raise ExportError("These outputs need no conv or fc layer, so there is nothing to quantise. Leave out --int8.")
-    spreads = {step: _Spread() for product in products for step in product.ends}
-    tensors = {step: tensor for product in products for step, tensor in product.ends.items()}
-    for found in _run(model, Rounding(), lambda _: list(tensors.values()), cases):
-        for step, values in zip(tensors, found, strict=True):
-            spreads[step].add(values)
+    by_tensor = {tensor: _Spread() for product in products for tensor in product.ends.values()}
+    for found in _run(model, Rounding(), lambda _: list(by_tensor), cases):
+        for spread, values in zip(by_tensor.values(), found, strict=True):
+            spread.add(values)
+    spreads = {step: by_tensor[tensor] for product in products for step, tensor in product.ends.items()}
+    means = {product.step: by_tensor[product.reads].means for product in products}
 
     def last_scores(rounding: Rounding) -> list[Floats]:
         lasts = [product.step for product in products if product.is_last]
@@ -94,7 +101,7 @@ def calibrate(model: Exportable, cases: NDArray[Any]) -> Calibration:
     for count in sorted({math.ceil(share * len(products)) for share in FLOAT_SHARES}):
         grids = {step: spreads[step].grid for product in products[count:] for step in product.ends}
         floats = [product for product in products if not product.ends.keys() <= grids.keys()]
-        rounding = Rounding(grids, frozenset(product.step for product in floats if product.is_small))
+        rounding = Rounding(grids, frozenset(product.step for product in floats if product.is_small), means)
         pairs = zip(exact, last_scores(rounding), strict=True)
         if all(Change().add(*pair).share <= TOLERATED_CHANGE for pair in pairs):
             break
@@ -117,7 +124,7 @@ def _products(steps: Sequence[Step]) -> list[_Product]:
             end = readers[number][0] if [steps[reader].kind for reader in readers[number]] == ["Relu"] else number
             ends[end] = steps[end].tensor
         is_small = step.weights.ndim > 2 and step.weights[..., 0].size <= SMALL_FILTER
-        products.append(_Product(number, ends, number not in feeds_product, is_small))
+        products.append(_Product(number, step.sources[0].tensor, ends, number not in feeds_product, is_small))
     return products
 
 

@@ -46,23 +46,21 @@ class OnnxOps:
         return output
 
     def constant(self, values: NDArray[Any], grid: WeightGrid | None = None) -> str:
-        return self._weights(values, grid, axis=1)
+        return self._weights(values.T if grid else values, grid)
 
-    def _weights(self, values: NDArray[Any], grid: WeightGrid | None, axis: int) -> str:
-        return self._integers(values, grid.scales, np.int8, axis) if grid else self._constant(values, np.float32)
+    def _weights(self, values: NDArray[Any], grid: WeightGrid | None) -> str:
+        return self._integers(values, grid.scales, np.int8) if grid else self._constant(values, np.float32)
 
     def _biases(self, bias: NDArray[Any] | None, grid: WeightGrid | None) -> list[Operand]:
         if bias is None:
             return []
-        return [
-            self._integers(bias, grid.scales * grid.input_scale, np.int32, 0) if grid and grid.input_scale else bias
-        ]
+        return [self._integers(bias, grid.scales * grid.input_scale, np.int32) if grid and grid.input_scale else bias]
 
-    def _integers(self, values: NDArray[Any], scales: NDArray[Any], dtype: type[np.integer], axis: int) -> str:
-        """Stores multiples of the scales, which run along `axis`."""
-        steps = np.rint(np.moveaxis(np.moveaxis(values.astype(np.float64), axis, -1) / scales, -1, axis))
+    def _integers(self, values: NDArray[Any], scales: NDArray[Any], dtype: type[np.integer]) -> str:
+        """Stores multiples of the scales, which run along axis 0."""
+        steps = np.rint(values.astype(np.float64).T / scales).T
         stored = self._constant(steps.clip(-np.iinfo(dtype).max, np.iinfo(dtype).max), dtype)
-        return self.apply("DequantizeLinear", stored, scales, self._constant(np.zeros(len(scales)), dtype), axis=axis)
+        return self.apply("DequantizeLinear", stored, scales, self._constant(np.zeros(len(scales)), dtype), axis=0)
 
     def rounded(self, x: str, grid: Grid) -> str:
         scale, zero = self._constant(grid.scale, np.float32), self._constant(grid.zero, np.uint8)
@@ -100,8 +98,9 @@ class OnnxOps:
         return self.apply("Mul", doubled, 0.5)
 
     def dense(self, x: str, weights: str, bias: NDArray[Any] | None, grid: WeightGrid | None = None) -> str:
-        # ONNX Runtime would round the input of a MatMul with 8-bit weights in a way of its own.
-        return self.apply("MatMul" if bias is None and not grid else "Gemm", x, weights, *self._biases(bias, grid))
+        if grid:  # unless 8-bit weights are transposed, ONNX Runtime rounds a float input in a way of its own
+            return self.apply("Gemm", x, weights, *self._biases(bias, grid), transB=1)
+        return self.apply("MatMul", x, weights) if bias is None else self.apply("Gemm", x, weights, bias)
 
     def convolve(
         self,
@@ -112,7 +111,7 @@ class OnnxOps:
         groups: int,
         grid: WeightGrid | None = None,
     ) -> str:
-        arrays = [self._weights(filters.transpose(3, 0, 1, 2), grid, axis=0), *self._biases(bias, grid)]
+        arrays = [self._weights(filters.transpose(3, 0, 1, 2), grid), *self._biases(bias, grid)]
         return self.apply("Conv", x, *arrays, **_attributes(sliding), dilations=sliding.dilations, group=groups)
 
     def max_pool(self, x: str, sliding: Sliding) -> str:

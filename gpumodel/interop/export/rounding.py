@@ -23,6 +23,7 @@ class Rounding:
 
     grids: Mapping[int, Grid] = field(default_factory=dict)
     exact: frozenset[int] | None = None  # None stands for all
+    input_means: Mapping[int, NDArray[Any]] = field(default_factory=dict)  # by product, of each channel that it reads
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,18 @@ class RoundingOps:
             scales = np.maximum(scales, np.abs(bias) / (grid.scale * LARGEST_BIAS))
         return WeightGrid(np.maximum(scales, 1e-12).astype(np.float32), grid and grid.scale)
 
+    def _centred(
+        self, bias: NDArray[Any] | None, weights: NDArray[Any], grid: WeightGrid | None, groups: int = 1
+    ) -> NDArray[Any] | None:
+        """Takes from the next product's biases what the rounding of its weights adds on average."""
+        means = self._rounding.input_means.get(len(self.steps))
+        if grid is None or means is None:
+            return bias
+        errors = np.rint(weights / grid.scales) * grid.scales - weights
+        by_channel = errors.reshape(len(weights), -1, groups, weights.shape[-1] // groups).sum(axis=1)
+        shifts: NDArray[Any] = np.einsum("cgf,gc->gf", by_channel, means.reshape(groups, -1)).ravel()
+        return -shifts if bias is None else bias - shifts
+
     def constant(self, values: NDArray[Any]) -> Matrix:
         return Matrix(values)
 
@@ -88,12 +101,15 @@ class RoundingOps:
         tensor, grid = weights.stored
         own = self._rounding.grids.get(x.step)
         grid = grid and WeightGrid(grid.scales, own and own.scale)
+        bias = self._centred(bias, weights.values, grid)
         return self._step(PRODUCT, self._ops.dense(x.tensor, tensor, bias, grid), x, weights=weights.values)
 
     def convolve(
         self, x: Numbered, filters: NDArray[Any], bias: NDArray[Any] | None, sliding: Sliding, groups: int
     ) -> Numbered:
-        products = self._ops.convolve(x.tensor, filters, bias, sliding, groups, self._weight_grid(x, filters, bias))
+        grid = self._weight_grid(x, filters, bias)
+        bias = self._centred(bias, filters, grid, groups)
+        products = self._ops.convolve(x.tensor, filters, bias, sliding, groups, grid)
         return self._step(PRODUCT, products, x, weights=filters)
 
     def reshape(self, x: Numbered, shape: Sequence[int]) -> Numbered:

@@ -129,6 +129,15 @@ class TensorFlowOps:
         return tf.nn.avg_pool2d(_with_zeros(x, sliding), sliding.sizes, sliding.strides, "VALID")
 
 
+class RoundedTensorFlowOps(TensorFlowOps):
+    def average_pool(self, x: Tensor, sliding: Sliding) -> Tensor:
+        """LiteRT's own pool would round its input to the narrow grid of the averages, and so clip it."""
+        if tuple(x.shape[1:3]) == sliding.sizes and not np.any(sliding.margins):
+            return tf.reduce_mean(x, [1, 2], keepdims=True)
+        shares = np.full((1, *sliding.sizes, x.shape[3]), 1 / np.prod(sliding.sizes))
+        return self.convolve(x, shares, None, sliding, x.shape[3])
+
+
 def _with_zeros(x: Tensor, sliding: Sliding) -> Tensor:
     return tf.pad(x, [(0, 0), *sliding.margins, (0, 0)]) if np.any(sliding.margins) else x
 
@@ -142,7 +151,8 @@ def write_savedmodel(model: Exportable, path: Path) -> None:
     specs = [tf.TensorSpec([None, *given.sides], given.dtype, given.name) for given in model.inputs.values()]
 
     def serve(*tensors: Tensor) -> dict[str, Tensor]:
-        return model.compute(TensorFlowOps(), dict(zip(names, tensors, strict=True)))
+        ops = RoundedTensorFlowOps() if model.rounding else TensorFlowOps()
+        return model.compute(ops, dict(zip(names, tensors, strict=True)))
 
     module = tf.Module()
     module.__call__ = tf.function(serve, input_signature=specs, autograph=False)
