@@ -65,7 +65,7 @@ OTHER_TYPES = {
     "maxout": "use type=cmpool with pool=max, and size and stride both the number of pieces",
     "cmrpool": "use type=cmpool",
     "eltmul": "use type=eltprod",
-    "slice": "cut a data layer with start and end, or an image with type=crop",
+    "slice": "cut a data layer with start and end, or an image with type=select",
     "lrn": "use type=cmrnorm",
     "bn": "use type=batchnorm",
     "cost.l2": "subtract with type=eltsum and coeffs=1,-1, then use type=cost.sum2",

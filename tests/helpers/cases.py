@@ -266,6 +266,15 @@ CASES = {
     "blur": one("type=blur filterSize=11 stdev=1.5"),
     "nailbed": one("type=nailbed stride=4"),
     "href": one("type=href"),
+    "select": one(
+        "type=select channelRange=::-2 rowRange=1:4 columnRange=1::2",
+        formula=lambda x: x.reshape(-1, 3, 5, 7)[:, ::-2, 1:4, 1::2].reshape(len(x), -1),
+    ),
+    "shuffle": one("type=shuffle groups=2", image=SIX),
+    "pad": one(
+        "type=pad top=1 right=2 channelsBefore=1",
+        formula=lambda x: np.pad(x.reshape(-1, 3, 5, 7), [(0, 0), (1, 0), (1, 0), (0, 2)]).reshape(len(x), -1),
+    ),
     "crop": one("type=crop startX=3 startY=1 sizeX=4"),
     "resize-down": one("type=resize scale=1.6"),
     "resize-up": one("type=resize scale=0.7"),

@@ -12,6 +12,7 @@ from gpumodel.net.layers import (
     joins,
     norms,
     pooling,
+    rearranging,
     recurrent,
 )
 
@@ -27,5 +28,6 @@ __all__ = [
     "joins",
     "norms",
     "pooling",
+    "rearranging",
     "recurrent",
 ]
