@@ -187,11 +187,14 @@ def _array_options(
             options["init-from"] = weights
     if "layer-def" not in given:
         budget = Budget.of(given["device"], given["threads"])
-        starter = fine_tuning_for(data.meta, backbone, budget) if backbone else starter_for(data.meta)
+        starter = (
+            fine_tuning_for(data.meta, backbone, budget, False, "normalize" in given)
+            if backbone
+            else starter_for(data.meta)
+        )
         starter.write(scratch)
         options |= {key.lstrip("-"): value for key, value in starter.options.items()}
         options |= {"layer-def": scratch / LAYERS_FILE, "layer-params": scratch / PARAMS_FILE}
-        options |= {"keep-best": 1} if backbone and TEST in parts else {}
     # A test and a checkpoint follow each epoch. A run needs a test range even without test cases.
     ranges = {"train-range": list(parts[TRAIN]), "test-range": list(parts.get(TEST, [1]))}
     return options | ranges | {"test-freq": len(parts[TRAIN])}

@@ -25,6 +25,7 @@ METRIC = re.compile(r"(max:)?(.*?)(?:\[(\d{1,9})\])?", re.DOTALL)
 
 class EvaluatedModel(ObservedModel, Protocol):
     test_one: int
+    num_epochs: int
     has_test_data: bool
     model_state: dict[str, Any]
     test_data_provider: DataProvider
@@ -212,7 +213,9 @@ class BestKeeper(Bystander):
             case events.TrainingStarted(folder) if model.load_dic and model.load_dic.path:
                 if model.load_dic.path.parent.resolve() == folder.resolve():
                     self._take_up(folder)
-            case events.Judged(title, basis, value, loss) if math.isfinite(loss):
+            case events.Judged(title, basis, value, loss, scheduled) if math.isfinite(loss) and self._competes(
+                scheduled
+            ):
                 if state.get("basis", basis) != basis:
                     if self._keeps:
                         model.notify(events.Notice(f"The best is now judged by {basis}, so the search starts afresh."))
@@ -229,6 +232,11 @@ class BestKeeper(Bystander):
     def _keeps(self) -> bool:
         chosen = self.model.watching.keep_best
         return self.model.is_steered() if chosen is None else bool(chosen)
+
+    def _competes(self, scheduled: bool) -> bool:
+        model = self.model
+        is_last = model.epoch >= model.num_epochs and model.batchnum == model.train_batch_range[-1]
+        return model.watching.best_of == "all" or model.epoch == 0 or is_last or not scheduled
 
     def _take_up(self, folder: Path) -> None:
         """Sets the link right on a resume: the run may have died before it set it, or --keep-best may have changed."""

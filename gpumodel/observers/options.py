@@ -30,6 +30,7 @@ def add_watch_options(op: OptionsParser) -> None:
 
     add = partial(op.add_option, group="Checkpoints", yields=True)
     add("keep-best", "keep_best", Flag, "Keep the best checkpoint", optional=True)
+    add("best-of", "best_of", String, "The tests that may be the best", default="all", choices=["all", "ends"])
     add("keep-last", "keep_last", Integer, "Newest checkpoints to keep, whatever their size", optional=True, minimum=1)
     add("checkpoint-every", "checkpoint_every", Duration, "Longest time between checkpoints", optional=True)
     add("force", "force_replace", Flag, "Replace files that this command did not write", default=0, save=False)
@@ -49,6 +50,7 @@ class WatchSettings(BuiltinValues):
     stop_patience: int
     max_time: float | None
     keep_best: int | None
+    best_of: str
     keep_last: int | None
     checkpoint_every: float | None
     force_replace: int

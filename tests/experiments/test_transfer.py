@@ -6,6 +6,7 @@ import shutil
 import signal
 from pathlib import Path
 
+import huggingface_hub.constants
 import numpy as np
 import pytest
 
@@ -93,9 +94,13 @@ def test_the_fitted_head_is_kept_if_fine_tuning_does_harm():
 
 def test_the_fine_tuned_net_is_kept_if_it_is_better():
     train("photos --model net --epochs 6 --seed 1")
-    costs = {line["epoch"]: -line["values"]["brier-skill"] for line in measurements("runs/photos", "valid")}
-    assert min(costs, key=costs.get) > 0 and 0 in costs
-    assert Path("runs/photos/best").readlink().name == f"{min(costs, key=costs.get)}.1"
+    skills = [line["values"]["brier-skill"] for line in measurements("runs/photos", "valid")]
+    assert len(skills) == 7 and min(skills[1], skills[6]) > skills[0]
+    assert [line["epoch"] for line in measurements("runs/photos", "best")] == [
+        0,
+        6,
+    ]  # the epochs between do not compete
+    assert Path("runs/photos/best").readlink().name == "6.1"
 
 
 @pytest.mark.parametrize("stops_in", [1, 2])
@@ -260,6 +265,14 @@ def test_the_side_follows_the_pictures_and_the_device():
 )
 def test_a_mistake_is_named_and_leaves_no_folder(line, words, capsys):
     assert words in refusal(line, capsys)
+    assert not list(Path().glob("runs/*"))
+
+
+def test_offline_it_says_so_and_names_the_option(capsys, monkeypatch, tmp_path):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "empty cache"))
+    message = refusal("photos", capsys)
+    assert "offline" in message and "--model scratch" in message
     assert not list(Path().glob("runs/*"))
 
 

@@ -28,6 +28,8 @@ _LEAST_EPOCHS, _MOST_EPOCHS = 3, 10
 
 _MINIBATCHES = {2_000: 16, 20_000: 32, math.inf: 64}  # by the most training cases
 _RATE = 0.003  # as a share of the weights' scale, which differs fivefold between common backbones
+_CASES_FOR_RATE, _MOST_RATE_FACTOR = 1000, 2  # the rate goes with the root of the cases: few justify little change
+_ENOUGH_TO_CHOOSE = 1000  # with fewer cases to validate on, the best of many epochs would be the luckiest
 _LEAST_CROP_AREA = 0.7
 _TESTING_SHARE = 0.2  # of the training's work, at most
 
@@ -86,8 +88,10 @@ def fine_tuning_for(
     if TEST in meta["parts"]:
         options["--test-freq"] = len(meta["parts"][TRAIN]) * _epochs_between_tests(meta)
         options |= {"--keep-best": 1} | ({} if task == REGRESSION else {"--metric": BRIER_SKILL})
+        if sum(meta["parts"][TEST].values()) < _ENOUGH_TO_CHOOSE:
+            options["--best-of"] = "ends"
     layers = backbone.definition(served, enlargement, task, len(meta["label_names"]))
-    return Starter(layers, _params(backbone, task, minibatch, is_uneven), options)
+    return Starter(layers, _params(backbone, task, cases, is_uneven), options)
 
 
 def _enlargement(served: Shape, backbone: Backbone, keeps_size: bool) -> float:
@@ -131,14 +135,14 @@ def _epochs_between_tests(meta: Meta) -> int:
     return math.ceil((cases[TEST] + cases[HELD_OUT]) / (_TESTING_SHARE * _TRAINING_PASSES * cases[TRAIN]))
 
 
-def _params(backbone: Backbone, task: str, minibatch: int, is_uneven: bool) -> str:
-    rate = _RATE * (backbone.weight_scale or 1) * math.sqrt(minibatch / min(_MINIBATCHES.values()))
+def _params(backbone: Backbone, task: str, cases: int, is_uneven: bool) -> str:
+    rate = _RATE * (backbone.weight_scale or 1) * min(math.sqrt(cases / _CASES_FOR_RATE), _MOST_RATE_FACTOR)
     rates = "".join(f"{key}=cosine[base={rate:.2g};warmup=0.1]\n" for key in ("epsW", "epsB"))
     text = (
         "# [DEFAULT] gives its keys to all layers. frozen=true keeps a layer, or a group such as [conv*], as it is.\n\n"
         f"[DEFAULT]\noptimizer=adamw\n{rates}\n"
     )
-    if backbone.body.measures_minibatches or any(layer.statistics for layer in backbone.body.trainable.values()):
+    if any(layer.statistics for layer in backbone.body.trainable.values()):
         text += "# The head was fitted to features with these statistics.\n[@batchnorm]\nfrozenStats=true\n\n"
     text += f"{backbone.fixed_parameters()}[{backbone.cost_name(task)}]\ncoeff=1\n"
     return text + "classWeights=balanced\n" * is_uneven
