@@ -92,7 +92,8 @@ def _unit(m, x, name, kind, filters, size, stride, width, act, excite):
         y = act(normed(m.conv(x, f"{name}.conv_pw", width), 1))
         y = excite(act(normed(m.conv(y, f"{name}.conv_dw", None, size, stride), 2)))
         y = normed(m.conv(y, f"{name}.conv_pwl", filters), 3)
-    return x + y if y.shape == x.shape and stride == 1 else y
+    ends_a_mobilenet = kind == "plain" and size == 1
+    return x + y if y.shape == x.shape and stride == 1 and not ends_a_mobilenet else y
 
 
 def _excited(m, name, act, gate, x):
@@ -100,13 +101,13 @@ def _excited(m, name, act, gate, x):
     return x * gate(m.conv(squeezed, f"{name}.conv_expand", x.shape[-1], bias=True))
 
 
-def mobile(m, x, stages, is_v3=False):
+def mobile(m, x, stages, is_v3=False, relu_stages=0):
     """A stage is its kind, filters, filter size, stride, each unit's width, and whether it has squeeze-and-excite."""
     act = hard_swish if is_v3 else silu
     x = act(m.batch_norm(m.conv(x, "conv_stem", 4, 3, 2), "bn1"))
     for stage, (kind, filters, size, stride, widths, excites) in enumerate(stages):
         for number, width in enumerate(widths):
-            name, own = f"blocks.{stage}.{number}", relu if is_v3 and stage < 2 else act
+            name, own = f"blocks.{stage}.{number}", relu if stage < relu_stages else act
             excite = partial(_excited, m, f"{name}.se", *((relu, hard_sigmoid) if is_v3 else (silu, logistic)))
             x = _unit(
                 m, x, name, kind, filters, size, 1 if number else stride, width, own, excite if excites else np.copy
@@ -146,13 +147,15 @@ _SMALL = [
     ("separable", 4, 3, 2, [0], True),
     ("inverted", 5, 3, 2, [8, 9, 10], False),
     *_LAST,
-    ("plain", 12, 1, 1, [0], 0),
+    ("plain", 12, 1, 1, [0, 0], False),
 ]
+_LARGE = [("separable", 4, 3, 1, [0], False), _SMALL[1], _B0[2], *_SMALL[2:]]
 
 FORWARDS = {
     "efficientnet_b0": partial(mobile, stages=[*_B0, *_LAST, ("inverted", 10, 3, 1, [12], True)]),
     "tf_efficientnetv2_s": partial(mobile, stages=_V2),
-    "mobilenetv3_small_100": partial(mobile, stages=_SMALL, is_v3=True),
+    "mobilenetv3_small_100": partial(mobile, stages=_SMALL, is_v3=True, relu_stages=2),
+    "mobilenetv3_large_100": partial(mobile, stages=_LARGE, is_v3=True, relu_stages=3),
     "convnext_atto_ols": partial(convnext, overlaps=True),
     "convnext_tiny_hnf": partial(convnext, norms_first=True),
     "convnextv2_tiny": partial(convnext, as_matrices=True, is_v2=True),

@@ -18,6 +18,13 @@ from safetensors.torch import load_file, save_file
 CLASSES = 10
 
 
+def draw_statistics(norm, inputs):
+    """Draws them near those of its inputs. Others would let a deep net's signal die out or explode."""
+    variance, mean = torch.var_mean(inputs[0], (0, 2, 3))
+    norm.running_var.uniform_(0.8, 1.2).mul_(variance)
+    norm.running_mean.uniform_(-0.2, 0.2).mul_(variance.sqrt()).add_(mean)
+
+
 def make(folder, architecture, inputs):
     torch.manual_seed(0)
     model = timm.create_model(architecture, num_classes=CLASSES)
@@ -28,13 +35,11 @@ def make(folder, architecture, inputs):
             tensor.uniform_(-0.3, 0.3)
         else:
             tensor.uniform_(0.3, 1)
-    # Statistics near those of the inputs let the picture reach the logits, however deep the net.
     norms = [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]
-    for norm in norms:
-        norm.momentum = 1
-    model.train()(inputs)
-    for norm in norms:
-        norm.running_var.mul_(torch.empty_like(norm.running_var).uniform_(1, 1.3)).add_(0.01)
+    hooks = [norm.register_forward_pre_hook(draw_statistics) for norm in norms]
+    model.eval()(inputs)
+    for hook in hooks:
+        hook.remove()
     folder.mkdir()
     save_file(model.state_dict(), folder / "model.safetensors")
     settings = {"input_size": inputs.shape[1:], "mean": [0.5] * 3, "std": [0.25] * 3}

@@ -15,7 +15,7 @@ TENSORFLOWS_EPSILON = 1e-3
 
 _EFFICIENTNET = EfficientNet("Tan and Le, 2019", (1, 2, 2, 2, 1, 2, 1), "silu")
 _LITE = replace(_EFFICIENTNET, activation="brelu[6]")
-_EDGE = EfficientNet("Gupta and Akin, 2020", (1, 2, 2, 2, 1, 2), "relu", first_stage_adds=False)
+_EDGE = EfficientNet("Gupta and Akin, 2020", (1, 2, 2, 2, 1, 2), "relu", stages_without_sums=(0,))
 _V2 = replace(_EFFICIENTNET, paper="Tan and Le, 2021")
 _V2_SHORT = replace(_V2, strides=_V2.strides[:-1])
 _MOBILENET_V2 = replace(_LITE, paper="Sandler, Howard, Zhu, Zhmoginov and Chen, 2018")
@@ -24,11 +24,12 @@ _LARGE = EfficientNet(
     (1, 2, 2, 2, 1, 2, 1),
     "hardswish",
     relu_stages=3,
+    stages_without_sums=(6,),
     gate="hardsigmoid",
     squeeze_activation="relu",
     pools_before_head=True,
 )
-_SMALL = replace(_LARGE, strides=(2, 2, 2, 1, 2, 1), relu_stages=2)
+_SMALL = replace(_LARGE, strides=(2, 2, 2, 1, 2, 1), relu_stages=2, stages_without_sums=(5,))
 
 
 def _ported(family: EfficientNet) -> EfficientNet:
@@ -53,7 +54,10 @@ _FAMILIES: dict[str, Family] = {
     "mobilenetv3_large_(075|100|150d)": _LARGE,
     "mobilenetv3_small_(050|075|100)": _SMALL,
     "mobilenetv3_rw": replace(
-        _LARGE, first_stage_adds=False, squeeze_activation=_EFFICIENTNET.squeeze_activation, epsilon=TENSORFLOWS_EPSILON
+        _LARGE,
+        stages_without_sums=(0, 6),
+        squeeze_activation=_EFFICIENTNET.squeeze_activation,
+        epsilon=TENSORFLOWS_EPSILON,
     ),
     "tf_mobilenetv3_large_(075|100)": _ported(_LARGE),
     "tf_mobilenetv3_small_(075|100)": _ported(_SMALL),
@@ -71,7 +75,7 @@ IMPORTABLE = (
 
 # Words in the names of nets that have attention.
 _TRANSFORMER = re.compile(
-    r"(?<!rep)vit|deit|beit|swin|(efficient|ca|vis)former|transformer|dinov"
+    r"(?<!rep)vit|deit|beit|swin|(?<!conv)(?<!pool)former|dinov"
     r"|^(eva|cait|xcit|pit_|coat|nest_|pvt|tnt_|twins|volo|hiera|aimv2|clip|siglip)"
 )
 

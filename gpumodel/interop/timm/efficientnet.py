@@ -130,7 +130,7 @@ class EfficientNet:
     strides: tuple[int, ...]  # of each stage's first unit
     activation: str
     relu_stages: int = 0  # this many at the start use ReLU instead
-    first_stage_adds: bool = True  # its input, where the shapes allow it
+    stages_without_sums: tuple[int, ...] = ()  # elsewhere a unit adds its input if the shapes allow it
     gate: str = "logistic"
     squeeze_activation: str = "%(activation)s"
     pools_before_head: bool = False
@@ -144,12 +144,12 @@ class EfficientNet:
     def body(self, tensors: Tensors) -> str:
         stages = self._stages(tensors)
         units = [unit for stage in stages for unit in stage]
-        excites = any(unit.get("excite") for unit in units)
+        exciting = {unit["type"] for unit in units if unit["excite"]}
         text = _HEAD.format(epsilon=self.epsilon)
-        if excites:
+        if exciting:
             text += _EXCITATION.format(activation=self.squeeze_activation, gate=self.gate)
         used = {unit["type"] for unit in units}
-        text += "".join(self._block(block, excites) for block in _BLOCKS if block.name in used)
+        text += "".join(self._block(block, block.name in exciting) for block in _BLOCKS if block.name in used)
         stem = {"type": "conv", "inputs": "images", "filters": filters_of(tensors, "conv_stem"), "filterSize": 3}
         text += f"{DATA}\n" + section("conv_stem", stem | {"padding": self._padding(3), "stride": 2})
         text += section("bn1", {"type": "batchnorm", "neuron": self.activation}) + "\n"
@@ -186,7 +186,7 @@ class EfficientNet:
                     unit["width"] = _width(tensors, module, block.window)
                 unit |= {"size": size, "padding": self._padding(size), "stride": stride}
                 unit["activation"] = "relu" if stage < self.relu_stages else self.activation
-                unit["add"] = stride == 1 and filters == channels and (stage > 0 or self.first_stage_adds)
+                unit["add"] = stride == 1 and filters == channels and stage not in self.stages_without_sums
                 unit |= {"excite": excites, "squeezed": _width(tensors, module, "se.conv_reduce") if excites else 0}
                 units.append(unit)
                 channels = filters
