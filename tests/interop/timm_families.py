@@ -51,7 +51,7 @@ class Modules:
     def conv(self, x, name, filters=None, size=1, stride=1, bias=False, padded=True):
         """It is depthwise unless `filters` is given."""
         depth = x.shape[-1] if filters else 1
-        weights = self.tensor(f"{name}.weight", (filters or x.shape[-1], depth, size, size), 0, 2.4 / size / depth**0.5)
+        weights = self.tensor(f"{name}.weight", (filters or x.shape[-1], depth, size, size), 0, 2.8 / size / depth**0.5)
         margins = [(size // 2 * padded,) * 2] * 2
         if self.same:
             totals = [max(0, size - (side % stride or stride)) for side in x.shape[1:3]]
