@@ -105,7 +105,7 @@ class OptionsParser:
         """Gives the words that belong to no option, the names of the options given, and the other words."""
         known = spellings(self.options.values())
         self._answer_questions([word for word in argv if word not in known])
-        operands, names, kept, words = [], set(), [], deque(argv)
+        operands, names, kept, words = list[str](), set[str](), list[str](), deque(argv)
         while words:
             if not words[0].startswith("-"):
                 operands.append(words.popleft())

@@ -193,7 +193,7 @@ def _split_sections(path: Path) -> dict[str, str]:
     lines = [f"{line}\n" for line in path.read_text("utf-8-sig", "backslashreplace").split("\n")]
     starts = {"": 0}
     for name, section in read_ini(path).sections.items():
-        start = section.place.line - 1
+        start = (section.place.line or 1) - 1
         while start and lines[start - 1].startswith(("#", ";")):
             start -= 1
         starts[name] = start

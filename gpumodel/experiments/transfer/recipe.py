@@ -7,6 +7,7 @@ from gpumodel.errors import UserError
 from gpumodel.example.starter import Starter, are_uneven
 from gpumodel.experiments.transfer.backbone import Backbone
 from gpumodel.net import Shape
+from gpumodel.net.layers.batchnorm import Standardising
 from gpumodel.ranks.gpus import has_usable_gpu
 from gpumodel.runs.metrics import BRIER_SKILL
 from providers.cores import usable_cores
@@ -28,6 +29,7 @@ _LEAST_EPOCHS, _MOST_EPOCHS = 3, 10
 
 _MINIBATCHES = {2_000: 16, 20_000: 32, math.inf: 64}  # by the most training cases
 _RATE = 0.003  # as a share of the weights' scale, which differs fivefold between common backbones
+_RATE_WITHOUT_NORMS = 0.2  # norms that an exporter has folded into the weights leave some filters tiny
 _CASES_FOR_RATE, _MOST_RATE_FACTOR = 1000, 2  # the rate goes with the root of the cases: few justify little change
 _ENOUGH_TO_CHOOSE = 1000  # with fewer cases to validate on, the best of many epochs would be the luckiest
 _LEAST_CROP_AREA = 0.7
@@ -137,6 +139,8 @@ def _epochs_between_tests(meta: Meta) -> int:
 
 def _params(backbone: Backbone, task: str, cases: int, is_uneven: bool) -> str:
     rate = _RATE * (backbone.weight_scale or 1) * min(math.sqrt(cases / _CASES_FOR_RATE), _MOST_RATE_FACTOR)
+    if not any(isinstance(layer, Standardising) for layer in backbone.body.trainable.values()):
+        rate *= _RATE_WITHOUT_NORMS
     rates = "".join(f"{key}=cosine[base={rate:.2g};warmup=0.1]\n" for key in ("epsW", "epsB"))
     text = (
         "# [DEFAULT] gives its keys to all layers. frozen=true keeps a layer, or a group such as [conv*], as it is.\n\n"
