@@ -78,8 +78,8 @@ class Sketch:
         options = [(kind, same) for kind in ("dropout", "dropout2", "droppath", *self.rows)]
         options.append((f"sum stride={channels}", (1, side)))
         images = [(f"{kind} {norm}", same) for kind in ("rnorm", "cnorm", "cmrnorm")]
-        images += [(keys, same) for keys in ("batchnorm epsilon=0.1", "href", "blur filterSize=3 stdev=1")]
-        norms = f"groupnorm groups={channels}", "layernorm perPixel=true", "batchnorm"
+        images += [(keys, same) for keys in ("batchnorm epsilon=0.1", "scale", "href", "blur filterSize=3 stdev=1")]
+        norms = f"groupnorm groups={channels}", "layernorm perPixel=true", "batchnorm", "grn"
         images += [(f"{keys} epsilon=0.1", same) for keys in norms]
         images += [
             (f"pool pool={kind} sizeX=3 stride=2 outputsX={half[1]}", half) for kind in ("max", "max", "maxabs", "avg")
