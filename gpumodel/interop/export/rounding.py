@@ -77,7 +77,7 @@ class RoundingOps:
         scales = np.abs(weights).reshape(-1, weights.shape[-1]).max(axis=0) / LARGEST_WEIGHT
         if grid and bias is not None:
             scales = np.maximum(scales, np.abs(bias) / (grid.scale * LARGEST_BIAS))
-        return WeightGrid(np.maximum(scales, 1e-12).astype(np.float32), grid and grid.scale)
+        return WeightGrid(np.maximum(scales, 1e-12).astype(np.float32), grid.scale if grid else None)
 
     def _centred(
         self, bias: NDArray[Any] | None, weights: NDArray[Any], grid: WeightGrid | None, groups: int = 1
@@ -100,7 +100,7 @@ class RoundingOps:
             weights.stored = self._ops.constant(weights.values, grid), grid
         tensor, grid = weights.stored
         own = self._rounding.grids.get(x.step)
-        grid = grid and WeightGrid(grid.scales, own and own.scale)
+        grid = grid and WeightGrid(grid.scales, own.scale if own else None)
         bias = self._centred(bias, weights.values, grid)
         return self._step(PRODUCT, self._ops.dense(x.tensor, tensor, bias, grid), x, weights=weights.values)
 

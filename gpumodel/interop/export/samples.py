@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from textwrap import shorten
 from typing import Any, TypeVar
 
 import numpy as np
@@ -70,6 +72,10 @@ def _split(items: Sequence[Item]) -> tuple[list[Item], list[Item]]:
     return mixed[:count], mixed[count : count + MOST_UNLABELLED]
 
 
+def _leave_out(warn: Warn, reason: object) -> None:
+    warn(f"Left out: {reason}")
+
+
 def _from_array(images: NDArray[Any]) -> Samples:
     chosen, others = _split(list(images))
     return Samples(chosen, "the array", [(image, None) for image in others], "its other cases")
@@ -86,7 +92,7 @@ def _from_batches(model: InferenceModel, path: Path, warn: Warn) -> Samples:
     else:  # the model was imported, or trained on arrays
         parts = folder.parts()
         train, test = parts.get(TRAIN) or parts.get(ALL, []), parts.get(TEST)
-    labelled = from_batches(model, path, test, TrainingCases(model), lambda reason: warn(str(reason)))
+    labelled = from_batches(model, path, test, TrainingCases(model), partial(_leave_out, warn))
     numbers = sorted(_shuffled(train)[:MOST_BATCHES])
     images = []
     for number in numbers:
@@ -100,11 +106,10 @@ def _from_batches(model: InferenceModel, path: Path, warn: Warn) -> Samples:
 
 
 def _from_photos(model: InferenceModel, path: Path, warn: Warn) -> Samples:
+    leave_out = partial(_leave_out, warn)
+
     def decoded(files: Sequence[Path]) -> Iterator[Image]:
         return (image for _, _, image in model.preprocessor.decode(files, leave_out))
-
-    def leave_out(reason: object) -> None:
-        warn(f"Left out: {reason}")
 
     model.preprocessor.require_recipe()
     try:
@@ -112,7 +117,7 @@ def _from_photos(model: InferenceModel, path: Path, warn: Warn) -> Samples:
         labelled = from_files(model, path, listing, TrainingCases(model), leave_out)
     except UserError as error:
         if any(entry.is_dir() for entry in path.iterdir()):
-            warn(f"The folders in {path} are not taken for classes, so no accuracy is measured. {error}")
+            warn(f"No accuracy is measured, since the folders are not the model's classes. {shorten(str(error), 200)}")
         chosen, others = _split(find_files([path]))
         return Samples(
             list(decoded(chosen)), str(path), ((image, None) for image in decoded(others)), "its other photos"
