@@ -24,10 +24,11 @@ from gpumodel.inference.mistakes import MOST_COUNT, USUAL_COUNT
 from gpumodel.inference.model import ViewsName
 from gpumodel.inference.predictor import Floats
 from gpumodel.inference.scores import Columns
-from gpumodel.inference.sources import TableOptions, TrainingCases, from_path, refuse_output_among_classes
+from gpumodel.inference.sources import TrainingCases, from_path, refuse_output_among_classes
 from gpumodel.interop.export import FORMATS, Destination, exportable_from
 from gpumodel.interop.export.model import InputType
 from gpumodel.show.evaluation_page import write_page
+from providers.datasets.sources import Reading
 from providers.outputs import OutputPath
 from providers.paths import expand_home
 
@@ -65,7 +66,7 @@ class Model(InferenceModel):
         src = expand_home(x) if isinstance(x, str | os.PathLike) else None
         if (x is None or src is not None) != (y is None):
             raise InputError("Give arrays x and y, or a folder or a CSV file without y.")
-        options, views = TableOptions(**table_values(table)), self.preprocessor.choose_views(multiview, tta)
+        options, views = Reading(**table_values(table)), self.preprocessor.choose_views(multiview, tta)
         out = None if page is None else self._page_output(expand_home(page), src, force)
         trained, left_out = TrainingCases(self), LeftOut(warnings.warn)
         if x is None or isinstance(x, str | os.PathLike) or y is None:

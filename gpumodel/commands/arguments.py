@@ -54,6 +54,10 @@ def add_image_options(parser: argparse.ArgumentParser, size: int | None, fit: st
     levels = "in files of more than 8 bits, such as 0 4095 (default: by their values)"
     add("--levels", type=int, nargs=2, metavar=("BLACK", "WHITE"), help=levels)
     add_task(parser)
+    add_table_options(parser)
+
+
+def add_table_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("for a CSV file").add_argument
     add("--image-dir", type=path, metavar="DIR", help="where its paths start (default: its own folder)")
     add("--path-column", metavar="NAME", help="a heading or a number, if several columns could name the files")
@@ -68,7 +72,7 @@ def add_task(parser: argparse.ArgumentParser) -> None:
 
 
 def reading(args: argparse.Namespace) -> Reading:
-    return Reading(**{field.name: getattr(args, field.name) for field in fields(Reading)})
+    return Reading(**{field.name: vars(args).get(field.name) for field in fields(Reading)})
 
 
 def image_levels(args: argparse.Namespace) -> Levels | None:

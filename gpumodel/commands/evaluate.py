@@ -4,7 +4,7 @@ import argparse
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from gpumodel import text
 from gpumodel.commands import predicting
-from gpumodel.commands.arguments import path, whole_number
+from gpumodel.commands.arguments import add_table_options, path, reading, whole_number
 from gpumodel.inference import InputError
 from gpumodel.inference.evaluation import Examination, LeftOut
 from gpumodel.inference.mistakes import MOST_COUNT, USUAL_COUNT
 from gpumodel.inference.scores import MOST_CLASS_COLUMNS, ClassScores, Columns, rounded
-from gpumodel.inference.sources import TableOptions, TrainingCases, from_path, refuse_output_among_classes
+from gpumodel.inference.sources import TrainingCases, from_path, refuse_output_among_classes
 from gpumodel.options import OptionException, RangeOptionParser
 from gpumodel.show.confusion import draw_confusion
 from gpumodel.show.evaluation_page import score_text, write_page
@@ -43,13 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shown = f"how many of the worst cases {PAGE} shows (default: {USUAL_COUNT})"
     add("--worst", type=whole_number(0), default=USUAL_COUNT, metavar="N", help=shown)
     predicting.add_shared_options(parser)
-    add = parser.add_argument_group("for a CSV file, as in make-data").add_argument
-    add("--image-dir", type=path, metavar="DIR", help="where its paths start (default: its own folder)")
-    add("--path-column", metavar="NAME", help="a heading or a number, if several columns could name the files")
-    add("--label-columns", nargs="+", metavar="NAME", help="headings, or numbers counted from 1")
-    add("--label-separator", metavar="TEXT", help="between the labels in a cell")
-    add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, if the numbers leave it open")
-    add("--encoding", default="utf-8", metavar="NAME", help="such as cp1252 or utf-16")
+    add_table_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -62,8 +56,7 @@ def run(args: argparse.Namespace) -> None:
         outs = {name: predicting.output(args, args.out / name, "evaluate", read) for name in [*names, PAGE]}
         columns = replace(columns, with_each_label=len(model.class_names) <= MOST_CLASS_COLUMNS)
         left_out, trained = LeftOut(warn), TrainingCases(model)
-        table_options = TableOptions(**{field.name: getattr(args, field.name) for field in fields(TableOptions)})
-        source = from_path(model, args.src, args.test_range, table_options, trained, left_out)
+        source = from_path(model, args.src, args.test_range, reading(args), trained, left_out)
         with predicting.progress_bar(source.count, source.cases) as cases:
             examination = Examination(
                 model, columns, replace(source, cases=cases), left_out, args.include_training, args.worst

@@ -17,11 +17,8 @@ from gpumodel.inference.scores import Truth
 from gpumodel.net.errors import quoted, suggestion
 from providers import BATCH_META_FILE
 from providers.datasets.cases import Case, Label
-from providers.datasets.class_folders import list_class_folders
-from providers.datasets.csv_labels import LabelFormat
-from providers.datasets.csv_listing import list_table
-from providers.datasets.csv_table import read_table
 from providers.datasets.listing import Listing
+from providers.datasets.sources import Reading, list_images
 from providers.datasets.splitting import TEST, TRAIN, VALIDATION
 from providers.datasets.stored import StoredFolder
 from providers.digests import case_digest
@@ -97,23 +94,11 @@ class TrainingCases:
             return set()
 
 
-@dataclass(frozen=True)
-class TableOptions:
-    """How to read a CSV file, by make-data's options of these names."""
-
-    image_dir: Path | None = None
-    path_column: str | None = None
-    label_columns: list[str] | None = None
-    label_separator: str | None = None
-    decimal: str | None = None
-    encoding: str = "utf-8"
-
-
 def from_path(
     model: InferenceModel,
     src: Path | None,
     batches: Sequence[int] | None,
-    table: TableOptions,
+    table: Reading,
     trained: TrainingCases,
     leave_out: LeaveOut,
 ) -> LabelledSet:
@@ -131,10 +116,7 @@ def from_path(
         return from_batches(model, src, batches, trained, leave_out)
     if batches:
         raise InputError(f"--test-range picks batches, but {src} has no {BATCH_META_FILE}. Leave it out.")
-    if src.is_dir():
-        return from_files(model, src, list_class_folders(src, CLASSES), trained, leave_out)
-    found = read_table(src, table.image_dir or src.parent, table.encoding, table.path_column)
-    listing = list_table(found, table.label_columns, LabelFormat(model.task, table.label_separator, table.decimal))
+    listing = list_images(src, Reading(CLASSES) if src.is_dir() else replace(table, task=model.task))
     return from_files(model, src, listing, trained, leave_out)
 
 
