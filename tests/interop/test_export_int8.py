@@ -10,7 +10,7 @@ import pytest
 import gpumodel
 from gpumodel.commands import main
 from gpumodel.interop.export import ExportError
-from gpumodel.interop.export.comparison import Change, Outcome
+from gpumodel.interop.export.comparison import Outcome, OutputChange
 from tests.helpers.image_files import save
 from tests.helpers.running import INPUTS, run, write_net
 from tests.helpers.runtimes import FILES, export, load, require
@@ -122,8 +122,8 @@ def test_a_drop_counts_beyond_its_noise_and_other_answers_count_anyway(drop, err
 def test_a_constant_answer_changes_the_outputs_by_their_whole_variance():
     exact = 1e6 + np.random.default_rng(0).normal(size=(50, 3))
     mean = np.broadcast_to(exact.mean(axis=0), exact.shape)
-    assert Change().add(exact[:20], mean[:20]).add(exact[20:], mean[20:]).share == pytest.approx(1)
-    assert Change().add(exact, exact).share == 0 and Change().add(exact, exact * np.nan).share == np.inf
+    assert OutputChange().add(exact[:20], mean[:20]).add(exact[20:], mean[20:]).share == pytest.approx(1)
+    assert OutputChange().add(exact, exact).share == 0 and OutputChange().add(exact, exact * np.nan).share == np.inf
 
 
 def test_data_that_has_moved_and_photos_in_its_place(trained, capsys):

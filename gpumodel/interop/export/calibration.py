@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpumodel.interop.export.comparison import Change
+from gpumodel.interop.export.comparison import OutputChange
 from gpumodel.interop.export.model import Exportable, ExportError
 from gpumodel.interop.export.onnx_format import OnnxOps, graph_runner
 from gpumodel.interop.export.ops import Grid
-from gpumodel.interop.export.rounding import PRODUCT, Rounding, RoundingOps, Step
+from gpumodel.interop.export.rounding import PRODUCT, GraphStep, Rounding, RoundingOps
 
 Floats = NDArray[np.float32]
 
@@ -103,12 +103,12 @@ def calibrate(model: Exportable, cases: NDArray[Any]) -> Calibration:
         floats = [product for product in products if not product.ends.keys() <= grids.keys()]
         rounding = Rounding(grids, frozenset(product.step for product in floats if product.is_small), means)
         pairs = zip(exact, last_scores(rounding), strict=True)
-        if all(Change().add(*pair).share <= TOLERATED_CHANGE for pair in pairs):
+        if all(OutputChange().add(*pair).share <= TOLERATED_CHANGE for pair in pairs):
             break
     return Calibration(rounding, len(products), len(floats))
 
 
-def _products(steps: Sequence[Step]) -> list[_Product]:
+def _products(steps: Sequence[GraphStep]) -> list[_Product]:
     readers, feeds_product = defaultdict[int, list[int]](list), set[int]()
     for number, step in reversed(list(enumerate(steps))):
         for source in step.sources:
@@ -128,14 +128,14 @@ def _products(steps: Sequence[Step]) -> list[_Product]:
     return products
 
 
-def _build(model: Exportable, rounding: Rounding) -> tuple[OnnxOps, list[Step]]:
+def _build(model: Exportable, rounding: Rounding) -> tuple[OnnxOps, list[GraphStep]]:
     ops = RoundingOps(graph := OnnxOps(), rounding)
     model.compute_rounded(ops, {given.name: given.name for given in model.inputs.values()})
     return graph, ops.steps
 
 
 def _run(
-    model: Exportable, rounding: Rounding, choose: Callable[[list[Step]], list[str]], cases: NDArray[Any]
+    model: Exportable, rounding: Rounding, choose: Callable[[list[GraphStep]], list[str]], cases: NDArray[Any]
 ) -> Iterator[list[Floats]]:
     """Yields the chosen tensors, for a few cases at a time."""
     graph, steps = _build(model, rounding)

@@ -16,11 +16,11 @@ from providers.tasks import CLASSES, LABELS, REGRESSION
 
 Floats = NDArray[np.floating]
 
-LARGEST_CHANGE = 0.2  # of `Change.share`
+LARGEST_CHANGE = 0.2  # of `OutputChange.share`
 LARGEST_DROP = 0.02  # in accuracy or R², beyond twice the standard error of that drop
 
 
-class Change:
+class OutputChange:
     """Adds up how far rounded values lie from the exact ones."""
 
     def __init__(self) -> None:
@@ -29,7 +29,7 @@ class Change:
         self._sums: Any = 0.0
         self._squares = 0.0
 
-    def add(self, exact: Floats, rounded: Floats) -> "Change":
+    def add(self, exact: Floats, rounded: Floats) -> "OutputChange":
         if not self._cases:
             self._origin = exact[0].astype(np.float64)
         self._cases += len(exact)
@@ -54,7 +54,7 @@ class Outcome:
     after: dict[str, float]
     drop_error: float  # the standard error of `drop`
     same_answers: float | None  # the share of the test's cases, for classes and labels
-    change: float  # the largest `Change.share` of the outputs, over the test's and the calibration's cases
+    change: float  # the largest `OutputChange.share` of the outputs, over the test's and the calibration's cases
 
     @property
     def drop(self) -> float:
@@ -73,12 +73,12 @@ class Outcome:
         return [f"  {name:<18} {text}" for name, text in rows.items()]
 
 
-class Comparison:
+class AnswerComparison:
     """Takes both models' outputs by name, a few cases at a time. `head` is None unless its layer is among them."""
 
     def __init__(self, model: Exportable, head: Head | None, unannotated: Sequence[int]) -> None:
         self._model, self._head, self._unannotated = model, head, list(unannotated)
-        self._changes = defaultdict[str, Change](Change)
+        self._changes = defaultdict[str, OutputChange](OutputChange)
         self._scores = [scores_for(Columns(head, 1, THRESHOLD), unannotated) for _ in range(2)] if head else []
         self._losses: list[Floats] = []  # each case's part in the drop; of a regression, for each target
         self._truths: list[Truth] = []  # of a regression

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from gpumodel.inference import InferenceModel
 from gpumodel.inference.model import in_chunks
 from gpumodel.interop.export.calibration import calibrate
-from gpumodel.interop.export.comparison import Comparison, Outcome
+from gpumodel.interop.export.comparison import AnswerComparison, Outcome
 from gpumodel.interop.export.formats import Destination
 from gpumodel.interop.export.model import Exportable, ExportError, Input, Runner
 from gpumodel.interop.export.onnx_format import float_runner
@@ -73,7 +73,7 @@ def write_int8(
 def _compare(source: InferenceModel, model: Exportable, samples: Samples, rounded: Runner) -> Outcome:
     given, exact = model.inputs[0], float_runner(model)
     is_scored = source.net.costs and source.head.layer in model.outputs.values()
-    comparison = Comparison(model, source.head if is_scored else None, samples.unannotated)
+    comparison = AnswerComparison(model, source.head if is_scored else None, samples.unannotated)
     count = max(VALUES_AT_A_TIME // given.shape.size, 1)
     for images in in_chunks(samples.calibration, count):
         inputs = {given.name: _as_input(images, given)}

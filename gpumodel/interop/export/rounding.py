@@ -27,7 +27,7 @@ class Rounding:
 
 
 @dataclass(frozen=True)
-class Step:
+class GraphStep:
     kind: str
     sources: tuple["Numbered", ...]
     tensor: Tensor  # its result, before any rounding
@@ -55,14 +55,14 @@ class RoundingOps:
 
     def __init__(self, ops: Ops, rounding: Rounding) -> None:
         self.layout = ops.layout
-        self.steps: list[Step] = []
+        self.steps: list[GraphStep] = []
         self._ops, self._rounding = ops, rounding
 
     def given(self, tensor: Tensor) -> Numbered:
         return self._step("input", tensor)
 
     def _step(self, kind: str, tensor: Tensor, *sources: Numbered, weights: NDArray[Any] | None = None) -> Numbered:
-        self.steps.append(Step(kind, sources, tensor, weights))
+        self.steps.append(GraphStep(kind, sources, tensor, weights))
         return self._on_grid(tensor, len(self.steps) - 1)
 
     def _on_grid(self, tensor: Tensor, step: int) -> Numbered:
