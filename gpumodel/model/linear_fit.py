@@ -13,6 +13,7 @@ Floats = NDArray[np.float32]
 Objective = Callable[[Floats], tuple[float, Floats]]  # gives the value and the gradient
 
 PENALTIES = tuple(10 ** (-step / 2) for step in range(-8, 9))  # on the cost summed over cases, strongest first
+PLAIN_PENALTY = 1.0  # where no case can be held out
 FOLDS = 5
 ENOUGH_HELD_OUT = 2000  # with that many cases judged, further folds would not change the choice
 BIAS_PENALTY = 1e-3  # only so that a class without cases keeps a finite bias
@@ -64,11 +65,12 @@ def fit_linear(problem: Problem) -> tuple[Floats, Floats]:
 def _choose_penalty(problem: Problem) -> tuple[float, Floats]:
     """Weakens the penalty until held-out cases stop gaining. Also gives one fold's solution, to start from."""
     fold_of = _folds(problem)
-    cases = len(fold_of)
+    start = np.zeros((problem.features.shape[1] + 1, problem.scores.shape[1]), np.float32)
+    if (cases := int((fold_of >= 0).sum())) < 2:
+        return PLAIN_PENALTY, start
     folds = [fold_of == fold for fold in range(min(FOLDS, cases, -(-ENOUGH_HELD_OUT * FOLDS // cases)))]
-    matrices = [np.zeros((problem.features.shape[1] + 1, problem.scores.shape[1]), np.float32)] * len(folds)
-    least, best = np.inf, (PENALTIES[0], matrices[0])
-    for penalty in PENALTIES if cases > 1 else ():
+    matrices, least, best = [start] * len(folds), np.inf, (PENALTIES[0], start)
+    for penalty in PENALTIES:
         matrices = [_solve(problem.select(~held), penalty, start) for held, start in zip(folds, matrices, strict=True)]
         cost = sum(problem.select(held).cost(matrix)[0] for held, matrix in zip(folds, matrices, strict=True))
         if cost < least:
@@ -79,9 +81,14 @@ def _choose_penalty(problem: Problem) -> tuple[float, Floats]:
 
 
 def _folds(problem: Problem) -> NDArray[np.intp]:
-    """Deals the cases out class by class, so that a rare one is in as many folds as it can be."""
-    order = np.argsort(problem.targets.argmax(axis=1), kind="stable")
-    folds: NDArray[np.intp] = order.argsort() % FOLDS
+    """Deals the cases out class by class, so that a rare one is in as many folds as it can be.
+
+    The only case of a class gets -1, for none. Held out it could never be right, and would call for a timid fit.
+    """
+    classes = problem.targets.argmax(axis=1)
+    dealt = np.flatnonzero((np.bincount(classes)[classes] > 1) | (problem.task != CLASSES))
+    folds = np.full(len(classes), -1, np.intp)
+    folds[dealt] = np.argsort(classes[dealt], kind="stable").argsort() % FOLDS
     return folds
 
 

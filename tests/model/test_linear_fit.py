@@ -57,6 +57,15 @@ def test_class_weights_move_the_biases_to_even_odds():
         assert softmax(x @ weights + biases)[:, 1].mean() == pytest.approx(rare, abs=0.02)
 
 
+@pytest.mark.parametrize("counts", [(1, 1, 1), (22, 22, 1)])
+def test_a_class_of_one_case_leaves_the_fit_decisive(counts):
+    rng = np.random.default_rng(5)
+    centres, classes = rng.normal(size=(3, 30)), np.repeat(range(3), counts)
+    x, balanced = centres[classes] + rng.normal(0, 0.1, (len(classes), 30)), len(classes) / 3 / np.array(counts)
+    weights, biases = fit_linear(problem("classes", x, np.eye(3)[classes], weights=balanced))
+    assert softmax(centres @ weights + biases).diagonal().min() > 0.9
+
+
 def test_scores_that_are_right_already_are_left_alone():
     rng = np.random.default_rng(4)
     x = rng.normal(size=(30, 100))
