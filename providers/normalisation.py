@@ -86,3 +86,6 @@ class Normalisation:
     @property
     def scale(self) -> NDArray[np.float32]:
         return np.reciprocal(self.std).astype(np.float32)
+
+
+UNSCALED = Normalisation((0.0,), (1.0,))  # leaves pixels at 0 to 255

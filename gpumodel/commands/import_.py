@@ -11,7 +11,7 @@ from gpumodel.experiments.importing import import_model
 from gpumodel.inference.trained import TrainedNet
 from gpumodel.interop.imported import OnnxChoices
 from gpumodel.interop.timm.config import IMAGENET_CLASSES, LARGEST_SIDE
-from providers.normalisation import MEASURED, Normalisation
+from providers.normalisation import MEASURED, UNSCALED, Normalisation
 
 LARGEST_CLASS_FILE = 2**24  # characters
 _PHOTO_OPTIONS = {"fit": "--fit", "filter": "--filter", "shorter_side": "--resize"}
@@ -68,7 +68,7 @@ def _choices(args: argparse.Namespace) -> OnnxChoices:
 def _normalisation(text: str) -> Normalisation:
     if text == MEASURED:
         raise UserError(f"--normalize {MEASURED} has no data to measure here. Give what the model was trained with.")
-    return Normalisation((0.0,), (1.0,)) if text == "none" else Normalisation.parse(text)
+    return UNSCALED if text == "none" else Normalisation.parse(text)
 
 
 def _class_names(text: str) -> list[str]:

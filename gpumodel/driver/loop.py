@@ -259,6 +259,9 @@ class TrainingLoop:
                 raise computed.failure
             batch = computed.next_batch
             self.__finish_round(started)
+        is_closed = self.run_progress.extra_tests or not self.has_test_data
+        if self.__early_end and self.watching.best_of == "ends" and not is_closed:
+            self.__test(scheduled=False)  # or all the training since epoch 0 could not become the best
         self.__save_now()
 
     def __train_batch(self, batch: Any) -> Computed:

@@ -23,7 +23,7 @@ from gpumodel.inference.trained import engine_position, run_entries
 from gpumodel.model import net_checks, options, report
 from gpumodel.model.balance import balance
 from gpumodel.model.batch_guard import BatchGuard, Preview, name_batch
-from gpumodel.model.fine_tuning import load_donor
+from gpumodel.model.fine_tuning import donors_cases, load_donor
 from gpumodel.model.hardware import Hardware, stored_loss_scale
 from gpumodel.model.head_fit import require_head
 from gpumodel.model.layers import Layers
@@ -148,11 +148,14 @@ class ConvNet(IGPUModel):
 
     def _record_training_cases(self, provider: DataProvider) -> None:
         """Stores the digests of all cases that these weights train on or have trained on, so that tests know them."""
-        if (digests := recorded_digests(getattr(provider, "batch_meta", {}), self.train_batch_range)) is None:
+        meta = getattr(provider, "batch_meta", {})
+        if (digests := recorded_digests(meta, self.train_batch_range)) is None:
             return
         earlier = self.model_state.get("trained_digests")
         if self.settings.init_from and not self.load_dic:
-            earlier = self._load_once(self.settings.init_from).training_digests
+            held_out = [*self.test_batch_range, *(self.watching.valid_batch_range or ())]
+            donor = self._load_once(self.settings.init_from)
+            earlier = donors_cases(donor, expand_home(self.data_path or ""), meta, held_out)
         self.model_state["trained_digests"] = np.union1d(digests if earlier is None else earlier, digests)
 
     def _net_and_weights(self, provider: DataProvider) -> tuple[Net, State]:

@@ -1,12 +1,22 @@
 """--init-from: what a new run takes from a checkpoint, and what it says about that."""
 
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
 
 from gpumodel.checkpoint import load_for_use
 from gpumodel.errors import ModelStateException, warn
 from gpumodel.inference import TrainedNet
 from gpumodel.net.transfer import Transfer
+from providers.datasets.parallel import map_items
+from providers.datasets.stored import StoredFolder
+from providers.decoding import UnreadableImage
+from providers.digests import Digests, case_digest, recorded_digests
+from providers.folder import Meta
+from providers.recipe import Recipe, store_image
 
 DonorLoader = Callable[[str], TrainedNet]
 
@@ -20,6 +30,30 @@ def load_donor(path: str) -> TrainedNet:
     for warning in checkpoint.warnings:
         warn(warning)
     return TrainedNet(checkpoint)
+
+
+def donors_cases(donor: TrainedNet, folder: Path, meta: Meta, held_out: Sequence[int]) -> Digests | None:
+    """The digests of the cases that the donor has trained on, also in the form that the held-out batches give them.
+
+    A picture has another digest at another size, so its file is stored once more as the donor's data stored it.
+    """
+    trained, recipe = donor.training_digests, donor.recorded.recipe
+    if trained is None or not (recipe and held_out) or meta.get("recipe") in (None, recipe.describe()):
+        return trained
+    if (digests := recorded_digests(meta, held_out)) is None:
+        return trained
+    stored, known = StoredFolder(folder), set(trained.tolist())
+    files = [Path(case.extras.get("paths") or "") for number in held_out for case in stored.cases(number)]
+    found = zip(digests, map_items(partial(_digest_under, recipe), files), strict=False)
+    return np.union1d(trained, np.array([own for own, theirs in found if theirs in known], np.int64))
+
+
+def _digest_under(recipe: Recipe, file: Path) -> int | None:
+    try:
+        stored = store_image(file, recipe)
+    except UnreadableImage:
+        return None
+    return case_digest(stored if isinstance(stored, bytes) else stored.transpose(2, 0, 1))
 
 
 def require_common_layers(transfer: Transfer, source: str) -> None:

@@ -11,7 +11,7 @@ from gpumodel.model.options import Settings
 from gpumodel.net import dialect_of
 from gpumodel.options import OptionException
 from providers.augmentation import Augmentation, Averaging
-from providers.normalisation import MEASURED, Normalisation
+from providers.normalisation import MEASURED, UNSCALED, Normalisation
 from providers.pictures import PictureProvider
 from providers.preprocessing import RENUMBER, TRAINED_ON
 
@@ -123,6 +123,6 @@ def _normalisation(settings: Settings, load_dic: Checkpoint | None, load: DonorL
         return recorded
     if not text:
         return load(settings.init_from).recorded.normalisation if settings.init_from else None
-    if text == "none":
-        return None
+    if text == "none":  # for an imported net that takes its own values, it means what it does to `gpumodel import`
+        return UNSCALED if settings.init_from and load(settings.init_from).recorded.served_as_stored else None
     return text if text == MEASURED else Normalisation.parse(text)

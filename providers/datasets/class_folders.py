@@ -33,7 +33,7 @@ def list_class_folders(src: Path, task: str | None = None) -> Listing:
     if not sources:
         raise UserError(
             f"{src}: has no folders in it. Put each class's images in a folder of their own, "
-            "or give a CSV file of paths and labels as --src."
+            "or give a CSV file of paths and labels instead."
         )
     numbers = numbered(name for _, name, _ in sources)
     files, labels, parts = [], [], []
@@ -76,7 +76,7 @@ def _check_are_classes(src: Path) -> None:
         raise UserError(
             f"{src}: cannot tell whether {', '.join(repr(folder.name) for folder in doubtful[:4])} name parts of the "
             "data or classes. Name parts train, val and test, each with a folder for each class in it, or give "
-            "the training folder as --src. If they are classes, give --task classes."
+            "the training folder alone. If they are classes, give --task classes."
         )
 
 

@@ -85,7 +85,7 @@ def _decode_all(listing: Listing, recipe: Recipe, spool: Spool, warn: Warn) -> l
             given.append(part)
     listed = len(listing.files) + len(listing.left_out)
     if not given:
-        raise UserError(f"Found no usable image among {listed:,} files. Check --src.")
+        raise UserError(f"Found no usable image among {listed:,} files. Check the path.")
     if len(given) < listed:
         warn(f"Left out {listed - len(given):,} of {listed:,}, as named above.")
     return given

@@ -70,7 +70,7 @@ def _keep_used_classes(spool: Spool, given: list[str], names: list[str], warn: W
     if len(used) < 2:
         raise UserError(
             f"Every usable case is of the class {names[min(used)]!r}, and a net needs two or more to tell apart. "
-            "Check --src: a folder needs a folder for each class right inside it."
+            "Check the path: a folder needs a folder for each class right inside it."
         )
     for number, name in enumerate(names):
         if number not in used:

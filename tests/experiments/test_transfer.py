@@ -283,3 +283,53 @@ def test_a_users_files_in_the_run_folder_stay(capsys):
     Path("mine/layers.cfg").write_text("mine")
     assert "--force" in refusal(f"photos {QUICK} --save-file mine", capsys)
     assert Path("mine/layers.cfg").read_text() == "mine"
+
+
+def test_data_that_the_user_makes_after_a_failed_start_stays(capsys):
+    Path("mine").mkdir()
+    refusal(f"photos {QUICK} --save-file mine --set nothing.wc=1", capsys)
+    assert not any(Path("mine", name).exists() for name in ("transfer.json", "data", "backbone"))
+
+    record = {"version": 1, "start": {}, "options": {}}  # as a start that was killed leaves it
+    Path("mine/transfer.json").write_text(json.dumps(record))
+    write_photos("mine/data")
+    assert "mine/data is in this run's way" in refusal(f"mine/data {QUICK} --save-file mine", capsys)
+    assert len(list(Path("mine/data").rglob("*.png"))) == 60
+
+
+@pytest.mark.parametrize("storage", ["", "--size 32 --fit pad"])
+def test_pictures_that_the_model_has_trained_on_are_known_at_any_size(storage, capsys):
+    train(f"photos {QUICK} --save-file first")
+    for share, is_seen in (0.15, False), (0.4, True):
+        capsys.readouterr()
+        train(f"photos --model first --epochs 1 --test-share {share} {storage}")
+        assert ("No choice was made on them" in " ".join(capsys.readouterr().out.split())) != is_seen
+
+
+def test_normalize_none_gives_an_onnx_model_the_pixels_as_they_are():
+    from tests.interop.onnx_models import Graph, onnx
+
+    graph = Graph(sides=(3, 8, 8))
+    onnx.save(graph.model(graph.classify(graph.Relu(graph.conv("x", channels=3)))), "net.onnx")
+    for epochs in 1, 2:  # the second resumes
+        train(f"photos --model net.onnx --normalize none --epochs {epochs} --save-file run")
+    pixels = np.random.default_rng(0).integers(256, size=(2, 8, 8, 3), dtype=np.uint8)
+    first, backbone = (gpumodel.load(path, device="cpu", precision="fp32") for path in ("run/0.1", "run/backbone"))
+    layer = next(iter(backbone.net.trainable))
+    expected = backbone.features(pixels.astype(np.float32), layer)
+    np.testing.assert_allclose(first.features(pixels, layer), expected, rtol=1e-4, atol=1e-3)
+
+
+def test_a_run_that_is_stopped_early_keeps_its_fine_tuned_net_if_that_is_better():
+    settings = {"model": "net", "epochs": 8, "seed": 1, "run_folder": "run", "device": "cpu"}
+    model = gpumodel.train("photos", callbacks=[lambda epoch: epoch.number == 6 and epoch.stop()], **settings)
+    skills = [line["values"]["brier-skill"] for line in measurements("run", "valid")]
+    assert skills[6] > skills[0] and model.checkpoint.name == "6.1"
+
+
+def test_with_patience_every_epoch_on_arrays_competes():
+    rng, y = np.random.default_rng(0), np.arange(60) % 3
+    x = (rng.integers(200, size=(60, 40, 40, 3)) + 12 * np.eye(3)[y][:, None, None]).astype(np.uint8)
+    settings = {"model": "net", "epochs": 2, "run_folder": "run", "options": {"patience": 1}}
+    gpumodel.train(x[:40], y[:40], test=(x[40:], y[40:]), device="cpu", **settings)
+    assert load_checkpoint("run").op.get_value("best_of") == "all"

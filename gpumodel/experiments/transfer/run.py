@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -54,7 +55,7 @@ def prepared_run(
 ) -> Iterator[None]:
     """Completes parsed options, for a new run or for the one that the same request began.
 
-    The block makes the model. If that fails, a folder that was made for it goes again.
+    The block makes the model. If that fails, the folders that were made for it go again.
     """
     source, model = request.source, _model(request, op)
     photos = None if (source / BATCH_META_FILE).exists() else Photos(source, request.preparation)
@@ -105,6 +106,7 @@ def _run_folder(source: Path, record: dict[str, Any], op: OptionsParser) -> Iter
     named = op.get_value("save_file_override")
     try:
         folder, is_new = _named(expand_home(named), source, record) if named else _unnamed(source, record, op)
+        was_unused = not (folder / RECORD_FILE).exists()
         if not has_checkpoint(folder):
             with replacing(folder / RECORD_FILE) as file:
                 file.write(json.dumps(record, indent=2).encode())
@@ -115,6 +117,10 @@ def _run_folder(source: Path, record: dict[str, Any], op: OptionsParser) -> Iter
     except UserError:
         if is_new:
             shutil.rmtree(folder, ignore_errors=True)
+        elif was_unused:
+            for name in DATA_FOLDER, BACKBONE_FOLDER:
+                shutil.rmtree(folder / name, ignore_errors=True)
+            (folder / RECORD_FILE).unlink(missing_ok=True)
         raise
 
 
@@ -144,10 +150,8 @@ def _named(folder: Path, source: Path, record: dict[str, Any]) -> tuple[Path, bo
             f"{folder} holds a run that began with other pictures, another --model or other options for the files. "
             f"Give another --save-file, or go on with that run by: --load-file {folder}"
         )
-    for path in filter(Path.exists, own_folders):
-        if not earlier:
-            raise UserError(f"{path} is in this run's way. Move it, or give another --save-file.")
-        shutil.rmtree(path)  # made for a run that never began
+    for path in filter(os.path.lexists, own_folders):  # even beside a record, they may be the user's by now
+        raise UserError(f"{path} is in this run's way. Move it, or give another --save-file.")
     return folder, False
 
 
