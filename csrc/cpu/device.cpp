@@ -40,6 +40,7 @@ public:
     void write_state(int64_t offset, const void *source, int64_t bytes) override {
         // Untouched pages read as zeros and take no memory, so a new net's momenta wait until the host's arrays are
         // freed.
+        machine_.undisturbed = nullptr;
         char *target = machine_.state.data() + offset;
         if (!std::equal(target, target + bytes, static_cast<const char *>(source))) memcpy(target, source, bytes);
     }

@@ -19,6 +19,7 @@ struct Teams {
     int count, threads;  // `threads` in each
     int max_cases;       // in one slice
     bool tiled = false;  // else a step is one slice
+    bool steady = false;  // what begin() keeps lasts for many steps
 };
 
 struct Work : Slice {
@@ -32,7 +33,7 @@ public:
     explicit Kernel(std::string name) : name(std::move(name)) {}
     virtual ~Kernel() = default;
 
-    // Once a step, on all threads: pack weights, clear sums.
+    // Once a step, on all threads: pack weights, clear sums. For a steady op, only if its weights may have changed.
     virtual void begin(const Work &) {}
     // For each slice. In a tiled stage it must not throw.
     virtual void run(const Work &work) = 0;

@@ -2,6 +2,7 @@
 #include "cpu/program.h"
 
 #include <cstdio>
+#include <utility>
 
 #include "cpu/fences.h"
 #include "ops/exchange.h"
@@ -15,7 +16,9 @@ constexpr int64_t kPage = 4096;
 class CpuProgram final : public Program {
 public:
     CpuProgram(const gm_program &program, Machine &machine)
-        : machine_(machine), tile_bytes_(round_up(program.tile_bytes, kPage)) {
+        : machine_(machine),
+          tile_bytes_(round_up(program.tile_bytes, kPage)),
+          work_bytes_(round_up(program.work_bytes, kPage)) {
         const gm_op *op = program.ops;
         for (int i = 0; i < program.stage_count; op += program.stages[i++].ops) {
             const gm_stage &stage = program.stages[i];
@@ -24,7 +27,7 @@ public:
             else
                 for (int k = 0; k < stage.ops; ++k) add_stage(program, stage, op + k, 1, together);
         }
-        machine.work.reserve(program.work_bytes);
+        machine.work.reserve(work_bytes_);
         machine.tiles.reserve(tile_bytes_ * machine.threads);
         constants_.reserve(program.constant_bytes);
         std::copy_n(static_cast<const char *>(program.constants), program.constant_bytes, constants_.data());
@@ -32,6 +35,8 @@ public:
 
     int run(const gm_batch &batch, Brake &brake) override {
         const ClosedArenas closed(machine_);
+        if (std::exchange(machine_.undisturbed, this) != this)
+            for (Entry &entry : entries_) entry.begun = false;
         int done = 0;
         for (; done < batch.step_count && !brake.stops(); ++done) {
             const Run run{batch, batch.steps[done]};
@@ -58,7 +63,12 @@ private:
         int64_t kept_offset;
         double seconds;
         Fence fence;
+        bool steady, begun = false;
     };
+
+    char *kept(const Entry &entry) const {
+        return (entry.steady ? machine_.work : machine_.kept).data() + entry.kept_offset;
+    }
 
     struct Stage {
         size_t begin, end;
@@ -78,15 +88,19 @@ private:
         return make_plain_kernel(op, teams);
     }
 
-    void add_stage(const gm_program &program, const gm_stage &given, const gm_op *ops, int count, const Teams &teams) {
+    void add_stage(const gm_program &program, const gm_stage &given, const gm_op *ops, int count, Teams teams) {
         Stage stage{entries_.size(), entries_.size() + count, given.tile, given.teams, given.share, given.shares};
         int64_t kept_bytes = 0;
         for (int i = 0; i < count; ++i) {
-            entries_.push_back({make_kernel(ops[i], teams), kept_bytes, 0, {program, ops[i], given, machine_}});
+            // A steady op's packing lies beyond the program's tensors, where a training step would have its own.
+            teams.steady = ops[i].steady && sums_over_cases(ops[i]).empty();
+            int64_t &taken = teams.steady ? work_bytes_ : kept_bytes;
+            entries_.push_back(
+                {make_kernel(ops[i], teams), taken, 0, {program, ops[i], given, machine_}, teams.steady});
             for (const gm_tensor &sum : sums_over_cases(ops[i])) stage.sums.push_back(sum);
             stage.needs_cases = !needs_no_case(ops[i]);
             const Kernel &kernel = *entries_.back().kernel;
-            kept_bytes += round_up(kernel.kept_bytes, kPage);
+            taken += round_up(kernel.kept_bytes, kPage);
             stage.scratch_bytes = greater(stage.scratch_bytes, round_up(kernel.scratch_bytes, kPage));
         }
         machine_.kept.reserve(kept_bytes);
@@ -98,7 +112,8 @@ private:
         const bool timed = machine_.profile && omp_get_thread_num() == 0;
         for (size_t i = stage.begin; i < stage.end; ++i) {
             Entry &entry = entries_[i];
-            work.kept = machine_.kept.data() + entry.kept_offset;
+            if (phase == &Kernel::begin && entry.steady && std::exchange(entry.begun, true)) continue;
+            work.kept = kept(entry);
             const double start = timed ? omp_get_wtime() : 0;
             entry.fence.set_own(*entry.kernel, work, true);
             (*entry.kernel.*phase)(work);
@@ -134,8 +149,7 @@ private:
 
     void set_fences(const Stage &stage, const Work &work, bool open) const {
         for (size_t i = stage.begin; kChecked && i < stage.end; ++i)
-            entries_[i].fence.set_shared(*entries_[i].kernel, work, machine_.kept.data() + entries_[i].kept_offset,
-                                         open);
+            entries_[i].fence.set_shared(*entries_[i].kernel, work, kept(entries_[i]), open);
     }
 
     void run_kernels(const Stage &stage, const Work &work) {
@@ -155,7 +169,7 @@ private:
     }
 
     Machine &machine_;
-    int64_t tile_bytes_;
+    int64_t tile_bytes_, work_bytes_;
     Memory constants_;
     std::vector<Entry> entries_;
     std::vector<Stage> stages_;
@@ -164,6 +178,7 @@ private:
 }  // namespace
 
 std::unique_ptr<Program> make_program(const gm_program &program, Machine &machine) {
+    machine.undisturbed = nullptr;
     std::vector<std::pair<Memory *, int64_t>> sizes;
     for (Memory *memory : {&machine.work, &machine.tiles, &machine.kept, &machine.scratch})
         sizes.emplace_back(memory, memory->bytes());

@@ -17,6 +17,8 @@ struct Machine {
     std::vector<KernelMaker> makers;  // the first that takes an op runs it; the plain kernel is the last resort
     Memory state, work, tiles, kept, scratch;
     std::optional<Exchanges> exchanges;
+    // The program that ran last, unless the state or the arenas have been touched since. Only its packings are sound.
+    const Program *undisturbed = nullptr;
 };
 
 std::unique_ptr<Program> make_program(const gm_program &program, Machine &machine);

@@ -2,7 +2,7 @@
  * preprocessor lines; C++ includes them through runtime/api.h.
  * Calls that return a status give GM_OK, or another with gm_last_error() set. */
 
-enum { GM_ABI_VERSION = 6 };
+enum { GM_ABI_VERSION = 7 };
 enum gm_status { GM_OK, GM_FAILED, GM_OUT_OF_MEMORY };
 
 /* ---- Programs: the ops of one step. ---- */

@@ -79,11 +79,15 @@ typedef struct {
     float floor, scale, power;
 } gm_cross_norm;
 
-/* One value per channel in all but x, y and dy. See ops/batch_norm.h for what each op reads and writes. */
+enum gm_activation { GM_ACTIVATION_NONE, GM_ACTIVATION_SILU, GM_ACTIVATION_GELU, GM_ACTIVATION_HARDSWISH };
+
+/* One value per channel in all but x, y, dy and addend. See ops/batch_norm.h for what each op reads and writes.
+ * A GPU's tuned kernels know no addend, no activation, and no y in the sums' op. */
 typedef struct {
     gm_tensor x, y, dy;
     gm_tensor mean, variance, scale, shift, dscale, dshift;
-    int32_t relu;
+    gm_tensor addend;         /* optional, in the forward op: it is added before the neuron */
+    int32_t relu, activation; /* the neuron: at most one of them */
     int32_t fixed; /* mean and variance are not this minibatch's own */
     int32_t shared; /* they and the sums are over all ranks' cases */
     float epsilon;
@@ -131,6 +135,7 @@ enum gm_combine_kind {
     GM_COMBINE_IF_EQUAL /* c where a = b, else 0 */
 };
 
+/* On a CPU, b may be shorter than y in a sum or product, and is then repeated within each case. */
 typedef struct {
     gm_tensor a, b, c, y;
     int32_t kind;
@@ -315,5 +320,6 @@ typedef union {
 
 typedef struct {
     int32_t kind;
+    int32_t steady; /* the program changes nothing that this op reads, but for the tensors with cases */
     gm_args args;
 } gm_op;

@@ -1,7 +1,7 @@
 // Batch normalisation, cut where a sum over the whole minibatch is needed.
 #pragma once
 
-#include "ops/checker.h"
+#include "ops/neuron.h"
 
 namespace gm {
 
@@ -18,6 +18,14 @@ struct Normaliser {
     GM_HD float operator()(float x) const { return (x - mean) * gain + shift; }
     GM_HD float standardise(float x) const { return (x - mean) * inverse_deviation; }
 };
+
+GM_HD gm_neuron activation_of(const gm_batch_norm &a) {
+    gm_neuron neuron{};
+    neuron.kind = a.activation == GM_ACTIVATION_SILU   ? GM_NEURON_SILU
+                  : a.activation == GM_ACTIVATION_GELU ? GM_NEURON_GELU
+                                                       : GM_NEURON_HARDSWISH;
+    return neuron;
+}
 
 // How many values each channel's moments are of.
 GM_HD float values_per_channel(const gm_batch_norm &a, const Slice &s) {
@@ -37,6 +45,7 @@ struct BatchNormBase {
         check_moments(a, check);
         check.exact(a.scale, a.mean.size);
         check.exact(a.shift, a.mean.size);
+        require(a.activation >= 0 && a.activation <= (a.relu ? 0 : GM_ACTIVATION_HARDSWISH), "no such neuron");
     }
     static void check_sums(const gm_batch_norm &a, Checker &check) {
         check_map(a, check);
@@ -84,23 +93,28 @@ struct TrackMoments {
     }
 };
 
-// x, mean, variance, scale, shift -> y
+// x, mean, variance, scale, shift, addend -> y
 struct BatchNorm : BatchNormBase {
     static void check(const gm_batch_norm &a, Checker &check) {
         check_map(a, check);
+        if (given(a.addend)) check.like(a.addend, a.x);
         check.result(a.y, a.x.size, true);
     }
     static int64_t count(const gm_batch_norm &a, const Slice &s) { return s.count(a.y); }
 
     GM_HD static void run(const gm_batch_norm &a, const Slice &s, int64_t i) {
-        const float y = Normaliser(a, s, i % a.mean.size)(s(a.x)[i]);
-        s(a.y).set(i, a.relu ? rectify(y) : y);
+        const float y = Normaliser(a, s, i % a.mean.size)(s(a.x)[i]) + (given(a.addend) ? s(a.addend)[i] : 0);
+        s(a.y).set(i, a.relu ? rectify(y) : a.activation ? Neuron::value(activation_of(a), y) : y);
     }
 };
 
-// The same inputs and dy -> dscale, dshift
+// The same inputs, with dy for the addend -> dscale, dshift, and optionally y: the gradient below the neuron or, if
+// the moments are fixed, at x
 struct BatchNormSums : BatchNormBase {
-    static void check(const gm_batch_norm &a, Checker &check) { check_sums(a, check); }
+    static void check(const gm_batch_norm &a, Checker &check) {
+        check_sums(a, check);
+        if (given(a.y)) check.result(a.y, a.x.size, true);
+    }
     static int64_t count(const gm_batch_norm &a, const Slice &) { return a.mean.size; }
 
     GM_HD static void run(const gm_batch_norm &a, const Slice &s, int64_t c) {
@@ -108,9 +122,11 @@ struct BatchNormSums : BatchNormBase {
         const View x = s(a.x), dy = s(a.dy);
         double dscale = 0, dshift = 0;
         for (int64_t i = c; i < s.count(a.x); i += a.mean.size) {
-            if (a.relu && map(x[i]) <= 0) continue;
-            dscale += dy[i] * map.standardise(x[i]);
-            dshift += dy[i];
+            const float slope = a.activation ? NeuronGrad::slope(activation_of(a), map(x[i])) : 1;
+            const float g = a.relu && map(x[i]) <= 0 ? 0 : dy[i] * slope;
+            dscale += g * map.standardise(x[i]);
+            dshift += g;
+            if (given(a.y)) s(a.y).set(i, a.fixed ? g * map.gain : g);
         }
         s(a.dscale).set(c, float(dscale));
         s(a.dshift).set(c, float(dshift));
@@ -122,6 +138,7 @@ struct BatchNormGrad : BatchNormBase {
     static void check(const gm_batch_norm &a, Checker &check) {
         check_map(a, check);
         check.like(a.dy, a.x);
+        require(!a.activation, "only the sums' op takes the gradient through an activation");
         if (!a.fixed) check_sums(a, check);
         check.result(a.y, a.x.size, true);
     }

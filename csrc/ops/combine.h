@@ -8,17 +8,25 @@ namespace gm {
 struct Combine {
     static constexpr auto args = &gm_args::combine;
 
+    GM_HD static bool repeats(const gm_combine &a) {
+        return given(a.b) && a.b.size < a.y.size && (a.kind == GM_COMBINE_SUM || a.kind == GM_COMBINE_PRODUCT);
+    }
+
     static void check(const gm_combine &a, Checker &check) {
         require(a.kind >= GM_COMBINE_SUM && a.kind <= GM_COMBINE_IF_EQUAL, "no such combination");
         check.result(a.y, a.y.size, a.y.per_case);
         check.like(a.a, a.y);
-        if (given(a.b) || a.kind != GM_COMBINE_SUM) check.like(a.b, a.y);
+        if (repeats(a)) {
+            check.cases(a.b, a.b.size);
+            require(a.y.per_case && a.y.size % a.b.size == 0, "b cannot be repeated to the result's size");
+        } else if (given(a.b) || a.kind != GM_COMBINE_SUM) check.like(a.b, a.y);
         if (given(a.c) || a.kind == GM_COMBINE_IF_EQUAL) check.like(a.c, a.y);
     }
     static int64_t count(const gm_combine &a, const Slice &s) { return s.count(a.y); }
 
     GM_HD static void run(const gm_combine &op, const Slice &s, int64_t i) {
-        const float a = s(op.a)[i], b = given(op.b) ? s(op.b)[i] : 0;
+        const int64_t j = repeats(op) ? i / op.y.size * op.b.size + i % op.b.size : i;
+        const float a = s(op.a)[i], b = given(op.b) ? s(op.b)[j] : 0;
         const View y = s(op.y);
         switch (op.kind) {
             case GM_COMBINE_SUM: return y.set(i, op.alpha * a + op.beta * b);

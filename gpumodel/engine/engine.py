@@ -139,6 +139,10 @@ class Engine:
         """In fp16, to be saved and restored with the layers. No batch may be under way."""
         return self._arrays.read_loss_scale()
 
+    def suited(self, purpose: Purpose, cases: int) -> Purpose:
+        """For a batch of so many cases, which may be so few that threads should share each. That rounds otherwise."""
+        return replace(purpose, few=cases <= self._planner.few_cases)
+
     def write_state(self, layers: Layers) -> None:
         self._arrays.write(layers)
         self._copies_are_stale = bool(self._copies.plan.ops)

@@ -42,10 +42,10 @@ def _tensor_fields(tensor: Tensor, library: Any) -> dict[str, int]:
 def _op_fields(op: Op, library: Any) -> dict[str, object]:
     member = ARGUMENTS_OF.get(op.kind, op.kind.partition("_grad")[0])
     args = op.args | {role: _tensor_fields(tensor, library) for role, tensor in op.tensors.items()}
-    for name, prefix in ("kind", f"GM_{member}"), ("method", "GM"):
+    for name, prefix in ("kind", f"GM_{member}"), ("method", "GM"), ("activation", "GM_ACTIVATION"):
         if name in args:
             args[name] = getattr(library, f"{prefix}_{args[name]}".upper())
-    return {"kind": getattr(library, f"GM_OP_{op.kind.upper()}"), "args": {member: args}}
+    return {"kind": getattr(library, f"GM_OP_{op.kind.upper()}"), "steady": op.steady, "args": {member: args}}
 
 
 def program_struct(plan: Plan, library: Any, for_gpu: bool = False) -> Struct:

@@ -70,6 +70,7 @@ class InferenceModel:
         self.trained, self.checkpoint, self.net = trained, trained.checkpoint, trained.net
         self.preprocessor = Preprocessor(trained)
         # With the run's minibatch and precision, a case gets the very values that it gets in a test.
+        # But see Engine.suited.
         minibatch, precision = map(self.checkpoint.op.builtin, ("minibatch_size", "precision"))
         self._minibatch: int = (minibatch and minibatch.value) or USUAL_MINIBATCH
         self.device_options = _device_options(self._choices, (precision and precision.value) or "auto")

@@ -74,7 +74,7 @@ class ForwardEngine(Supervisor):
             engine = self._engine or self._open()
             self._engine = None  # one that a KeyboardInterrupt leaves in mid-batch is not used again
             try:
-                engine.start_batch(batch, purpose)
+                engine.start_batch(batch, engine.suited(purpose, batch.cases))
                 result = engine.finish_batch()
             except KeyboardInterrupt:
                 engine.interrupt()

@@ -23,9 +23,10 @@ class Backward:
         is_wanted: Callable[[Parameter], bool],
         scale: Tensor | None = None,
         features: Sequence[Tensor] = (),
+        joins_norms: bool = False,
     ) -> None:
         """`scale` is the loss scale, which every gradient is then multiplied by. `features` want gradients too."""
-        self.scale = scale
+        self.scale, self.joins_norms = scale, joins_norms
         self.ops: list[Op] = []
         self.written_by = writers(forward)
         self._layer = ""
@@ -51,6 +52,9 @@ class Backward:
     def gradients(self) -> dict[Slot, Tensor]:
         """Of each use of a trainable array."""
         return {x.parameter.slot: gradient for x, gradient in self._gradients.items() if x.parameter}
+
+    def wants(self, x: Tensor) -> bool:
+        return x in self._wanted
 
     def gradient_of(self, feature: Tensor) -> Tensor:
         if feature in self._parts:
@@ -141,11 +145,25 @@ def _pool(backward: Backward, op: Op, dy: Tensor) -> None:
 
 
 def _batch_norm(backward: Backward, op: Op, dy: Tensor) -> None:
-    sums = {"dscale": op.reads["scale"].gradient(), "dshift": op.reads["shift"].gradient()}
-    backward.ops.append(Op("batch_norm_sums", op.layer, op.reads | {"dy": dy}, sums, dict(op.args)))
-    backward.add(op.reads["scale"], sums["dscale"])
-    backward.add(op.reads["shift"], sums["dshift"])
-    backward.send(op.reads["x"], "batch_norm_grad", op.reads | {"dy": dy} | ({} if op.args["fixed"] else sums), op.args)
+    reads, args, x = dict(op.reads), dict(op.args), op.reads["x"]
+    if addend := reads.pop("addend", None):
+        if args.pop("relu", False):
+            dy = backward.emit("neuron_grad", {"x": op.writes["y"], "dy": dy}, dy.gradient(), {"kind": "relu"})
+        backward.add(addend, dy)
+    sums = {"dscale": reads["scale"].gradient(), "dshift": reads["shift"].gradient()}
+    summing = Op("batch_norm_sums", op.layer, reads | {"dy": dy}, dict(sums), dict(args))
+    backward.ops.append(summing)
+    backward.add(reads["scale"], sums["dscale"])
+    backward.add(reads["shift"], sums["dshift"])
+    if not backward.wants(x):
+        return
+    if "activation" in args or (args["fixed"] and backward.joins_norms):  # the same pass takes the gradient on
+        dy = summing.writes["y"] = (x if args["fixed"] else dy).gradient()
+        args.pop("activation", None)
+    if args["fixed"] and "y" in summing.writes:
+        backward.add(x, dy)
+    else:
+        backward.send(x, "batch_norm_grad", reads | {"dy": dy} | ({} if args["fixed"] else sums), args)
 
 
 def _standardise(backward: Backward, op: Op, dy: Tensor) -> None:

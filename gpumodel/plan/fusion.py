@@ -2,9 +2,15 @@
 
 from gpumodel.plan.graph import Op, readers, writers
 
+ACTIVATIONS = {"silu", "gelu", "hardswish"}  # as in gm_activation
+
 
 def _is_max_pool(op: Op) -> bool:
     return op.kind == "pool" and op.args["kind"] == "max"
+
+
+def _can_rectify(op: Op) -> bool:
+    return (op.kind in ("conv", "batch_norm") and "activation" not in op.args) or _is_max_pool(op)
 
 
 def fuse(ops: list[Op]) -> list[Op]:
@@ -21,13 +27,59 @@ def fuse(ops: list[Op]) -> list[Op]:
             # A maximum commutes with ReLU, and the pool's winners then give the ReLU's gradient for nothing.
             consumers[0].reads["x"] = x
             consumers[0].args["relu"] = True
-        elif len(read_by[x]) == 1 and (producer.kind in ("conv", "batch_norm") or _is_max_pool(producer)):
+        elif len(read_by[x]) == 1 and _can_rectify(producer):
             producer.writes["y"] = y
             producer.args["relu"] = True
             written_by[y] = producer
         else:
             kept.append(op)
     return kept
+
+
+def _is_plain_sum(op: Op) -> bool:
+    return op.kind == "combine" and op.args["kind"] == "sum" and op.args["alpha"] == op.args.get("beta") == 1
+
+
+def join_norms(ops: list[Op]) -> list[Op]:
+    """A batch norm takes in the smooth neuron or the residual sum that follows it, and moves to that op's place."""
+    read_by, places = readers(ops), {op: place for place, op in enumerate(ops)}
+    norms = {y: op for op in ops if op.kind == "batch_norm" and len(read_by[y := op.writes["y"]]) == 1}
+    for op in ops:
+        activates = op.kind == "neuron" and op.args["kind"] in ACTIVATIONS
+        if not (activates or _is_plain_sum(op)) or not (below := [norms[x] for x in op.reads.values() if x in norms]):
+            continue
+        norm = max(below, key=places.__getitem__)
+        if activates:
+            norm.args["activation"] = op.args["kind"]
+        else:
+            (norm.reads["addend"],) = (x for x in op.reads.values() if x is not norm.writes["y"])
+        norm.writes["y"], places[norm] = op.writes["y"], places.pop(op)
+    return sorted(places, key=places.__getitem__)
+
+
+def _spreads_over_the_image(op: Op) -> bool:
+    if op.kind != "pool_grad" or op.args["kind"] not in ("sum", "avg") or op.args["images"] > 1:
+        return False
+    axes = op.args["rows"], op.args["columns"]
+    return all(w["count"] == 1 and w["start"] <= 0 and w["start"] + w["size"] >= w["extent"] for w in axes)
+
+
+def repeat_in_place(ops: list[Op]) -> None:
+    """Sums and products read one value for each channel, as in squeeze-excite, rather than an image full of it."""
+    read_by = readers(ops)
+    for spread in filter(_spreads_over_the_image, ops):
+        image, channels = spread.writes["x"], spread.reads["y"]
+        share = channels.size / image.size if spread.args["kind"] == "avg" else 1
+        for op in read_by[image]:
+            if op.kind != "combine" or op.args["kind"] not in (("sum", "product") if share == 1 else ("sum",)):
+                continue
+            others = {role: x for role, x in op.reads.items() if x is not image and x.size == image.size}
+            if len(others) == 1:
+                ((role, other),) = others.items()
+                op.reads = {"a": other, "b": channels}
+                if op.args["kind"] == "sum":
+                    alpha, beta = (op.args[name] for name in (("alpha", "beta") if role == "a" else ("beta", "alpha")))
+                    op.args = op.args | {"alpha": alpha, "beta": beta * share}
 
 
 def cost_from_scores(ops: list[Op]) -> None:

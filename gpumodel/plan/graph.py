@@ -66,6 +66,7 @@ class Op:
     args: dict[str, Any] = field(default_factory=dict)
     differentiable: bool = True
     share: tuple[int, int] = (0, 1)  # this rank's share of the cases, and how many there are
+    steady: bool = False  # its plan changes none of the arrays that it reads, so they are packed only once
 
     @property
     def tensors(self) -> dict[str, Tensor]:

@@ -21,7 +21,8 @@ def list_ops(plan: Plan) -> str:
     for stage in plan.stages:
         lines.append(f"in tiles of {stage.tile}:" if stage.tile else "whole minibatch:")
         for op in stage.ops:
-            notes = [op.args.get("kind"), op.args.get("method"), "+relu" if op.args.get("relu") else None]
+            neuron = "relu" if op.args.get("relu") else op.args.get("activation")
+            notes = [op.args.get("kind"), op.args.get("method"), neuron and f"+{neuron}"]
             words = [f"  {op.kind:<18}{op.layer:<14}", show(op.reads), "->", show(op.writes), *notes]
             lines.append(" ".join(word for word in words if word))
     return "\n".join(lines)

@@ -12,7 +12,10 @@ from gpumodel.plan.graph import Op, Tensor, aligned
 from gpumodel.plan.stages import Stage
 
 # These read value i of each input only to write value i of the output.
-ELEMENTWISE = {"batch_norm", "batch_norm_grad", "combine", "dropout", "neuron", "neuron_grad", "noise"}
+ELEMENTWISE = {
+    *("batch_norm", "batch_norm_sums", "batch_norm_grad"),
+    *("combine", "dropout", "neuron", "neuron_grad", "noise"),
+}
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from gpumodel.net.builder import Builder, Slot, Value
 from gpumodel.plan.backward import Backward
 from gpumodel.plan.exchanges import exchanged_bytes, own_ops
 from gpumodel.plan.forward import Recorder
-from gpumodel.plan.fusion import cost_from_scores, fuse
+from gpumodel.plan.fusion import cost_from_scores, fuse, join_norms, repeat_in_place
 from gpumodel.plan.graph import Op, Tensor, copy_op, prune, writers
 from gpumodel.plan.memory import Spaces, place_tensors
-from gpumodel.plan.methods import choose_method, is_product
+from gpumodel.plan.methods import choose_method, flops_per_case, is_product
 from gpumodel.plan.placement import Group, Placement, place_layers
 from gpumodel.plan.precision import lower_precision, match_factors
 from gpumodel.plan.rates import RateColumn
@@ -25,6 +25,9 @@ from gpumodel.plan.steps import Minibatches, Stepped
 from gpumodel.plan.tape import PLANAR, Tape
 from gpumodel.plan.target import Target
 from gpumodel.plan.updates import add_updates, apply_masks, is_trained
+
+# A case with less work than this is not worth sharing between threads.
+LEAST_SHARED_FLOPS = 50_000_000
 
 
 class Network(Stepped, Protocol):
@@ -39,6 +42,7 @@ class Purpose:
     # Under "features", each feature comes with the objective's gradient there, as the feature `gradient_name(layer)`.
     backward: Literal["none", "features", "gradients", "update"] = "none"
     features: tuple[str, ...] = ()  # layers whose outputs are wanted
+    few: bool = False  # no step has more than `Planner.few_cases`
 
 
 def gradient_name(feature: str) -> str:
@@ -88,10 +92,14 @@ class Planner:
         self.loading_groups = _loading_groups(tape.ops, self.placement)
         for slot in masked:
             self.state.add_mask(slot)
+        is_large = sum(map(flops_per_case, tape.ops)) >= LEAST_SHARED_FLOPS
+        shares = is_large and target.device == "cpu" and target.ranks == 1 and not net.carries_state
+        # Up to so many, tiles would leave threads idle, and large weights are read for little work.
+        self.few_cases = min(max(1, target.threads // 2), self.state.step_cases) if shares else 0
 
     def plan(self, purpose: Purpose, mixed: frozenset[int] = frozenset()) -> Plan:
         """`mixed` names the matrices that hold mixed labels."""
-        cases = self.state.step_cases
+        cases = self.few_cases if purpose.few else self.state.step_cases
         outputs: list[Output] = []
         ops = self._forward(purpose, mixed, outputs)
         for op in ops:
@@ -103,9 +111,12 @@ class Planner:
             ops += _feature_gradients(ops, outputs)
         elif purpose.backward != "none":
             updates = purpose.backward == "update"
-            backward = Backward(ops, is_trained, self.state.loss_scale) if updates else Backward(ops, lambda _: True)
+            scale = self.state.loss_scale if updates else None
+            backward = Backward(ops, lambda use: not updates or is_trained(use), scale, (), self.target.fuses_on_cpu)
             ops, gradients = ops + backward.ops, backward.gradients
         cost_from_scores(ops)
+        if self.target.fuses_on_cpu:
+            repeat_in_place(ops)
         passes, columns = set(ops), list[RateColumn]()
         if purpose.backward == "update":
             ops, columns = add_updates(ops, self.state, gradients)
@@ -114,7 +125,9 @@ class Planner:
         ops = sorted(prune(ops), key=lambda op: op.kind == "remember")  # last, where it ends no stage
         ports = frozenset(op.args["port"] for op in ops if op.kind == "load")
         ops = self._alone(ops) if self.target.ranks == 1 else self._among_ranks(ops, passes)
-        return replace(self._finish(ops, cases), outputs=outputs, rate_columns=columns, ports=ports)
+        return replace(
+            self._finish(ops, cases, tiles=not purpose.few), outputs=outputs, rate_columns=columns, ports=ports
+        )
 
     def smaller_plans(self, purpose: Purpose) -> Iterator[tuple[int, Plan]]:
         """For each power of two below the minibatch's size, from the largest."""
@@ -123,7 +136,7 @@ class Planner:
             yield 1 << power, Planner(self.net, self.target, 1 << power, masked).plan(purpose)
 
     def _alone(self, ops: list[Op]) -> list[Op]:
-        if self.target.fuse and self.target.device == "cpu":
+        if self.target.fuses_on_cpu:
             ops = slice_updates(ops)
         return self._with_matching_types(apply_masks(ops))
 
@@ -157,20 +170,30 @@ class Planner:
         only_looks = purpose.training and purpose.backward != "update"
         ops = [op for op in tape.ops if not (only_looks and op.kind in ("track_moments", "remember"))]
         ops = prune(ops + stores)
+        if self.target.fuses_on_cpu:
+            ops = join_norms(ops)
         if self.target.fuse:
             ops = fuse(ops)
         if self.target.precision != "f32":
             lower_precision(ops, self.target.precision)
         return ops
 
-    def _finish(self, ops: list[Op], cases: int) -> Plan:
+    def _finish(self, ops: list[Op], cases: int, tiles: bool = True) -> Plan:
         for op in ops:
             if self.target.tf32 and (is_product(op) or op.kind == "matmul"):
                 op.args["tf32"] = True
-        stages = make_stages(ops, self.target, cases)
+        _mark_steady(ops)
+        stages = make_stages(ops, self.target if tiles else replace(self.target, tiles=False), cases)
         if self.target.reuse_memory:
             stages = recompute_cheap_ops(stages)
         return Plan(stages, place_tensors(stages, cases, self.target.reuse_memory), cases)
+
+
+def _mark_steady(ops: list[Op]) -> None:
+    changed = {x.storage for op in ops for x in op.writes.values()}
+    for op in ops:
+        if op.kind in ("conv", "conv_grad_input", "batch_norm"):
+            op.steady = changed.isdisjoint(x.storage for x in op.reads.values() if not x.per_case)
 
 
 def _loading_groups(ops: list[Op], placement: Placement) -> set[tuple[int, Group]]:

@@ -26,7 +26,8 @@ def recompute_cheap_ops(stages: list[Stage]) -> list[Stage]:
 
     # From the end, so that a recomputed op's own inputs may be recomputed too.
     for index, stage in reversed(list(enumerate(stages))):
-        for op in [op for op in reversed(stage.ops) if op.kind in CHEAP]:
+        # Not a residual sum, which would bring all those before it along.
+        for op in [op for op in reversed(stage.ops) if op.kind in CHEAP and "addend" not in op.reads]:
             (result,) = op.writes.values()
             later = reading[result] - {index}
             if later and pays(op, result, index, later):

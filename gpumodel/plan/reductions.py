@@ -41,7 +41,7 @@ def _with_shared_norms(op: Op, placement: Placement) -> list[Op]:
         post, merge = _pooling(op.layer, op.writes, pooled, placement)
         return [op, post, _reduce(op.layer, post.writes["table"]), merge]
     if op.kind == "batch_norm_sums" and not op.args["fixed"]:
-        return [op, _bucket(op.layer, list(op.writes.values()))]
+        return [op, _bucket(op.layer, [op.writes["dscale"], op.writes["dshift"]])]
     if op.kind == "batch_norm_grad":
         op.args["shared"] = True
     return [op]

@@ -29,6 +29,11 @@ class Target:
     method: Method | None = None  # for every product that it suits
 
     @property
+    def fuses_on_cpu(self) -> bool:
+        """For the joined ops that a GPU has no kernels for."""
+        return self.fuse and self.device == "cpu"
+
+    @property
     def uses_library(self) -> bool:
         """Unasked, a CPU does so only for bf16 instructions that our own kernels do not use."""
         if self.device == "cuda":

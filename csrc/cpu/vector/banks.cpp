@@ -142,6 +142,9 @@ struct WeightGradient final : Banks {
 
 KernelPtr make_banks(int kind, const gm_conv &a, const Teams &teams) {
     if (!a.local && (teams.tiled || ConvSizes(a).modules > 1)) return nullptr;
+    // Packed once, a matrix serves a few cases faster. A very large one would take as much memory again.
+    constexpr int64_t kMostKeptWeights = 1 << 22;
+    if (!a.local && teams.steady && teams.max_cases <= teams.threads && a.w.size <= kMostKeptWeights) return nullptr;
     require(!teams.tiled, "a local layer cannot run in tiles");
     if (kind == GM_OP_CONV) return std::make_unique<Forward>(a, a.x, teams);
     if (kind == GM_OP_CONV_GRAD_INPUT) return std::make_unique<InputGradient>(a, a.y, teams);

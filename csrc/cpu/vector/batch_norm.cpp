@@ -1,42 +1,56 @@
 #include "ops/batch_norm.h"
 
+#include <numeric>
 #include <vector>
 
 #include "cpu/vector/column_sums.h"
+#include "cpu/vector/functions.h"
 #include "cpu/vector/kernels.h"
 
 namespace gm::cpu::GM_VECTORS {
 namespace {
 
-// Each channel's numbers, worked out once a step and padded to whole vectors.
+// Each channel's numbers, worked out once a step. They are repeated for `pixels` pixels, and padded to whole vectors.
 class Channels {
 public:
-    explicit Channels(int64_t count) : row_(round_up(count, kLanes)), values_(kFields * row_) {}
+    Channels(int64_t count, int64_t pixels)
+        : period(count * pixels), row_(skewed(period)), values_(kFields * row_ + kLineFloats) {}
 
     struct Vectors {
         Vec mean, gain, shift, slope, offset;
 
         GM_INLINE Vec normalise(Vec x) const { return (x - mean) * gain + shift; }
-        GM_INLINE Vec gate(Vec x, Vec dy, bool relu) const { return relu ? (normalise(x) <= 0 ? Vec{} : dy) : dy; }
     };
+
+    struct Table {
+        float *data;
+        int64_t row;
+
+        GM_INLINE Vectors operator[](int64_t c) const {
+            const float *p = data + c;
+            return {load(p), load(p + row), load(p + 2 * row), load(p + 3 * row), load(p + 4 * row)};
+        }
+    };
+
+    // It begins on a cache line, so that no vector lies across two.
+    Table table() { return {reinterpret_cast<float *>(round_up(int64_t(values_.data()), 4 * kLineFloats)), row_}; }
 
     // With `gradient`: dx = gain * dy - slope * (x - mean) - offset.
     void fill(const gm_batch_norm &a, const Work &work, bool gradient) {
         const bool summed = gradient && !a.fixed;
+        float *data = table().data;
         for (int64_t c = 0; c < a.mean.size; ++c) {
             const Normaliser map(a, work, c);
             const float share = summed ? map.gain / values_per_channel(a, work) : 0;
             const float fields[kFields] = {map.mean, map.gain, map.shift,
                                            summed ? share * map.inverse_deviation * work(a.dscale)[c] : 0,
                                            summed ? share * work(a.dshift)[c] : 0};
-            for (int field = 0; field < kFields; ++field) values_[field * row_ + c] = fields[field];
+            for (int64_t i = c; i < period; i += a.mean.size)
+                for (int field = 0; field < kFields; ++field) data[field * row_ + i] = fields[field];
         }
     }
 
-    GM_INLINE Vectors operator[](int64_t c) const {
-        const float *p = values_.data() + c;
-        return {load(p), load(p + row_), load(p + 2 * row_), load(p + 3 * row_), load(p + 4 * row_)};
-    }
+    const int64_t period;
 
 private:
     static constexpr int kFields = 5;
@@ -49,23 +63,22 @@ public:
     MomentsKernel(const gm_batch_norm &args, const Teams &teams) : ColumnSums(args.mean.size, teams), a(args) {}
 
     void run(const Work &work) override {
-        typed(work(a.x), [&](auto x) {
-            each_run(work, work.count(a.x),
-                     [&](int64_t i, int64_t end, int64_t, int64_t lanes, double *totals) GM_LAMBDA {
-                         // Summed about the run's first value, so that fp32 keeps a small variance beside a large mean.
-                         const Vec pivot = load(x + i, lanes);
-                         Vec sum{}, squares{};
-                         double rows = 0;
-                         for (; i < end; i += width, ++rows) {
-                             const Vec v = load(x + i, lanes) - pivot;
-                             sum += v;
-                             squares += v * v;
-                         }
-                         for (int k = 0; k < kLanes; ++k) {
-                             totals[k] += sum[k] + rows * pivot[k];
-                             totals[row + k] += squares[k] + pivot[k] * (2.0 * sum[k] + rows * pivot[k]);
-                         }
-                     });
+        const View x = work(a.x);
+        typed_alike({x}, [&](auto known) {
+            each_run(work, work.count(a.x), [=](const Run run) GM_LAMBDA {
+                // Summed about the run's first value, so that fp32 keeps a small variance beside a large mean.
+                const Vec pivot = load(known(x) + run.first, run.lanes);
+                Vec sum{}, squares{};
+                for (int64_t i = run.first; i < run.end; i += run.step) {
+                    const Vec v = run.read(known(x), i) - pivot;
+                    sum += v;
+                    squares += v * v;
+                }
+                const Doubles centre = __builtin_convertvector(pivot, Doubles);
+                const Doubles about = __builtin_convertvector(sum, Doubles), whole = about + double(run.rows) * centre;
+                run.add(0, whole);
+                run.add(1, __builtin_convertvector(squares, Doubles) + centre * (about + whole));
+            });
         });
     }
 
@@ -82,10 +95,10 @@ private:
     const gm_batch_norm a;
 };
 
-class SumsKernel final : public ColumnSums<2> {
+template <class Activation> class SumsKernel final : public ColumnSums<2> {
 public:
     SumsKernel(const gm_batch_norm &args, const Teams &teams)
-        : ColumnSums(args.mean.size, teams), a(args), channels(width) {}
+        : ColumnSums(args.mean.size, teams), a(args), channels(width, 1) {}
 
     void begin(const Work &work) override {
         ColumnSums::begin(work);
@@ -93,19 +106,25 @@ public:
     }
 
     void run(const Work &work) override {
-        const View x = work(a.x), dy = work(a.dy);
-        each_run(work, work.count(a.x),
-                 [&](int64_t i, int64_t end, int64_t c, int64_t lanes, double *totals) GM_LAMBDA {
-                     const Channels::Vectors map = channels[c];
-                     Vec weighted{}, plain{};
-                     for (; i < end; i += width) {
-                         const Vec v = load(x + i, lanes), g = map.gate(v, load(dy + i, lanes), a.relu);
-                         weighted += g * (v - map.mean);
-                         plain += g;
-                     }
-                     add(totals, 0, weighted);
-                     add(totals, 1, plain);
-                 });
+        const View x = work(a.x), dy = work(a.dy), y = work(a.y);
+        const Channels::Table table = channels.table();
+        const bool fixed = a.fixed;
+        typed_alike({x, dy, y}, [&](auto known) {
+            each_run(work, work.count(a.x), [=](const Run run) GM_LAMBDA {
+                const Channels::Vectors map = table[run.column];
+                const Vec factor = fixed ? map.gain : broadcast(1);
+                Vec weighted{}, plain{};
+                for (int64_t i = run.first; i < run.end; i += run.step) {
+                    const Vec v = run.read(known(x), i);
+                    const Vec g = Activation::gradient(map.normalise(v), run.read(known(dy), i));
+                    weighted += g * (v - map.mean);
+                    plain += g;
+                    if (y) store(known(y) + i, g * factor, run.lanes);
+                }
+                run.add(0, weighted);
+                run.add(1, plain);
+            });
+        });
     }
 
     void end(const Work &work) override {
@@ -120,44 +139,73 @@ private:
     Channels channels;
 };
 
-template <bool kGradient> class MapKernel final : public Kernel {
+// Few channels are taken several pixels at a time, which fill whole vectors and make a loop worth its start.
+int64_t pixels_at_once(int64_t channels) {
+    constexpr int64_t kLongRow = 256;
+    if (channels >= kLongRow) return 1;
+    return round_up(divide_up(kLongRow, channels), kLanes / std::gcd<int64_t>(channels, kLanes));
+}
+
+template <class Activation, bool kGradient> class MapKernel final : public Kernel {
 public:
-    explicit MapKernel(const gm_batch_norm &args) : Kernel("vector"), a(args), channels(args.mean.size) {}
+    explicit MapKernel(const gm_batch_norm &args)
+        : Kernel("vector"), a(args), channels(args.mean.size, pixels_at_once(args.mean.size)) {}
 
     void begin(const Work &work) override { channels.fill(a, work, kGradient); }
 
     void run(const Work &work) override {
-        parallel_ranges(work.count(a.x) / a.mean.size, divide_up(kLeastValues, a.mean.size),
-                        [&](int64_t begin, int64_t end, int) {
-                            const View x = work(a.x), y = work(a.y), dy = kGradient ? work(a.dy) : x;
-                            const int64_t width = a.mean.size;
-                            const bool relu = a.relu;
-                            for (int64_t first = begin * width; first < end * width; first += width)
-                                each_vector(width, [&](int64_t c, int64_t lanes) GM_LAMBDA {
-                                    const Channels::Vectors map = channels[c];
-                                    const Vec v = load(x + (first + c), lanes);
-                                    Vec result = relu ? rectify(map.normalise(v)) : map.normalise(v);
-                                    if (kGradient) {
-                                        const Vec g = map.gate(v, load(dy + (first + c), lanes), relu);
-                                        result = map.gain * g - map.slope * (v - map.mean) - map.offset;
-                                    }
-                                    store(y + (first + c), result, lanes);
-                                });
-                        });
+        const int64_t count = work.count(a.x), period = channels.period;
+        const View x = work(a.x), y = work(a.y), other = work(kGradient ? a.dy : a.addend);
+        parallel_ranges(divide_up(count, period), divide_up(kLeastValues, period), [&](int64_t begin, int64_t end, int) {
+            typed_alike({x, y, other}, [&](auto known) {
+                map(known, x, y, other, channels.table(), period, begin * period, lesser(end * period, count));
+            });
+        });
     }
 
 private:
+    // `other` is dy, or else the addend.
+    template <class Known>
+    static void map(Known known, View x, View y, View other, Channels::Table table, int64_t period, int64_t begin,
+                    int64_t end) {
+        for (int64_t first = begin; first < end; first += period)
+            each_vector(lesser(period, end - first), [&](int64_t c, int64_t lanes) GM_LAMBDA {
+                const Channels::Vectors map = table[c];
+                const int64_t i = first + c;
+                const Vec v = load(known(x) + i, lanes), normal = map.normalise(v);
+                if constexpr (kGradient) {
+                    const Vec g = Activation::gradient(normal, load(known(other) + i, lanes));
+                    store(known(y) + i, map.gain * g - map.slope * (v - map.mean) - map.offset, lanes);
+                } else {
+                    const Vec sum = other ? normal + load(known(other) + i, lanes) : normal;
+                    store(known(y) + i, Activation::value(sum), lanes);
+                }
+            });
+    }
+
     const gm_batch_norm a;
     Channels channels;
 };
+
+template <class Activation> KernelPtr make_with(int kind, const gm_batch_norm &a, const Teams &teams) {
+    if (kind == GM_OP_BATCH_NORM_SUMS) return std::make_unique<SumsKernel<Activation>>(a, teams);
+    return std::make_unique<MapKernel<Activation, false>>(a);
+}
 
 }  // namespace
 
 KernelPtr make_batch_norm(int kind, const gm_batch_norm &a, const Teams &teams) {
     if (kind == GM_OP_MOMENTS) return std::make_unique<MomentsKernel>(a, teams);
-    if (kind == GM_OP_BATCH_NORM_SUMS) return std::make_unique<SumsKernel>(a, teams);
-    if (kind == GM_OP_BATCH_NORM) return std::make_unique<MapKernel<false>>(a);
-    return std::make_unique<MapKernel<true>>(a);
+    if (kind == GM_OP_BATCH_NORM_GRAD) {
+        if (a.relu) return std::make_unique<MapKernel<Relu, true>>(a);
+        return std::make_unique<MapKernel<Identity, true>>(a);
+    }
+    switch (a.activation) {
+        case GM_ACTIVATION_SILU: return make_with<Silu>(kind, a, teams);
+        case GM_ACTIVATION_GELU: return make_with<Gelu>(kind, a, teams);
+        case GM_ACTIVATION_HARDSWISH: return make_with<Hardswish>(kind, a, teams);
+        default: return a.relu ? make_with<Relu>(kind, a, teams) : make_with<Identity>(kind, a, teams);
+    }
 }
 
 }  // namespace gm::cpu::GM_VECTORS

@@ -16,20 +16,45 @@ protected:
         kept_bytes = threads * kSums * row * int64_t(sizeof(double));
     }
 
-    // Calls body(index of the run's first value, index past its last row, column, lanes, the column's totals).
-    template <class Body> void each_run(const Work &work, int64_t values, const Body &body) const {
-        const int64_t run_rows = greater<int64_t>(kRunFloats / width, 16);
-        parallel_ranges(values / width, divide_up(kLeastValues, width), [&](int64_t begin, int64_t end, int worker) {
-            double *totals = reinterpret_cast<double *>(work.kept) + (work.team + worker) * kSums * row;
-            for (int64_t first = begin; first < end; first += run_rows)
-                each_vector(width, [&](int64_t c, int64_t lanes) GM_LAMBDA {
-                    body(first * width + c, lesser(first + run_rows, end) * width, c, lanes, totals + c);
-                });
-        });
-    }
+    using Doubles = double __attribute__((vector_size(8 * kLanes)));
 
-    GM_INLINE void add(double *totals, int sum, Vec values) const {
-        for (int i = 0; i < kLanes; ++i) totals[sum * row + i] += values[i];
+    // A vector of columns in a run of rows.
+    struct Run {
+        int64_t first, end, step;  // the index of its first value, that past its last row, and from row to row
+        int64_t rows, column, lanes;
+        int64_t ahead;  // from a value to its like in the next run
+        double *totals;
+        int64_t totals_step;
+
+        // The processor does not foresee a walk down the columns, so the next run is asked for meanwhile.
+        GM_INLINE Vec read(View tensor, int64_t i) const {
+            __builtin_prefetch((tensor + (i + ahead)).data, 0, 2);
+            return load(tensor + i, lanes);
+        }
+
+        GM_INLINE void add(int sum, const Doubles &values) const {
+            Doubles total;
+            memcpy(&total, totals + sum * totals_step, sizeof total);
+            total += values;
+            memcpy(totals + sum * totals_step, &total, sizeof total);
+        }
+        GM_INLINE void add(int sum, Vec values) const { add(sum, __builtin_convertvector(values, Doubles)); }
+    };
+
+    // Calls body(run) for each.
+    template <class Body> void each_run(const Work &work, int64_t values, const Body &body) const {
+        parallel_ranges(values / width, divide_up(kLeastValues, width), [&](int64_t begin, int64_t end, int worker) {
+            const Body local = body;  // copies that no store can alias
+            const int64_t step = width, totals_step = row, run_rows = greater<int64_t>(kRunFloats / step, 16);
+            double *totals = reinterpret_cast<double *>(work.kept) + (work.team + worker) * kSums * row;
+            for (int64_t first = begin; first < end; first += run_rows) {
+                const int64_t rows = lesser(run_rows, end - first);
+                each_vector(step, [&](int64_t c, int64_t lanes) GM_LAMBDA {
+                    local(Run{first * step + c, (first + rows) * step, step, rows, c, lanes, run_rows * step,
+                              totals + c, totals_step});
+                });
+            }
+        });
     }
 
     double total(const Work &work, int sum, int64_t column) const {

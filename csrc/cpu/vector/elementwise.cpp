@@ -1,6 +1,7 @@
 // Neurons, sums and cuts.
 #include "cpu/vector/functions.h"
 #include "cpu/vector/kernels.h"
+#include "ops/combine.h"
 #include "ops/neuron.h"
 
 namespace gm::cpu::GM_VECTORS {
@@ -10,13 +11,35 @@ namespace {
 template <class Formula> KernelPtr map_kernel(gm_tensor y, gm_tensor a, gm_tensor b, Formula formula) {
     return simple_kernel("vector", [=](const Work &work) {
         const View result = work(y), left = work(a), right = work(b);
-        parallel_vectors(work.count(y), [=](int64_t i, int64_t lanes) GM_LAMBDA {
-            store(result + i, formula(load(left + i, lanes), right ? load(right + i, lanes) : Vec{}), lanes);
+        typed_alike({result, left, right}, [&](auto known) {
+            parallel_vectors(work.count(y), [=](int64_t i, int64_t lanes) GM_LAMBDA {
+                const Vec second = right ? load(known(right) + i, lanes) : Vec{};
+                store(known(result) + i, formula(load(known(left) + i, lanes), second), lanes);
+            });
         });
     });
 }
 
-GM_INLINE Vec clipped(Vec x, float high) { return rectify(x) > high ? broadcast(high) : rectify(x); }
+// The same, where each case's b is repeated for all its rows.
+template <class Formula> KernelPtr repeating_kernel(gm_tensor y, gm_tensor a, gm_tensor b, Formula formula) {
+    return simple_kernel("vector", [=](const Work &work) {
+        parallel_ranges(work.count(y) / b.size, divide_up(kLeastValues, b.size), [&](int64_t begin, int64_t end, int) {
+            const int64_t width = b.size, rows = y.size / width;
+            const Formula local = formula;  // a copy that no store can alias
+            typed_alike({work(y), work(a), work(b)}, [&](auto known) GM_LAMBDA {
+                const View result = known(work(y)), left = known(work(a));
+                for (int64_t row = begin; row < end;) {
+                    const View right = known(work(b)) + row / rows * width;
+                    for (const int64_t last = lesser((row / rows + 1) * rows, end); row < last; ++row)
+                        each_vector(width, [&](int64_t c, int64_t lanes) GM_LAMBDA {
+                            const int64_t i = row * width + c;
+                            store(result + i, local(load(left + i, lanes), load(right + c, lanes)), lanes);
+                        });
+                }
+            });
+        });
+    });
+}
 
 GM_INLINE Vec tanh_gelu_gate(Vec x) { return logistic(x * (kGeluLinear + kGeluCubic * x * x)); }
 
@@ -37,12 +60,12 @@ KernelPtr make_value(const gm_neuron &n) {
         case GM_NEURON_TANH: return map([=](Vec x) { return a * hyperbolic_tangent(b * x); });
         case GM_NEURON_ABS: return map([](Vec x) { return x < 0 ? -x : x; });
         case GM_NEURON_SQUARE: return map([](Vec x) { return x * x; });
-        case GM_NEURON_GELU: return map([](Vec x) { return x * Normal(x).share; });
-        case GM_NEURON_SILU: return map([](Vec x) { return x * logistic(x); });
+        case GM_NEURON_GELU: return map([](Vec x) { return Gelu::value(x); });
+        case GM_NEURON_SILU: return map([](Vec x) { return Silu::value(x); });
         case GM_NEURON_LRELU: return map([=](Vec x) { return x > 0 ? x : a * x; });
         case GM_NEURON_BRELU: return map([=](Vec x) { return clipped(x, a); });
         case GM_NEURON_HARDSIGMOID: return map([](Vec x) { return clipped(x + 3, 6) * (1.0f / 6); });
-        case GM_NEURON_HARDSWISH: return map([](Vec x) { return x * (clipped(x + 3, 6) * (1.0f / 6)); });
+        case GM_NEURON_HARDSWISH: return map([](Vec x) { return Hardswish::value(x); });
         case GM_NEURON_GELUTANH: return map([](Vec x) { return x * tanh_gelu_gate(x); });
         case GM_NEURON_ELU: return map([=](Vec x) { return x > 0 ? x : a * (exponential(x) - 1); });
         case GM_NEURON_MISH: return map([](Vec x) { return x * mish_gate(x); });
@@ -62,22 +85,13 @@ KernelPtr make_gradient(const gm_neuron &n) {
         case GM_NEURON_TANH: return map([=](Vec v, Vec dy) { return dy * b * (a - v * v / a); });
         case GM_NEURON_ABS: return map([](Vec v, Vec dy) { return v > 0 ? dy : -dy; });
         case GM_NEURON_SQUARE: return map([](Vec v, Vec dy) { return 2 * dy * v; });
-        case GM_NEURON_GELU:
-            return map([](Vec v, Vec dy) {
-                const Normal normal(v);
-                return dy * (normal.share + v * normal.density);
-            });
-        case GM_NEURON_SILU:
-            return map([](Vec v, Vec dy) {
-                const Vec gate = logistic(v);
-                return dy * gate * (1 + v * (1 - gate));
-            });
+        case GM_NEURON_GELU: return map([](Vec v, Vec dy) { return Gelu::gradient(v, dy); });
+        case GM_NEURON_SILU: return map([](Vec v, Vec dy) { return Silu::gradient(v, dy); });
         case GM_NEURON_LRELU: return map([=](Vec v, Vec dy) { return v > 0 ? dy : a * dy; });
         case GM_NEURON_BRELU: return map([=](Vec v, Vec dy) { return (v > 0) & (v < a) ? dy : Vec{}; });
         case GM_NEURON_HARDSIGMOID:
             return map([](Vec v, Vec dy) { return (v > -3) & (v < 3) ? dy * (1.0f / 6) : Vec{}; });
-        case GM_NEURON_HARDSWISH:
-            return map([](Vec v, Vec dy) { return v <= -3 ? Vec{} : v >= 3 ? dy : dy * (v * (1.0f / 3) + 0.5f); });
+        case GM_NEURON_HARDSWISH: return map([](Vec v, Vec dy) { return Hardswish::gradient(v, dy); });
         case GM_NEURON_GELUTANH:
             return map([](Vec v, Vec dy) {
                 const Vec gate = tanh_gelu_gate(v);
@@ -102,9 +116,13 @@ KernelPtr make_neuron(int kind, const gm_neuron &a) { return kind == GM_OP_NEURO
 
 KernelPtr make_combine(const gm_combine &op) {
     const float alpha = op.alpha, beta = op.beta;
+    const auto map = [&](auto formula) {
+        return Combine::repeats(op) ? repeating_kernel(op.y, op.a, op.b, formula)
+                                    : map_kernel(op.y, op.a, op.b, formula);
+    };
     switch (op.kind) {
-        case GM_COMBINE_SUM: return map_kernel(op.y, op.a, op.b, [=](Vec a, Vec b) { return alpha * a + beta * b; });
-        case GM_COMBINE_PRODUCT: return map_kernel(op.y, op.a, op.b, [](Vec a, Vec b) { return a * b; });
+        case GM_COMBINE_SUM: return map([=](Vec a, Vec b) { return alpha * a + beta * b; });
+        case GM_COMBINE_PRODUCT: return map([](Vec a, Vec b) { return a * b; });
         default: return nullptr;
     }
 }

@@ -11,13 +11,31 @@ GM_INLINE Vec square_root(Vec x) {
     return x;
 }
 
+constexpr float kLog2E = 1.44269504f;
+constexpr float kRounder = 12582912;  // adding 1.5 * 2^23 leaves the nearest integer in the low bits
+
+// Half the work of `exponential`. It overflows to infinity, and may stop falling at 2^-126.
+GM_INLINE Vec power_of_two(Vec x) {
+    const auto below_one = [](Vec f) GM_LAMBDA {  // the polynomial with the least greatest error: 8e-8
+        return 1 + f * (0.69315131f + f * (0.24016445f + f * (0.055799915f + f * (0.0090170283f + f * 0.001867131f))));
+    };
+#if defined(__AVX512DQ__) && GM_LANES == 16
+    const Vec fraction = _mm512_maskz_reduce_ps(0xffff, x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+    return _mm512_maskz_scalef_ps(0xffff, below_one(fraction), x);
+#else
+    x = broadcast(-126) > x ? broadcast(-126) : x;
+    x = broadcast(128) < x ? broadcast(128) : x;
+    const Vec shifted = (x - 0.5f) + kRounder;
+    return below_one(x - (shifted - kRounder)) * Vec((Words(shifted) + 127) << 23);
+#endif
+}
+
 // Saturates at about e^-87 and e^88.
 GM_INLINE Vec exponential(Vec x) {
-    constexpr float kRounder = 12582912;  // adding 1.5 * 2^23 leaves the nearest integer in the low bits
     constexpr float kLn2High = 0.693359375f, kLn2Low = -2.12194440e-4f;
     x = broadcast(-87) > x ? broadcast(-87) : x;
     x = broadcast(88) < x ? broadcast(88) : x;
-    const Vec shifted = x * 1.44269504f + kRounder, n = shifted - kRounder, r = x - n * kLn2High - n * kLn2Low;
+    const Vec shifted = x * kLog2E + kRounder, n = shifted - kRounder, r = x - n * kLn2High - n * kLn2Low;
     Vec series = broadcast(1);
     GM_UNROLL
     for (int k = 7; k >= 1; --k) series = 1 + series * (r * (1.0f / float(k)));
@@ -46,12 +64,48 @@ GM_INLINE Vec logistic(Vec x) { return x < -87 ? Vec{} : 1 / (1 + exponential(-x
 struct Normal {
     Vec density, share;
 
-    GM_INLINE explicit Normal(Vec x) : density(0.39894228f * exponential(-0.5f * x * x)) {
-        const Vec t = 1 / (1 + 0.2316419f * (x < 0 ? -x : x));
+    GM_INLINE explicit Normal(Vec x) : density(0.39894228f * power_of_two(-0.5f * kLog2E * x * x)) {
+        const Vec t = 1 / (1 + 0.2316419f * Vec(Words(x) & 0x7fffffff));
         const Vec tail =
             density * t *
             (0.31938153f + t * (-0.356563782f + t * (1.781477937f + t * (-1.821255978f + t * 1.330274429f))));
         share = x < 0 ? tail : 1 - tail;
+    }
+};
+
+GM_INLINE Vec clipped(Vec x, float high) { return rectify(x) > high ? broadcast(high) : rectify(x); }
+
+// Neurons that a batch norm can end in. `gradient` takes the neuron's input.
+struct Identity {
+    static GM_INLINE Vec value(Vec x) { return x; }
+    static GM_INLINE Vec gradient(Vec, Vec dy) { return dy; }
+};
+
+struct Relu {
+    static GM_INLINE Vec value(Vec x) { return rectify(x); }
+    static GM_INLINE Vec gradient(Vec x, Vec dy) { return x <= 0 ? Vec{} : dy; }
+};
+
+struct Silu {
+    static GM_INLINE Vec value(Vec x) { return x / (1 + power_of_two(-kLog2E * x)); }
+    static GM_INLINE Vec gradient(Vec x, Vec dy) {
+        const Vec gate = 1 / (1 + power_of_two(-kLog2E * x));
+        return dy * gate * (1 + x * (1 - gate));
+    }
+};
+
+struct Gelu {
+    static GM_INLINE Vec value(Vec x) { return x * Normal(x).share; }
+    static GM_INLINE Vec gradient(Vec x, Vec dy) {
+        const Normal normal(x);
+        return dy * (normal.share + x * normal.density);
+    }
+};
+
+struct Hardswish {
+    static GM_INLINE Vec value(Vec x) { return x * (clipped(x + 3, 6) * (1.0f / 6)); }
+    static GM_INLINE Vec gradient(Vec x, Vec dy) {
+        return x <= -3 ? Vec{} : x >= 3 ? dy : dy * (x * (1.0f / 3) + 0.5f);
     }
 };
 

@@ -106,19 +106,21 @@ public:
     }
 
     void run(const Work &work) override {
-        each_block(work, [&](int64_t first_case, int cases, int worker) {
+        each_portion(a, work.cases, block_cases, threads, [&](const Portion &portion, int worker) {
             const Result sums{room(work, worker), sums_row};
             const View staged{sums.data + kPixelsAtOnce * sums_row, terms.paired()};
             const TabledLeft patches{staged.as<char>(), windows.data(), taps.data()};
             for (int group = 0; group < a.groups; ++group) {
-                for (int n = 0; n < cases; ++n)
-                    staging.fill(staged + n * staging.size(), group_image(work, first_case + n, group));
-                const Right weights = Right::packed(kept(work) + group * packed_size, taps.size());
-                each_part(int64_t(cases) * z.modules, kPixelsAtOnce, [&](int64_t first, int rows) {
-                    multiply(patches.from(first, 0), weights, sums, rows, int(round_up(z.group_filters, kLanes)),
+                for (int n = 0; n < portion.cases; ++n)
+                    staging.fill(staged + n * staging.size(), group_image(work, portion.first_case + n, group));
+                const Right weights =
+                    Right::packed(kept(work) + group * packed_size + portion.filters.begin * taps.size(), taps.size());
+                const int64_t corner = portion.first_case * a.y.size + group * z.group_filters + portion.filters.begin;
+                each_part(portion.pixels.size(), kPixelsAtOnce, [&](int64_t first, int rows) {
+                    first += portion.pixels.begin;
+                    multiply(patches.from(first, 0), weights, sums, rows, int(round_up(portion.filters.size(), kLanes)),
                              int(taps.size()), terms);
-                    write_outputs(a, work, sums, first_case * a.y.size + first * a.filters + group * z.group_filters,
-                                  a.filters, rows, z.group_filters);
+                    write_outputs(a, work, sums, corner + first * a.filters, a.filters, rows, portion.filters.size());
                 });
             }
         });

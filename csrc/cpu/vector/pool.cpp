@@ -8,10 +8,10 @@ namespace {
 
 constexpr int kWordBits = 16;
 
-// Calls body(index of the window, oy, ox) for one image's windows.
-template <class Body> GM_INLINE void each_window(const gm_pool &a, int64_t image, const Body &body) {
-    int64_t window = image * a.rows.count * a.columns.count;
-    for (int oy = 0; oy < a.rows.count; ++oy)
+// Calls body(index of the window, oy, ox) for some rows of one image's windows.
+template <class Body> GM_INLINE void each_window(const gm_pool &a, int64_t image, Span rows, const Body &body) {
+    int64_t window = (image * a.rows.count + rows.begin) * a.columns.count;
+    for (int oy = rows.begin; oy < rows.end; ++oy)
         for (int ox = 0; ox < a.columns.count; ++ox) body(window++, oy, ox);
 }
 
@@ -41,8 +41,8 @@ template <class Body> GM_INLINE void with_side(const gm_pool &a, int oy, int ox,
     else body(std::integral_constant<int, 0>());
 }
 
-template <class Data> void pool_image(const gm_pool a, int64_t image, Data x, View y, uint16_t *winners) {
-    each_window(a, image, [&](int64_t window, int oy, int ox) GM_LAMBDA {
+template <class Data> void pool_image(const gm_pool a, int64_t image, Span rows, Data x, View y, uint16_t *winners) {
+    each_window(a, image, rows, [&](int64_t window, int oy, int ox) GM_LAMBDA {
         const float share = pool_share(a, oy, ox);
         with_side(a, oy, ox, [&](auto side) GM_LAMBDA {
             each_vector(a.channels, [&](int64_t c, int64_t lanes) GM_LAMBDA {
@@ -72,7 +72,7 @@ template <class Data> void pool_image(const gm_pool a, int64_t image, Data x, Vi
 
 // Adds each window's gradient to its pixels, in fp32.
 void unpool_image(const gm_pool a, int64_t image, float *dx, View dy, const uint16_t *winners) {
-    each_window(a, image, [&](int64_t window, int oy, int ox) GM_LAMBDA {
+    each_window(a, image, {0, a.rows.count}, [&](int64_t window, int oy, int ox) GM_LAMBDA {
         const float share = pool_share(a, oy, ox);
         with_side(a, oy, ox, [&](auto side) GM_LAMBDA {
             each_vector(a.channels, [&](int64_t c, int64_t lanes) GM_LAMBDA {
@@ -89,11 +89,15 @@ void unpool_image(const gm_pool a, int64_t image, float *dx, View dy, const uint
     });
 }
 
-KernelPtr make_forward(const gm_pool &a) {
-    return simple_kernel("vector", [a](const Work &work) {
-        parallel_for(int64_t(work.cases) * a.images, [&](int64_t image, int) {
+KernelPtr make_forward(const gm_pool &a, int threads) {
+    return simple_kernel("vector", [=](const Work &work) {
+        const int64_t images = int64_t(work.cases) * a.images;
+        const int bands = int(lesser<int64_t>(divide_up(threads, images), a.rows.count));  // so that threads share one
+        parallel_for(images * bands, [&](int64_t item, int) {
+            const int64_t image = item / bands;
+            const Span rows = share_of(a.rows.count, int(item % bands), bands);
             typed(work(a.x) + image * (a.x.size / a.images),
-                  [&](auto x) { pool_image(a, image, x, work(a.y), work(a.winners).as<uint16_t>()); });
+                  [&](auto x) { pool_image(a, image, rows, x, work(a.y), work(a.winners).as<uint16_t>()); });
         });
     });
 }
@@ -118,7 +122,7 @@ KernelPtr make_gradient(const gm_pool &a, const Teams &teams) {
 KernelPtr make_pool(int kind, const gm_pool &a, const Teams &teams) {
     const bool many_winners = given(a.winners) && a.rows.size * a.columns.size > kWordBits;
     if (a.kind == GM_POOL_MAXABS || a.channels == 1 || many_winners) return nullptr;
-    return kind == GM_OP_POOL ? make_forward(a) : make_gradient(a, teams);
+    return kind == GM_OP_POOL ? make_forward(a, teams.threads) : make_gradient(a, teams);
 }
 
 }  // namespace gm::cpu::GM_VECTORS

@@ -1,37 +1,76 @@
 // Group and layer normalisation. Sums run down the pixels for each channel, so narrow groups fill the vectors too.
+#include "cpu/vector/functions.h"
 #include "cpu/vector/kernels.h"
 
 namespace gm::cpu::GM_VECTORS {
 namespace {
 
-// The sum of a vector's lanes, in each of them.
-GM_INLINE Vec across_lanes(Vec v) {
+// Lane i becomes the sum of vector i's lanes.
+GM_INLINE Vec across_lanes(Vec (&vectors)[kLanes]) {
     constexpr auto lanes = std::make_index_sequence<kLanes>();
     GM_UNROLL
-    for (int summed = 1; summed < kLanes; summed *= 2) v = zip<0>(v, v, lanes) + zip<kLanes / 2>(v, v, lanes);
-    return v;
+    for (int half = kLanes / 2; half; half /= 2) {
+        GM_UNROLL
+        for (int i = 0; i < half; ++i) {
+            const Vec a = vectors[i], b = vectors[i + half];
+            vectors[i] = zip<0>(a, b, lanes) + zip<kLanes / 2>(a, b, lanes);
+        }
+    }
+    return vectors[0];
 }
 
-// One pixel whose channels are one group, as in ConvNeXt. Its few numbers stay in registers.
-GM_INLINE void standardise_pixel(View x, View y, View dy, int64_t channels, float epsilon) {
+// Up to kLanes pixels whose channels are one group, as in ConvNeXt. Each has a lane for its few numbers.
+GM_INLINE void standardise_pixels(View x, View y, View dy, int pixels, int64_t channels, float epsilon) {
     const float share = 1 / float(channels);
-    const auto mean = [&](const auto &term) GM_LAMBDA {
-        Vec sum{};
-        each_vector(channels, [&](int64_t c, int64_t n)
-                                  GM_LAMBDA { sum += lane_numbers() < int32_t(n) ? term(c, n) : Vec{}; });
-        return across_lanes(sum) * share;
+    // body(pixel, index of a vector, lanes)
+    const auto each_of = [&](int p, const auto &body) GM_LAMBDA {
+        each_vector(channels, [&](int64_t c, int64_t n) GM_LAMBDA { body(p, p * channels + c, n); });
     };
-    const Vec centre = mean([&](int64_t c, int64_t n) GM_LAMBDA { return load(x + c, n); });
-    const auto centred = [&](int64_t c, int64_t n) GM_LAMBDA { return load(x + c, n) - centre; };
-    const Vec variance = mean([&](int64_t c, int64_t n) GM_LAMBDA { return centred(c, n) * centred(c, n); });
-    const float gain = 1 / sqrtf(variance[0] + epsilon);
-    if (!dy)
-        return each_vector(channels, [&](int64_t c, int64_t n) GM_LAMBDA { store(y + c, centred(c, n) * gain, n); });
+    const auto mean = [&](const auto &term) GM_LAMBDA {
+        Vec sums[kLanes];
+        for (int p = 0; p < kLanes; ++p) {
+            Vec sum{};
+            if (p < pixels)
+                each_of(p, [&](int, int64_t i, int64_t n) GM_LAMBDA {
+                    const Vec v = term(p, i, n);
+                    sum += n == kLanes ? v : lane_numbers() < int32_t(n) ? v : Vec{};
+                });
+            sums[p] = sum;
+        }
+        return across_lanes(sums) * share;
+    };
+    float centre[kLanes], gain[kLanes], offset[kLanes], slope[kLanes];
+    const auto centred = [&](int p, int64_t i, int64_t n) GM_LAMBDA { return load(x + i, n) - centre[p]; };
+    const auto standard = [&](int p, int64_t i, int64_t n) GM_LAMBDA { return centred(p, i, n) * gain[p]; };
+    store(centre, mean([&](int, int64_t i, int64_t n) GM_LAMBDA { return load(x + i, n); }));
+    const Vec variance = mean([&](int p, int64_t i, int64_t n) GM_LAMBDA { return centred(p, i, n) * centred(p, i, n); });
+    store(gain, 1 / square_root(variance + epsilon));
+    if (!dy) {
+        for (int p = 0; p < pixels; ++p)
+            each_of(p, [&](int, int64_t i, int64_t n) GM_LAMBDA { store(y + i, standard(p, i, n), n); });
+        return;
+    }
+    store(offset, mean([&](int, int64_t i, int64_t n) GM_LAMBDA { return load(dy + i, n); }));
+    store(slope, mean([&](int p, int64_t i, int64_t n) GM_LAMBDA { return load(dy + i, n) * standard(p, i, n); }));
+    for (int p = 0; p < pixels; ++p)
+        each_of(p, [&](int, int64_t i, int64_t n) GM_LAMBDA {
+            store(y + i, gain[p] * (load(dy + i, n) - offset[p] - slope[p] * standard(p, i, n)), n);
+        });
+}
 
-    const Vec offset = mean([&](int64_t c, int64_t n) GM_LAMBDA { return load(dy + c, n); });
-    const Vec slope = mean([&](int64_t c, int64_t n) GM_LAMBDA { return load(dy + c, n) * centred(c, n); }) * gain;
-    each_vector(channels, [&](int64_t c, int64_t n) GM_LAMBDA {
-        store(y + c, gain * (load(dy + c, n) - offset - slope * (centred(c, n) * gain)), n);
+KernelPtr make_per_pixel(const gm_standardise &a) {
+    return simple_kernel("vector", [=](const Work &work) {
+        const int64_t all = int64_t(work.cases) * a.images;
+        parallel_ranges(all, divide_up(kLeastValues, a.channels), [&](int64_t begin, int64_t end, int) {
+            const View x = work(a.x), y = work(a.y), dy = work(a.dy);
+            typed_alike({x, y, dy}, [&](auto known) {
+                for (int64_t pixel = begin; pixel < end; pixel += kLanes) {
+                    const int64_t i = pixel * a.channels;
+                    standardise_pixels(known(x) + i, known(y) + i, known(dy ? dy + i : dy),
+                                       int(lesser<int64_t>(kLanes, end - pixel)), a.channels, a.epsilon);
+                }
+            });
+        });
     });
 }
 
@@ -88,16 +127,13 @@ struct Image {
 
 KernelPtr make_standardise(const gm_standardise &a, const Teams &teams) {
     const int64_t size = a.x.size / a.images, row = round_up(a.channels, kLineFloats);
+    if (size == a.channels && a.groups == 1) return make_per_pixel(a);
     KernelPtr kernel = simple_kernel("vector", [=](const Work &work) {
         const int64_t images = int64_t(work.cases) * a.images;
         parallel_ranges(images, divide_up(kLeastValues, size), [&](int64_t begin, int64_t end, int worker) {
             float *rows = reinterpret_cast<float *>(work.scratch) + worker * 4 * row;
             for (int64_t first = begin * size; first < end * size; first += size) {
                 const View dy = given(a.dy) ? work(a.dy) + first : View{};
-                if (size == a.channels && a.groups == 1) {
-                    standardise_pixel(work(a.x) + first, work(a.y) + first, dy, size, a.epsilon);
-                    continue;
-                }
                 Image{size, a.channels, a.channels / a.groups, work(a.x) + first, work(a.y) + first, dy,
                       rows, rows + row, rows + 2 * row,        rows + 3 * row}
                     .standardise(a.epsilon);

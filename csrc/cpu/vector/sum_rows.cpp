@@ -9,13 +9,13 @@ public:
     SumRows(const gm_sum_rows &args, const Teams &teams) : ColumnSums(args.y.size, teams), a(args) {}
 
     void run(const Work &work) override {
-        typed(work(a.x), [&](auto x) {
-            each_run(work, work.count(a.x),
-                     [&](int64_t i, int64_t end, int64_t, int64_t lanes, double *totals) GM_LAMBDA {
-                         Vec sum{};
-                         for (; i < end; i += width) sum += load(x + i, lanes);
-                         add(totals, 0, sum);
-                     });
+        const View x = work(a.x);
+        typed_alike({x}, [&](auto known) {
+            each_run(work, work.count(a.x), [=](const Run run) GM_LAMBDA {
+                Vec sum{};
+                for (int64_t i = run.first; i < run.end; i += run.step) sum += run.read(known(x), i);
+                run.add(0, sum);
+            });
         });
     }
 

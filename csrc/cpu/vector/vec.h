@@ -2,6 +2,7 @@
 // namespace GM_VECTORS, so a machine with only AVX2 still tests the source that runs on AVX-512.
 #pragma once
 
+#include <initializer_list>
 #include <utility>
 
 #include "cpu/kernel.h"
@@ -139,6 +140,16 @@ template <class To, class From> GM_INLINE void copy(To to, From from, int64_t co
 template <class Body> GM_INLINE void typed(View view, const Body &body) {
     if (view.half()) body(View{view.data, GM_BF16});
     else body(view.as<float>());
+}
+
+// Calls body(known). If all the views that are given have one type, known(view) tells it to the compiler.
+template <class Body> GM_INLINE void typed_alike(std::initializer_list<View> views, const Body &body) {
+    bool halves = true, floats = true;
+    for (const View view : views)
+        if (view) (view.half() ? floats : halves) = false;
+    if (halves) body([](View view) GM_LAMBDA { return View{view.data, GM_BF16}; });
+    else if (floats) body([](View view) GM_LAMBDA { return View{view.data, GM_F32}; });
+    else body([](View view) GM_LAMBDA { return view; });
 }
 
 // Lanes of a and b in turn, from the lane kFirst.

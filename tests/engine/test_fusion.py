@@ -1,0 +1,70 @@
+"""Joined ops against the same net's separate ones."""
+
+import itertools
+
+import pytest
+
+from gpumodel.net import Shape
+from gpumodel.plan import Planner, Target
+from tests.helpers.backends import GRADIENTS, PLAIN, VECTORS, Backend
+from tests.helpers.cases import Case, busy_state
+from tests.helpers.compare import assert_close
+from tests.helpers.tuned_kernels import MINI, PRECISIONS, TOLERANCES, check, observe
+
+NORM = "[n] type=batchnorm inputs=in"
+SQUEEZE = "[s] type=pool pool=avg inputs=n global=true [e] type=neuron neuron=logistic inputs=s"
+# The layers, and the ops of the forward pass that they leave.
+BLOCKS = {
+    **{
+        name: (f"{NORM} [x] type=neuron inputs=n neuron={name}", ["batch_norm"])
+        for name in ("silu", "gelu", "hardswish")
+    },
+    "residual": (f"{NORM} [x] type=eltsum inputs=in,n", ["batch_norm"]),
+    "residual-relu": (f"{NORM} [x] type=eltsum inputs=n,in neuron=relu", ["batch_norm"]),
+    "residual-silu": (f"{NORM} [x] type=eltsum inputs=n,in neuron=silu", ["batch_norm", "neuron"]),
+    "silu-residual": (f"{NORM} neuron=silu [x] type=eltsum inputs=n,in", ["batch_norm", "combine"]),
+    "silu-relu": (f"{NORM} neuron=silu [x] type=neuron inputs=n neuron=relu", ["batch_norm", "neuron"]),
+    "two-norms": (f"{NORM} [m] type=batchnorm inputs=in [x] type=eltsum inputs=m,n neuron=relu", ["batch_norm"] * 2),
+    "weighted": (f"{NORM} [x] type=eltsum inputs=n,in coeffs=1,0.5", ["batch_norm", "combine"]),
+    "twice": (f"{NORM} [x] type=eltsum inputs=n,n", ["batch_norm", "combine"]),
+    "squeeze-excite": (
+        f"{NORM} neuron=silu {SQUEEZE} [x] type=eltprod inputs=e,n",
+        ["batch_norm", "pool", "neuron", "combine"],
+    ),
+}
+IMAGES = Shape(3, 5, 7), Shape(24, 13, 11), Shape(261, 2, 3)
+STATISTICS = "", "[n] frozenStats=true", "[n] frozen=true"
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_the_ops_that_are_left(name):
+    layers, kinds = BLOCKS[name]
+    ops = Planner(Case(layers).net(), Target(), MINI).plan(GRADIENTS).ops
+    first, second = [place for place, op in enumerate(ops) if op.kind == "conv"]
+    assert [op.kind for op in ops[first + 1 : second] if op.kind not in ("moments", "store")] == kinds
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_a_gpu_is_given_only_what_its_kernels_know(name):
+    ops = Planner(Case(BLOCKS[name][0], STATISTICS[1]).net(), Target("cuda"), MINI).plan(GRADIENTS).ops
+    assert not any("addend" in op.reads or "activation" in op.args for op in ops)
+    assert not any("y" in op.writes for op in ops if op.kind == "batch_norm_sums")
+    assert all(len({x.size for x in op.tensors.values()}) == 1 for op in ops if op.kind == "combine")
+
+
+@pytest.mark.parametrize("parameters", STATISTICS)
+@pytest.mark.parametrize("name", BLOCKS)
+def test_joining_changes_no_value(name, parameters):
+    case = Case(BLOCKS[name][0], parameters)
+    net = case.net()
+    arguments = net, busy_state(net), [case.matrices(MINI + 2)], MINI
+    for got, wanted in zip(observe(PLAIN, *arguments), observe(PLAIN.but(fuse=False), *arguments), strict=True):
+        assert_close(got, wanted, TOLERANCES["fp32"], "fp32")
+
+
+@pytest.mark.parametrize("parameters", STATISTICS[:2])
+@pytest.mark.parametrize("name", ["silu", "gelu", "hardswish", "residual-relu", "squeeze-excite"])
+def test_the_tuned_kernels_of_joined_ops(name, parameters):
+    for (place, image), precision, vectors in itertools.product(enumerate(IMAGES), PRECISIONS, VECTORS):
+        backend = Backend(vectors=vectors, precision=precision, threads=1 + place, tiles=place != 1, method="patches")
+        check(Case(BLOCKS[name][0], parameters, image), backend)
