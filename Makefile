@@ -1,9 +1,11 @@
 # make            set up .venv and build the libraries: the CUDA one too, where there is a GPU
 # make cpu        the same, without the CUDA library
 # make cuda       the same, with it, even without a GPU
+# make onednn     the same as `make cpu`, with oneDNN, for Intel's processors that have bf16 or AMX
 # make demo       train the built-in example
 # make test       run the tests, several at a time; SLOW=1 adds those marked slow
 # make lint       run ruff and mypy
+# make bench      set up PyTorch and the other peers (some GB), and time gpumodel beside them; OPTIONS=--help
 # make gpu-check  try everything on this machine's GPU, offline, and write a report: see docs/gpu-check.md
 # make gpu-kit    gather the packages that gpu-check needs beside PyTorch's; FOR_PYTHON=3.12 for another Python
 # make clean      remove what was built, but not .venv or your runs
@@ -18,9 +20,12 @@ CHECK_PYTHON := $(or $(if $(filter file,$(origin PYTHON)),$(wildcard $(VENV_PYTH
 FOR_PYTHON ?= $(shell $(CHECK_PYTHON) -c 'import sysconfig; print(sysconfig.get_python_version())')
 KIT = build/gpu-kit/python$(FOR_PYTHON)
 
+PEERS ?= build/bench/peers
+PEER_PIP = $(PEERS)/bin/python -m pip install --quiet --disable-pip-version-check
+
 has = $(shell command -v $(1))
 
-.PHONY: all cpu cuda cuda-library demo test lint gpu-check gpu-kit clean compiler
+.PHONY: all cpu cuda cuda-library onednn demo test lint bench peers gpu-check gpu-kit clean compiler
 .NOTPARALLEL:
 
 # The CUDA library is worth its download and build only beside a GPU. If it fails, one from older sources must not stay.
@@ -30,7 +35,7 @@ all: cpu
 	    echo 'The CUDA library was not built, for the reason above. The CPU can be used; `make cuda` tries again.' >&2; \
 	fi
 
-cpu: compiler .venv/has-build
+cpu: compiler .venv/has-gpumodel
 	@$(NATIVE) cpu
 
 cuda: cpu
@@ -39,6 +44,8 @@ cuda: cpu
 
 cuda-library: .venv/has-cuda-build
 	@$(NATIVE) cuda
+
+onednn: .venv/has-onednn cpu
 
 demo: all
 	$(VENV_PYTHON) convnet.py --train-range 1-5 --test-range 6
@@ -50,6 +57,11 @@ lint: .venv/has-lint .venv/has-test
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
+
+bench: all peers
+	@$(VENV_PYTHON) benchmarks/compare.py --peer-python $(PEERS)/bin/python $(OPTIONS)
+
+peers: $(PEERS)/has-peers
 
 gpu-check: compiler
 	@PYTHONPATH="$(CURDIR)/$(KIT)$${PYTHONPATH:+:$$PYTHONPATH}" $(CHECK_PYTHON) -m tests.gpu_check $(OPTIONS)
@@ -69,9 +81,25 @@ compiler:
 	$(if $(call has,$(PYTHON)),,$(error $(PYTHON) was not found. On Debian or Ubuntu: sudo apt install python3-venv))
 	$(PYTHON) -m venv .venv
 
-.venv/has-cuda-build: csrc/cuda/requirements.txt .venv/has-build
+.venv/has-cuda-build: csrc/cuda/requirements.txt .venv/has-gpumodel
 	@echo "Installing NVIDIA's compiler, cuDNN and cuBLAS into .venv (about 1 GB)"
 	@$(PIP) -r $< && touch $@
+
+$(PEERS)/bin/python:
+	$(PYTHON) -m venv $(PEERS)
+
+$(PEERS)/has-peers: benchmarks/requirements.txt benchmarks/requirements-alone.txt benchmarks/torchvision_stand_in.py \
+                    | $(PEERS)/bin/python
+	@echo "Installing the peers into $(PEERS)"
+	@$(PEER_PIP) -r benchmarks/requirements.txt
+	@$(PEER_PIP) --no-deps -r benchmarks/requirements-alone.txt
+	@cp benchmarks/torchvision_stand_in.py \
+	    "$$($(PEERS)/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/torchvision.py"
+	@touch $@
+
+.venv/has-gpumodel: pyproject.toml | .venv/bin/pip
+	@echo "Installing gpumodel into .venv"
+	@$(PIP) --editable . && touch $@
 
 .venv/has-%: pyproject.toml | .venv/bin/pip
 	@echo "Installing gpumodel[$*] into .venv"

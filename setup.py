@@ -1,7 +1,7 @@
 """Builds the native libraries with csrc/Makefile. Everything else is in pyproject.toml.
 
 GPUMODEL_BUILD names the libraries to build: by default `cpu`. A build is not told which extras were asked for, so the
-CUDA library's sources go into the package, and gpumodel/engine/compiling.py compiles them where they are needed.
+sources go into the package, and gpumodel/engine/compiling.py compiles the extras' libraries where they are needed.
 """
 
 import os
@@ -39,6 +39,7 @@ class BuildWithLibraries(build_py):
             python = shlex.quote(sys.executable)
             settings = [f"PYTHON={python}", f"OUT={work}/lib", f"BUILD={work}", f"-j{os.cpu_count()}"]
             subprocess.run(["make", "-C", ROOT / "csrc", *settings, *LIBRARIES], check=True)
+            (target / "libgpumodel_onednn.so").unlink(missing_ok=True)  # an editable install may have an older one
             shutil.copytree(f"{work}/lib", target, dirs_exist_ok=True)
 
 

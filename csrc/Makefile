@@ -1,6 +1,6 @@
 # Builds the native libraries. The top-level Makefile and setup.py both come here.
 #
-#   make cpu | cuda
+#   make cpu | cuda | onednn     cpu makes onednn too, where that extra is installed
 #   PYTHON=    the interpreter whose wheels hold oneDNN, cuDNN and cuBLAS
 #   OUT=       where the libraries go; BUILD= where the objects go
 #   STRICT=1   warnings are errors, and so is a GPU kernel that spills registers
@@ -22,23 +22,30 @@ FLAGS_avx512 := -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -DGM_LANES=16
 FLAGS_avx512_bf16 := $(FLAGS_avx512) -mavx512bf16 -DGM_PAIRS
 FLAGS_portable := -DGM_LANES=4
 ifdef CHECKED
-FLAGS += -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -DGM_EMULATE_AVX512
+# The check of virtual calls takes a class that two libraries define for two classes.
+FLAGS += -O1 -g1 -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all -DGM_EMULATE_AVX512
 FLAGS_avx512_bf16 := -mavx2 -mfma -DGM_LANES=16 -DGM_PAIRS
 endif
 
 RUNTIME_OBJECTS := $(patsubst %.cpp,$(BUILD)/%.o,$(wildcard runtime/*.cpp))
 
-.PHONY: cpu
+.PHONY: cpu onednn
 cpu: $(OUT)/libgpumodel_cpu.so $(OUT)/gpumodel.h
 
+CPU_SOURCES := $(filter-out cpu/onednn.cpp,$(wildcard cpu/*.cpp))
+
+ONEDNN := libgpumodel_onednn.so
 ONEDNN_INCLUDE := $(call locate,onednn-devel-cpu-gomp,oneapi/dnnl/dnnl.hpp)
 ONEDNN_LIB := $(call locate,onednn-cpu-gomp,libdnnl.so.3)
 ifneq ($(and $(ONEDNN_INCLUDE),$(ONEDNN_LIB)),)
-CPU_SOURCES := $(filter-out cpu/no_onednn.cpp,$(wildcard cpu/*.cpp))
-CPU_LIBS := -L$(ONEDNN_LIB) -l:libdnnl.so.3
+cpu onednn: $(OUT)/$(ONEDNN)
 $(BUILD)/cpu/onednn.o: FLAGS += -isystem $(ONEDNN_INCLUDE)
 else
-CPU_SOURCES := $(filter-out cpu/onednn.cpp,$(wildcard cpu/*.cpp))
+# One from older sources must not be there when the extra comes back.
+cpu:
+	@rm -f $(OUT)/$(ONEDNN)
+onednn:
+	$(error oneDNN's wheels are not installed; install gpumodel[onednn])
 endif
 
 # In rising order, and linked in it: of an inline function that several sets compile, the linker keeps the first,
@@ -52,7 +59,12 @@ CPU_OBJECTS := $(RUNTIME_OBJECTS) $(CPU_SOURCES:%.cpp=$(BUILD)/%.o) \
 # Linked under another name first, so that a running program never sees half a library.
 $(OUT)/libgpumodel_cpu.so: $(CPU_OBJECTS) | $(OUT)
 	@echo "  link     $(@F)"
-	@$(CXX) -shared $(FLAGS) -fopenmp $^ $(CPU_LIBS) -ldl $(LDFLAGS) -o $@.new && mv $@.new $@
+	@$(CXX) -shared $(FLAGS) -fopenmp $^ -ldl $(LDFLAGS) -o $@.new && mv $@.new $@
+
+$(OUT)/$(ONEDNN): $(BUILD)/cpu/onednn.o | $(OUT)
+	@echo "  link     $(@F)"
+	@$(CXX) -shared $(FLAGS) -fopenmp $^ -L$(ONEDNN_LIB) -l:libdnnl.so.3 -Wl,-soname,$(ONEDNN) $(LDFLAGS) -o $@.new
+	@mv $@.new $@
 
 define compile
 @mkdir -p $(@D)
@@ -76,4 +88,4 @@ $(OUT):
 	@mkdir -p $@
 
 -include cuda/cuda.mk
--include $(CPU_OBJECTS:.o=.d)
+-include $(CPU_OBJECTS:.o=.d) $(BUILD)/cpu/onednn.d

@@ -1,4 +1,5 @@
 #include <cstdio>
+#include <cstring>
 
 #include "cpu/instruction_sets.h"
 #include "cpu/program.h"
@@ -26,7 +27,8 @@ public:
 
     gm_device describe() const override {
         const LibrarySupport library = library_support();
-        gm_device device{"CPU", {}, -1, library.bf16, library.matrix_units, library.present, false, false, {}};
+        const bool bf16 = library.present ? library.bf16 : strstr(vectors_.name, "bf16") != nullptr;
+        gm_device device{"CPU", {}, -1, bf16, library.matrix_units, library.present, false, false, {}};
         snprintf(device.vectors, sizeof device.vectors, "%s", vectors_.name);
         return device;
     }

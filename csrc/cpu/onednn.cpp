@@ -207,3 +207,11 @@ LibrarySupport library_support() {
 }
 
 }  // namespace gm::cpu
+
+// What onednn_bridge.cpp looks for.
+#pragma GCC visibility push(default)
+extern "C" gm::cpu::Kernel *gm_onednn_kernel(const gm_op &op, const gm::cpu::Teams &teams) {
+    return gm::cpu::make_library_kernel(op, teams).release();
+}
+extern "C" gm::cpu::LibrarySupport gm_onednn_support() { return gm::cpu::library_support(); }
+#pragma GCC visibility pop

@@ -1,5 +1,6 @@
 """Finds and loads the native libraries."""
 
+import ctypes
 import functools
 import os
 from pathlib import Path
@@ -7,9 +8,9 @@ from typing import Any
 
 import cffi
 
-from gpumodel.engine.compiling import CompileError, can_compile, compile_library, compiled_path
-from gpumodel.engine.wheels import CUDNN, CUDNN_WHEEL, LOADING_FLAGS, cudnn_problem, load_wheel
-from gpumodel.errors import UserError
+from gpumodel.engine.compiling import CUDA, ONEDNN, CompileError, can_compile, compile_library, compiled_path
+from gpumodel.engine.wheels import CUDNN, CUDNN_WHEEL, LOADING_FLAGS, cudnn_problem, load_wheel, wheel_version
+from gpumodel.errors import UserError, warn
 from gpumodel.nvidia import driver_version, gpu_problem, old_driver_problem
 
 # Another folder can be named to run a build with sanitizers, or one made for another machine.
@@ -17,10 +18,11 @@ NAMED_FOLDER = os.environ.get("GPUMODEL_LIBRARIES")
 FOLDER = Path(NAMED_FOLDER or Path(__file__).parent / "lib")
 
 # Libraries that wheels bring. Loading them first, in this order, lets the linker find them wherever they lie.
-WHEEL_LIBRARIES = {
-    "cpu": {"onednn-cpu-gomp": ["libdnnl.so.3"]},
+WHEEL_LIBRARIES: dict[str, dict[str, list[str]]] = {
+    "cpu": {},
     "cuda": {"nvidia-cublas": ["libcublasLt.so.13"], CUDNN_WHEEL: [CUDNN]},
 }
+DNNL = "onednn-cpu-gomp", ["libdnnl.so.3"]
 NCCL = "nvidia-nccl-cu13", ["libnccl.so.2"]
 CURES = {
     "cpu": "`make` (or `pip install .`) in the project's folder",
@@ -44,11 +46,11 @@ def _built_path(device: str) -> Path:
 
 
 def _is_compiled_on_use(device: str) -> bool:
-    return device == "cuda" and not NAMED_FOLDER and not _built_path(device).exists() and can_compile()
+    return device == "cuda" and not NAMED_FOLDER and not _built_path(device).exists() and can_compile(CUDA)
 
 
 def library_path(device: str) -> Path:
-    return compiled_path() if _is_compiled_on_use(device) else _built_path(device)
+    return compiled_path(CUDA) if _is_compiled_on_use(device) else _built_path(device)
 
 
 def has_library(device: str) -> bool:
@@ -70,7 +72,7 @@ def build_cuda_library() -> Path:
     if not library_path("cuda").exists():
         _check_cudnn()
         try:
-            compile_library()
+            compile_library(CUDA)
         except CompileError as error:
             raise EngineError(str(error)) from None
     return library_path("cuda")
@@ -99,6 +101,24 @@ def _prepare_cuda() -> None:
 
 
 @functools.cache
+def load_onednn() -> str | None:
+    """Loads it for the CPU library to find, if the extra is installed. Gives the fault if that fails."""
+    path = FOLDER / ONEDNN.library
+    if not can_compile(ONEDNN) or (NAMED_FOLDER and not path.exists()):
+        return None
+    try:
+        if not path.exists() and not (path := compiled_path(ONEDNN)).exists():
+            compile_library(ONEDNN)
+        load_wheel(*DNNL)
+        ctypes.CDLL(str(path), LOADING_FLAGS)
+    except CompileError as error:
+        return str(error)
+    except OSError as error:
+        return f"{error}; run `pip install --force-reinstall --no-deps {DNNL[0]}=={wheel_version(DNNL[0])}`"
+    return None
+
+
+@functools.cache
 def load_library(device: str) -> Any:
     if device == "cuda":
         _prepare_cuda()
@@ -115,6 +135,8 @@ def load_library(device: str) -> Any:
         raise EngineError(f"{error}; run {CURES[device]}") from None
     if library.gm_abi_version() != library.GM_ABI_VERSION:
         raise EngineError(f"{path} is from another version of gpumodel; run `make` to build it again")
+    if device == "cpu" and (fault := load_onednn()):
+        warn(f"Going on without oneDNN: {fault}")
     # cffi looks a name up at its first use, under a lock that a signal handler or the collector would deadlock on.
     for name in dir(library):
         getattr(library, name)

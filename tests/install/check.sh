@@ -34,6 +34,17 @@ log_has() {
     grep --quiet --extended-regexp -- "$1" "$work/log" || { cat "$work/log"; echo "No line matches: $1" >&2; exit 1; }
 }
 
+# The extra is added to the installed package, and taken away again.
+try_onednn() {
+    logged bin/pip install --no-compile 'gpumodel[onednn]'
+    logged bin/gpumodel doctor --require cpu
+    log_has "oneDNN +in use"
+    logged bin/gpumodel evaluate run --out scores-with-onednn
+    logged bin/pip uninstall --yes onednn-cpu-gomp
+    logged bin/gpumodel doctor --require cpu
+    log_has "oneDNN +not in use: the extra"
+}
+
 try_install() {
     local home=$work/$1 url=$2
     echo "Installing from the $1"
@@ -47,7 +58,7 @@ try_install() {
 
     logged bin/gpumodel doctor --require cpu
     log_has "package +$home/"
-    if [ "$(uname -m)" = x86_64 ]; then log_has "oneDNN +in use"; fi
+    log_has "oneDNN +not in use: the extra"
     if [ -n "$extra" ]; then
         log_has "loads: $home/.*libgpumodel_cuda"
         log_has "uses +$home/.*libcudnn"
@@ -62,6 +73,7 @@ try_install() {
     logged bin/python -c 'from convnet import ConvNet, Driver; from shownet import ShowConvNet, ShowNetError'
     logged bin/gpumodel completion bash
     log_has "--train-range"
+    if [ "$(uname -m)" = x86_64 ]; then try_onednn; fi
     cd "$work"
     rm -rf "$home"
 }

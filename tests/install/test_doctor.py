@@ -17,7 +17,7 @@ def test_it_names_the_cpu_and_says_why_there_is_no_gpu(monkeypatch, capsys):
 def test_it_lists_the_extras(capsys):
     assert main(["doctor"]) == 0
     lines = capsys.readouterr().out.partition("\nExtras\n")[2].splitlines()
-    assert [line.split()[0] for line in lines[:5]] == ["mpi", "onnx", "sklearn", "sweep", "tensorboard"]
+    assert [line.split()[0] for line in lines[:5]] == ["mpi", "onednn", "onnx", "sklearn", "sweep"]
 
 
 def test_without_libraries_it_fails_and_says_how_to_build_them(tmp_path):

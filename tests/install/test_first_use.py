@@ -66,9 +66,9 @@ def test_a_file_system_without_locks_still_gets_its_library(installation, monkey
 
     monkeypatch.setattr(compiling.fcntl, "flock", refuse)
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda _: compiling.compile_library(), range(3)))
-    assert compiling.compiled_path().read_text() == "library\n"
-    assert not list(compiling.compiled_path().parent.glob("work*"))
+        list(pool.map(lambda _: compiling.compile_library(compiling.CUDA), range(3)))
+    assert compiling.compiled_path(compiling.CUDA).read_text() == "library\n"
+    assert not list(compiling.compiled_path(compiling.CUDA).parent.glob("work*"))
 
 
 def test_other_sources_or_wheels_get_another_library(installation):

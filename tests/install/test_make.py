@@ -88,6 +88,13 @@ def test_make_cuda_needs_no_gpu_and_fails_if_it_cannot_build(checkout, failing):
     assert (bool(status), steps[0], steps[-1]) == (bool(failing), "cpu", failing or "cuda")
 
 
+def test_onednn_is_installed_only_when_asked_for(checkout):
+    def installs(goal):
+        return re.findall(r"--editable (\S+)", make(checkout.folder, "--dry-run", goal).stdout)
+
+    assert (installs("cpu"), installs("onednn")) == (["."], ["'.[onednn]'", "."])
+
+
 class Compilers:
     """The real csrc/Makefile, over compilers that only record who was called for what."""
 
