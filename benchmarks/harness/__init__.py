@@ -1,0 +1,1 @@
+"""What starts the contestants, times them in turns, and shows the results. It runs beside gpumodel."""
