@@ -23,7 +23,7 @@ ROW_INCHES = 0.3
 def _draw_panel(panel: Axes, races: list[Race], nets: list[str], widest: float) -> None:
     for race in races:
         row, lead = nets.index(race.net), statistics.median(race.leads)
-        panel.barh(row, lead, height=0.68, color=AHEAD if lead >= 1 else BEHIND)
+        panel.barh(row, lead, height=0.68, color=AHEAD if lead >= 1 else BEHIND, alpha=0.6)
         panel.plot([min(race.leads), max(race.leads)], [row, row], color=INK, linewidth=1.2)
         label = f"{lead:.2f}\N{MULTIPLICATION SIGN} {TITLES[str(race.best_peer)]}"
         panel.annotate(label, (max(*race.leads, 1), row), (5, 0), textcoords="offset points", va="center", size=9)
