@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "cpu/divided_sum.h"
 #include "cpu/kernel.h"
 #include "runtime/ranks.h"
 
@@ -14,6 +15,11 @@ public:
 
     KernelPtr make_kernel(const gm_op &op) {
         const gm_exchange a = op.args.exchange;
+        if (op.kind == GM_OP_REDUCE && DividedSum::suits(a.x.size, a.x_shares))
+            return simple_kernel("MPI", [this, a, sum = std::make_shared<DividedSum>(ranks_, a)](const Work &work) {
+                sum->start(work(a.x).as<float>());
+                sums_[a.ticket] = sum;
+            });
         if (op.kind == GM_OP_REDUCE) return simple_kernel("MPI", [this, a](const Work &work) { reduce(a, work); });
         if (op.kind == GM_OP_MOVE) return simple_kernel("MPI", [this, a](const Work &work) { move(a, work); });
         return simple_kernel("MPI", [this, a](const Work &) { await(a.ticket); });
@@ -23,6 +29,8 @@ public:
     void nudge() {
         for (auto entry = open_.begin(); entry != open_.end();)
             entry = ranks_.is_done(entry->second) ? open_.erase(entry) : std::next(entry);
+        for (auto entry = sums_.begin(); entry != sums_.end();)
+            entry = entry->second->advance() ? sums_.erase(entry) : std::next(entry);
     }
 
 private:
@@ -40,13 +48,17 @@ private:
         }
     }
 
+    // The other sums go on meanwhile, since another rank may be waiting for this one's part of them.
     void await(int ticket) {
-        for (auto [entry, end] = open_.equal_range(ticket); entry != end; entry = open_.erase(entry))
-            ranks_.wait(entry->second);
+        wait_until([&] {
+            nudge();
+            return !open_.count(ticket) && !sums_.count(ticket);
+        });
     }
 
     const Ranks &ranks_;
     std::multimap<int, Ranks::Request> open_;  // by ticket
+    std::map<int, std::shared_ptr<DividedSum>> sums_;
 };
 
 }  // namespace gm::cpu

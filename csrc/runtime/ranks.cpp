@@ -110,9 +110,16 @@ bool Ranks::is_done(Request &request) const {
 }
 
 void Ranks::wait(Request request, const std::function<void()> &meanwhile) const {
-    const auto start = std::chrono::steady_clock::now();
-    while (!is_done(request)) {
+    wait_until([&] {
+        if (is_done(request)) return true;
         meanwhile();
+        return false;
+    });
+}
+
+void wait_until(const std::function<bool()> &is_done) {
+    const auto start = std::chrono::steady_clock::now();
+    while (!is_done()) {
         // Sleeping slows a transfer that is under way, so it is left for a rank that is long in coming.
         if (std::chrono::steady_clock::now() - start < 200ms) std::this_thread::yield();
         else std::this_thread::sleep_for(50us);

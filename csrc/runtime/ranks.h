@@ -15,6 +15,9 @@ struct Parcel {
     int64_t x_offset, y_offset, bytes;
 };
 
+// MPI's own wait would spin, on a core that the awaited rank may need.
+void wait_until(const std::function<bool()> &is_done);
+
 class Ranks {
 public:
     using Request = uintptr_t;  // wide enough for any MPI's handle
@@ -42,7 +45,6 @@ public:
     Request start_receive(void *target, int64_t bytes, int from, int tag) const;
     // Also moves every other request along: MPI works only while it is called.
     bool is_done(Request &request) const;
-    // MPI's own wait would spin, on a core that the awaited rank may need.
     void wait(Request request, const std::function<void()> &meanwhile = [] {}) const;
 
 private:

@@ -49,6 +49,15 @@ def test_a_hybrid_net_whose_images_and_labels_go_to_different_ranks():
     assert_as_one_process(RUN)
 
 
+@pytest.mark.parametrize(("ranks", "places"), [(2, ("", "")), (3, ("", "")), (3, ("gpu=0,1", "gpu=1,2"))])
+def test_large_gradients_of_which_each_rank_sums_a_part(ranks, places):
+    wide = "type=fc neuron=relu initW=0.002 outputs"
+    write_net(f"""{INPUTS} [first] {wide}=1031 inputs=data {places[0]} [second] {wide}=1021 inputs=first {places[1]}
+        [out] type=fc inputs=second outputs=3 initW=0.05 {places[1]} [probs] type=softmax inputs=out {COST}""")
+    succeed(f"{RUN} --ranks {ranks}")
+    assert_as_one_process(RUN)
+
+
 def test_batch_norm_is_shared_only_on_request():
     write_net(RANDOM_NET, f"{RATES} [drop] keep=0.7")
     succeed(f"{RUN} --ranks 3 --share-norm")
