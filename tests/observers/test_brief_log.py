@@ -53,7 +53,7 @@ def on_terminal(monkeypatch, line, model=ConvNet):
 
 
 def rows(text):
-    return [line.split() for line in text.splitlines() if re.match(r" +([\d.]+|fitted head) ", line)]
+    return [line.split() for line in text.splitlines() if re.match(r" +([\d.]+|fitted head)  ", line)]
 
 
 def commands(text):
