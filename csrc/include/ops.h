@@ -54,6 +54,9 @@ typedef struct {
     gm_windows rows, columns;
     int32_t channels, filters, groups, local, relu, method;
     int32_t tf32; /* fp32 factors may be rounded to TF32 */
+    /* For Winograd: the side of a square of outputs, which is 4, or with 3x3 filters also 2 or 5; and whether
+     * transformed bf16 activations, and the weights, may be rounded to bf16 again. */
+    int32_t square, rounds_points;
 } gm_conv;
 
 /* y[j] is the sum of x[i] over all cases and all i with i mod y.size = j. */

@@ -20,6 +20,7 @@ struct ConvSizes {
 inline bool suits_winograd(const gm_conv &a) {
     return !a.local && a.groups == 1 && a.rows.stride == 1 && a.columns.stride == 1 && a.rows.dilation == 1 &&
            a.columns.dilation == 1 && a.rows.size == a.columns.size && (a.rows.size == 3 || a.rows.size == 5) &&
+           (a.square == 4 || (a.rows.size == 3 && (a.square == 2 || a.square == 5))) &&
            (!given(a.bias) || a.bias.size == a.filters);
 }
 

@@ -31,7 +31,7 @@ def measure_limits(like: Device, target: Target) -> Limits | None:
     reads = {"x": Tensor(side, target.precision), "w": replace(copy, size=side**2, type=target.precision)}
     shape = {"rows": ONE_PLACE, "columns": ONE_PLACE, "channels": side, "filters": side, "groups": 1, "local": False}
     product = Op("conv", "", reads, {"y": Tensor(side, target.precision, offset=2 * room)}, shape)
-    product.args["method"] = choose_method(product, target, side)
+    choose_method(product, target, side)
     # Untouched memory would be read from the cache, so the source is written too.
     ops = [copy_op("", copy, source), copy_op("", source, copy), product]
     try:

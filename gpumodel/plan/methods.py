@@ -1,14 +1,18 @@
 """Chooses how each convolution is computed. The choice follows from shapes, never from timing, so runs repeat."""
 
+import itertools
 import math
+from dataclasses import replace
 
 from gpumodel.plan.graph import Op
 from gpumodel.plan.target import Method, Target
 
-WINOGRAD_OUTPUTS = 4  # the side of the square of outputs that one transform gives
-# What transforming one value costs, in multiply-adds.
-WINOGRAD_PIXEL_COST = 20
-WINOGRAD_WEIGHT_COST = 40
+# By the filter's side, the sides of the squares of outputs that Winograd's method can give.
+WINOGRAD_SQUARES = {3: (2, 4, 5), 5: (4,)}
+# Costs are counted in multiply-adds of one lane, which takes an fp32 value or a pair of bf16 ones. They were fitted to
+# timings on Zen 5. A pixel's is for transforming one value to or from a point, by whether the points are rounded.
+PIXEL_COSTS = {False: 20, True: 15}
+WEIGHT_COST = 20  # for making a lane's weights ready, or for fetching them
 # A product with fewer weights than this is better done tile by tile than by a call to the library.
 LIBRARY_WEIGHTS = 1 << 20
 # Fewer channels than this do not fill the library's bf16 instructions.
@@ -29,11 +33,13 @@ def flops_per_case(op: Op) -> int:
 
 
 def winograd_squares(op: Op) -> int:
-    return math.prod(math.ceil(op.args[axis]["count"] / WINOGRAD_OUTPUTS) for axis in ("rows", "columns"))
+    return math.prod(math.ceil(op.args[axis]["count"] / op.args["square"]) for axis in ("rows", "columns"))
 
 
 def winograd_points(op: Op) -> int:
-    return int(WINOGRAD_OUTPUTS + op.args["rows"]["size"] - 1) ** 2
+    """A large square needs one more along each axis, if they are to bear rounding."""
+    square = op.args["square"]
+    return int(square + op.args["rows"]["size"] - 1 + (op.args["rounds_points"] and square > 2)) ** 2
 
 
 def _suits_winograd(op: Op) -> bool:
@@ -46,11 +52,18 @@ def _suits_winograd(op: Op) -> bool:
     )
 
 
-def _winograd_pays(op: Op, cases: int) -> bool:
+def _winograd_cost(op: Op, cases: int) -> float:
     channels, filters = op.args["channels"], op.args["filters"]
-    per_square = channels * filters + WINOGRAD_PIXEL_COST * (max(channels, 8) + max(filters, 8))
-    per_point = cases * winograd_squares(op) * per_square + WINOGRAD_WEIGHT_COST * channels * filters
-    return bool(winograd_points(op) * per_point < cases * modules(op) * op.reads["w"].size)
+    products = channels * filters / (2 if op.args["rounds_points"] else 1)
+    per_square = products + PIXEL_COSTS[op.args["rounds_points"]] * (max(channels, 8) + max(filters, 8))
+    return float(winograd_points(op) * (cases * winograd_squares(op) * per_square + WEIGHT_COST * products))
+
+
+def _cheapest_winograd(op: Op, cases: int, in_pairs: bool) -> Op:
+    size = op.args["rows"]["size"]
+    choices = itertools.product(WINOGRAD_SQUARES[size], (False, True) if in_pairs and size == 3 else (False,))
+    ops = (replace(op, args=op.args | {"square": square, "rounds_points": rounds}) for square, rounds in choices)
+    return min(ops, key=lambda op: _winograd_cost(op, cases))
 
 
 def _suits_cudnn(op: Op, target: Target) -> bool:
@@ -59,17 +72,27 @@ def _suits_cudnn(op: Op, target: Target) -> bool:
     return not one_pixel and op.reads["x"].type == op.writes["y"].type == target.precision
 
 
-def choose_method(op: Op, target: Target, cases: int) -> Method:
-    """For a forward op; its gradients follow it."""
-    library = target.uses_library and not op.args["local"]
+def choose_method(op: Op, target: Target, cases: int) -> None:
+    """Adds the choice to a forward op's arguments; its gradients follow it."""
+    op.args["method"] = _direct_method(op, target)
+    # Winograd saves less than matrix units do.
+    outdone = op.args["method"] == "library" and target.matrix_units
+    if target.device == "cuda" or target.method in ("patches", "library") or outdone or not _suits_winograd(op):
+        return
+    in_pairs = target.own_bf16 and target.precision == "bf16"
+    best = _cheapest_winograd(op, cases, in_pairs)
+    direct_cost = (cases * modules(op) + WEIGHT_COST) * op.reads["w"].size / (2 if in_pairs else 1)
+    if target.method or _winograd_cost(best, cases) < direct_cost:
+        op.args |= best.args | {"method": "winograd"}
+
+
+def _direct_method(op: Op, target: Target) -> Method:
+    if not target.uses_library or op.args["local"]:
+        return "patches"
     if target.device == "cuda":
-        return "library" if library and _suits_cudnn(op, target) else "patches"
-    if target.method:
-        suits = {"library": library, "winograd": _suits_winograd(op), "patches": True}
-        return target.method if suits[target.method] else "patches"
-    # Winograd saves more than bf16 vector instructions do, but less than matrix units.
-    if _suits_winograd(op) and _winograd_pays(op, cases) and not (library and target.matrix_units):
-        return "winograd"
-    if modules(op) == 1:
-        return "library" if library and op.reads["w"].size >= LIBRARY_WEIGHTS else "patches"
-    return "library" if library and op.args["channels"] // op.args["groups"] >= LIBRARY_CHANNELS else "patches"
+        suits = _suits_cudnn(op, target)
+    elif modules(op) == 1:
+        suits = bool(target.method) or op.reads["w"].size >= LIBRARY_WEIGHTS
+    else:
+        suits = bool(target.method) or op.args["channels"] // op.args["groups"] >= LIBRARY_CHANNELS
+    return "library" if suits else "patches"

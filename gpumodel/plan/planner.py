@@ -104,7 +104,7 @@ class Planner:
         ops = self._forward(purpose, mixed, outputs)
         for op in ops:
             if op.kind == "conv":
-                op.args["method"] = choose_method(op, self.target, math.ceil(cases / len(self.placement.of(op.layer))))
+                choose_method(op, self.target, math.ceil(cases / len(self.placement.of(op.layer))))
 
         gradients: dict[Slot, Tensor] = {}
         if purpose.backward == "features":

@@ -14,6 +14,8 @@ MAX_TILED_WEIGHT_BYTES = 4 << 20
 # A weight should be used this often each time that it is read; less often if the weights are smaller than this,
 # and so partly stay in the core's own cache.
 WEIGHT_USES = 24
+# Patches cost no more room in a larger tile, and so can afford to pass over their weights' gradient less often.
+PATCH_WEIGHT_USES = 96
 UNCACHED_WEIGHT_BYTES = 2 << 20
 # A tile's tensors should fit a core's share of the last-level cache.
 TILE_BYTES = 2 << 20
@@ -34,6 +36,8 @@ def _weight_traffic(op: Op) -> tuple[int, int]:
     """The bytes of a product's weights as its kernel holds them, and how often one case uses each."""
     size = 4 * op.tensors["w"].size
     if op.args["method"] == "winograd":
+        if op.args["rounds_points"] and op.kind != "conv_grad_weights":
+            size //= 2
         return size * winograd_points(op) // op.args["rows"]["size"] ** 2, winograd_squares(op)
     return size, 1 if op.args["local"] else modules(op)
 
@@ -42,7 +46,8 @@ def _cases_wanted(op: Op) -> int:
     if not is_product(op):
         return 1
     size, uses = _weight_traffic(op)
-    return math.ceil(min(1, size / UNCACHED_WEIGHT_BYTES) * WEIGHT_USES / uses)
+    wanted = PATCH_WEIGHT_USES if op.args["method"] == "patches" and modules(op) > 1 else WEIGHT_USES
+    return math.ceil(min(1, size / UNCACHED_WEIGHT_BYTES) * wanted / uses)
 
 
 def _takes_whole_minibatch(op: Op) -> bool:

@@ -144,6 +144,22 @@ def test_random_windows(seed):
         check(random_window_case(seed), backend, mini=1 + seed % 5)
 
 
+@pytest.mark.parametrize(
+    ("image", "keys"),
+    [
+        ((34, 5, 5), "filters=81"),
+        ((17, 19, 15), "filters=24 neuron=relu"),
+        ((300, 3, 9), "filters=270"),
+        ((18, 7, 2), "filters=10 groups=3"),
+        ((10, 4, 7), "filters=7 groups=2"),
+    ],
+)
+def test_pointwise_filters(image, keys):
+    case = conv(image, f"{keys} filterSize=1")
+    for vectors, (precision, threads, tiles) in itertools.product(VECTORS, SETTINGS):
+        check(case, Backend(vectors=vectors, method="patches", precision=precision, threads=threads, tiles=tiles), 3)
+
+
 @pytest.mark.parametrize("seed", range(32))
 def test_random_depthwise_windows(seed):
     """Images of up to three bands of rows, and of whole and partial strips."""

@@ -54,6 +54,8 @@ def check(case, backend, mini=MINI):
         compare(WINOGRAD_TOLERANCE if backend.method == "winograd" or on_cudnn else tolerance)
     elif backend.precision == "tf32":
         compare(TIPPED_TOLERANCE if "relu" in case.layers else tolerance)
+    elif backend.method == "winograd":  # it may round the transformed factors, which magnifies less than twice
+        compare(TIPPED_TOLERANCE if "relu" in case.layers else 2 * tolerance)
     elif not on_cudnn:
         compare(tolerance)
     elif re.match("cuDNN.*finish", kernels(backend, case, mini).get("conv", "")):

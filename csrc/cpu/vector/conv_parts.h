@@ -51,6 +51,13 @@ template <class Body> GM_INLINE void each_stretch(const gm_conv &a, int oy, int 
         }
 }
 
+// Stores rows of sums, `step` apart.
+inline void store_rows(View to, int64_t step, const Result sums, int rows, int columns) {
+    typed(to, [&](auto p) {
+        for (int64_t i = 0; i < rows; ++i) copy(p + i * step, sums.data + i * sums.row, columns);
+    });
+}
+
 // Stores rows of sums in y, from its index `first` and `step` apart, with the bias and the neuron.
 inline void write_outputs(const gm_conv &a, const Work &work, const Result sums, int64_t first, int64_t step, int rows,
                           int columns) {

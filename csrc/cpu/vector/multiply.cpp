@@ -12,13 +12,17 @@ GM_INLINE Vec broadcast_term(const void *p) {
     return Vec(Words{} + term);
 }
 
-// `last_lanes` of the last vector's columns exist.
+// `last_lanes` of the last vector's columns exist. A wide block has the time to fetch a line for later, `ahead` floats
+// after each of b's rows.
 template <bool kPaired, int kRows, int kVectors, class A>
-GM_INLINE void multiply_block(const A &a, const Right &b, const Result &c, int depth, int last_lanes) {
+GM_INLINE void multiply_block(const A &a, const Right &b, const Result &c, int depth, int last_lanes, int64_t ahead) {
+    for (int i = 0; i < kRows && c.add; ++i)
+        for (int j = 0; j < kVectors * kLanes; j += kLineFloats) __builtin_prefetch(c.data + i * c.row + j, 1);
     Vec sums[kRows][kVectors] = {};
     const float *right = b.data;
 #pragma GCC unroll 2
     for (int64_t k = 0; k < depth; ++k, right += b.step) {
+        if constexpr (kLanes * kVectors > 3 * kLineFloats) __builtin_prefetch(right + ahead, 0, 2);
         Vec row[kVectors];
         GM_UNROLL
         for (int j = 0; j < kVectors; ++j) row[j] = load(right + j * kLanes);
@@ -47,8 +51,10 @@ __attribute__((noinline)) void multiply_blocks(A &a, const Right b, Result &c, i
     A left = a;
     Result result = c;
     for (int i = 0; i < count; ++i, left = left.from(kRows, 0), result.data += kRows * result.row) {
-        if (last_lanes == kLanes) multiply_block<kPaired, kRows, kVectors>(left, b, result, depth, kLanes);
-        else multiply_block<kPaired, kRows, kVectors>(left, b, result, depth, last_lanes);
+        // The blocks take turns to bring the next panel nearer.
+        const int64_t ahead = i * kLineFloats < kPanel ? b.panel + i * kLineFloats : 0;
+        if (last_lanes == kLanes) multiply_block<kPaired, kRows, kVectors>(left, b, result, depth, kLanes, ahead);
+        else multiply_block<kPaired, kRows, kVectors>(left, b, result, depth, last_lanes, ahead);
     }
     a = left;
     c = result;
@@ -60,6 +66,13 @@ void multiply_panel(A a, const Right &b, Result c, int rows, int columns, int de
         if (columns <= (kVectors - 1) * kLanes)
             return multiply_panel<kPaired, kVectors - 1>(a, b, c, rows, columns, depth);
     const int last_lanes = columns - (kVectors - 1) * kLanes;
+    // A narrow panel needs taller blocks, to have as many sums under way.
+    if constexpr (2 * kVectors <= kBlockVectors) {
+        constexpr int kTall = 2 * kBlockRows;
+        const int tall = rows / kTall - (rows > kTall && rows % kTall && rows % kTall < 3);
+        if (tall) multiply_blocks<kPaired, kTall, kVectors>(a, b, c, tall, depth, last_lanes);
+        rows -= tall * kTall;
+    }
     // Blocks of 4 and 3 keep the multipliers busy, where single rows would not.
     const int odd = rows % kBlockRows;
     const int sixes = rows / kBlockRows - (rows > kBlockRows && odd % 3 && odd != 4);

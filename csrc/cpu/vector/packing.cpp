@@ -6,21 +6,32 @@ namespace {
 // Fewer would not pay for packing the right factor.
 constexpr int kLeastRows = 24;
 
+// Short pieces of rows that lie far apart are more than the processor foresees by itself.
+GM_INLINE void prefetch(View p) { __builtin_prefetch(p.data, 0, 2); }
+
 // Calls write(term's depth, line, terms of kLanes lines from it).
 template <class Write> GM_INLINE void each_across(Operand m, int lines, int depth, Terms terms, const Write &write) {
     for (int64_t k = 0, term = 0; k < depth; k += terms.width(), ++term) {
         const View first = m.data + k * m.stride, second = k + 1 < depth ? first + m.stride : View{};
-        each_vector(lines,
-                    [&](int64_t i, int64_t lanes) GM_LAMBDA { write(term, i, terms.across(first, second, i, lanes)); });
+        const int64_t ahead = kLanes * m.stride;
+        const bool fetches = k + kLanes < depth;
+        each_vector(lines, [&](int64_t i, int64_t lanes) GM_LAMBDA {
+            if (fetches) prefetch(first + (ahead + i));
+            if (fetches && terms.paired()) prefetch(second + (ahead + i));
+            write(term, i, terms.across(first, second, i, lanes));
+        });
     }
 }
 
-bool holds_terms(Operand m, int depth, Terms terms) {
-    return m.depth_runs == Operand::kAlong && m.data.half() == terms.paired() && depth % terms.width() == 0 &&
-           m.stride % terms.width() == 0 && uintptr_t(m.data.data) % sizeof(float) == 0;
-}
-
 }  // namespace
+
+std::optional<Left> left_in_place(Operand a, int depth, Terms terms) {
+    const bool holds_terms = a.depth_runs == Operand::kAlong && a.data.half() == terms.paired() &&
+                             depth % terms.width() == 0 && a.stride % terms.width() == 0 &&
+                             uintptr_t(a.data.data) % sizeof(float) == 0;
+    if (!holds_terms) return std::nullopt;
+    return Left{a.data.as<float>(), a.stride / terms.width(), 1};
+}
 
 Left pack_left(Operand a, int rows, int depth, Terms terms, float *room) {
     if (a.depth_runs == Operand::kAcross) {
@@ -45,6 +56,10 @@ void pack_right(Operand b, int columns, int depth, Terms terms, float *panels, i
     for (int64_t j = 0; j < columns; j += kLanes)
         each_vector(terms.count(depth), [&](int64_t k, int64_t lanes) GM_LAMBDA {
             const int64_t done = k * terms.width();
+            for (int64_t i = j + kLanes; i < lesser<int64_t>(j + 2 * kLanes, columns); ++i) {
+                prefetch(b.data + (i * b.stride + done));
+                if (terms.paired() && !b.data.half()) prefetch(b.data + (i * b.stride + done + kLanes));
+            }
             Vec square[kLanes];
             GM_UNROLL
             for (int i = 0; i < kLanes; ++i)
@@ -62,10 +77,9 @@ void pack_and_multiply(Operand a, Operand b, Result c, int rows, int columns, in
         const int values = int(lesser(piece, depth - k)), count = int(terms.count(values));
         pack_right(b.from(0, k), columns, values, terms, panels, count);
         const Operand part = a.from(0, k);
-        const Left left = columns <= kPanel && holds_terms(part, values, terms)  // used once, so not worth a copy
-                              ? Left{part.data.as<float>(), part.stride / terms.width(), 1}
-                              : pack_left(part, rows, values, terms, room);
-        multiply(left, Right::packed(panels, count), c, rows, columns, count, terms);
+        const auto in_place = columns <= kPanel ? left_in_place(part, values, terms) : std::nullopt;  // used once
+        multiply(in_place ? *in_place : pack_left(part, rows, values, terms, room), Right::packed(panels, count), c,
+                 rows, columns, count, terms);
     }
 }
 

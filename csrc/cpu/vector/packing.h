@@ -1,6 +1,8 @@
 // Turns matrices, as they lie in tensors, into the factors that multiply() takes.
 #pragma once
 
+#include <optional>
+
 #include "cpu/vector/multiply.h"
 
 namespace gm::cpu::GM_VECTORS {
@@ -20,6 +22,9 @@ struct Operand {
 inline int64_t even_part(int64_t all, int64_t parts, int64_t unit) { return round_up(divide_up(all, parts), unit); }
 
 inline int64_t left_floats(int64_t rows, int64_t terms) { return greater(rows * skewed(terms), terms * skewed(rows)); }
+
+// The factor where it lies, if its values are terms already.
+std::optional<Left> left_in_place(Operand a, int depth, Terms terms);
 
 Left pack_left(Operand a, int rows, int depth, Terms terms, float *room);
 

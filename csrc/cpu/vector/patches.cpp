@@ -12,6 +12,8 @@ namespace {
 // Enough to pay for reading the weights.
 constexpr int kPixelsAtOnce = 96;
 
+bool is_identity(const gm_windows &w) { return w.size == 1 && w.stride == 1 && w.start == 0 && w.count == w.extent; }
+
 class Patches : public Kernel {
 protected:
     Patches(const gm_conv &args, const gm_tensor &read, const Teams &teams)
@@ -19,6 +21,7 @@ protected:
           a(args),
           z(args),
           terms(read),
+          pointwise(is_identity(a.rows) && is_identity(a.columns)),
           threads(teams.threads),
           block_cases(int(lesser<int64_t>(divide_up(kPixelsAtOnce * terms.width(), z.modules), teams.max_cases))) {}
 
@@ -75,6 +78,7 @@ protected:
     const gm_conv a;
     const ConvSizes z;
     const Terms terms;
+    const bool pointwise;  // the images are the matrix of patches
     const int threads, block_cases;
 
 private:
@@ -111,15 +115,18 @@ public:
             const View staged{sums.data + kPixelsAtOnce * sums_row, terms.paired()};
             const TabledLeft patches{staged.as<char>(), windows.data(), taps.data()};
             for (int group = 0; group < a.groups; ++group) {
-                for (int n = 0; n < portion.cases; ++n)
+                const Operand pixels{group_image(work, portion.first_case, group), a.channels, Operand::kAlong};
+                const auto in_place = pointwise ? left_in_place(pixels, z.depth, terms) : std::nullopt;
+                for (int n = 0; n < portion.cases && !in_place; ++n)
                     staging.fill(staged + n * staging.size(), group_image(work, portion.first_case + n, group));
                 const Right weights =
                     Right::packed(kept(work) + group * packed_size + portion.filters.begin * taps.size(), taps.size());
                 const int64_t corner = portion.first_case * a.y.size + group * z.group_filters + portion.filters.begin;
                 each_part(portion.pixels.size(), kPixelsAtOnce, [&](int64_t first, int rows) {
                     first += portion.pixels.begin;
-                    multiply(patches.from(first, 0), weights, sums, rows, int(round_up(portion.filters.size(), kLanes)),
-                             int(taps.size()), terms);
+                    const int columns = int(round_up(portion.filters.size(), kLanes)), depth = int(taps.size());
+                    if (in_place) multiply(in_place->from(first, 0), weights, sums, rows, columns, depth, terms);
+                    else multiply(patches.from(first, 0), weights, sums, rows, columns, depth, terms);
                     write_outputs(a, work, sums, corner + first * a.filters, a.filters, rows, portion.filters.size());
                 });
             }
@@ -142,9 +149,10 @@ public:
           depth(terms.count(z.group_filters)),
           packed_size(packed_floats(depth, z.depth)),
           patch_row(skewed(z.depth)),
-          part_pixels(int(lesser<int64_t>(kPixelsAtOnce, round_up(int64_t(block_cases) * z.modules, kBlockRows)))) {
+          part_pixels(int(lesser<int64_t>(kPixelsAtOnce, round_up(int64_t(block_cases) * z.modules, kBlockRows)))),
+          widens(a.x.type == GM_BF16 && !pointwise) {
         kept_bytes = a.groups * packed_size * int64_t(sizeof(float));
-        set_room(part_pixels * (patch_row + skewed(depth)) + (a.x.type == GM_BF16 ? block_cases * a.x.size : 0));
+        set_room(part_pixels * (patch_row + skewed(depth)) + (widens ? block_cases * a.x.size : 0));
     }
 
     void begin(const Work &work) override {
@@ -159,19 +167,23 @@ public:
             const Result patches{room(work, worker), patch_row};
             float *left = patches.data + part_pixels * patch_row;
             const View dx = work(a.x) + first_case * a.x.size;
-            float *sums = dx.half() ? left + part_pixels * skewed(depth) : dx.as<float>();
-            std::fill_n(sums, cases * a.x.size, 0.0f);
+            float *sums = widens ? left + part_pixels * skewed(depth) : dx.as<float>();
+            if (!pointwise) std::fill_n(sums, cases * a.x.size, 0.0f);
             for (int group = 0; group < a.groups; ++group) {
                 const Operand dy{work(a.y) + (first_case * a.y.size + group * z.group_filters), a.filters,
                                  Operand::kAlong};
                 const Right weights = Right::packed(kept(work) + group * packed_size, depth);
+                const auto in_place = left_in_place(dy, z.group_filters, terms);
+                const int64_t channel = group * z.group_channels;
                 each_part(int64_t(cases) * z.modules, part_pixels, [&](int64_t first, int rows) {
-                    multiply(pack_left(dy.from(first, 0), rows, z.group_filters, terms, left), weights, patches, rows,
-                             int(round_up(z.depth, kLanes)), int(depth), terms);
-                    add_patches(patches.data, first, rows, sums + group * z.group_channels);
+                    multiply(in_place ? in_place->from(first, 0)
+                                      : pack_left(dy.from(first, 0), rows, z.group_filters, terms, left),
+                             weights, patches, rows, int(round_up(z.depth, kLanes)), int(depth), terms);
+                    if (pointwise) store_rows(dx + (first * a.channels + channel), a.channels, patches, rows, z.depth);
+                    else add_patches(patches.data, first, rows, sums + channel);
                 });
             }
-            if (dx.half()) copy(dx, sums, cases * a.x.size);
+            if (widens) copy(dx, sums, cases * a.x.size);
         });
     }
 
@@ -199,6 +211,7 @@ private:
 
     const int64_t depth, packed_size, patch_row;
     const int part_pixels;
+    const bool widens;  // the sums for a pixel are made in fp32, apart from the tensor
 };
 
 // The sum runs over pixels, so a pair is a pixel of an image's upper half and its like in the lower half.
@@ -216,7 +229,8 @@ public:
           share_size(skewed(a.groups * sums_row * z.depth)) {
         for (int k = 0; k < z.depth; ++k) taps.push_back(staging.tap(k) * sizeof(float));
         kept_bytes = teams.count * share_size * int64_t(sizeof(float));
-        set_room(kDepth * skewed(sums_row) + block_cases * staging.size());
+        set_room(pointwise ? packed_floats(kDepth, sums_row) + kDepth * skewed(z.depth)
+                           : kDepth * skewed(sums_row) + block_cases * staging.size());
     }
 
     void begin(const Work &) override { shares.reset(); }
@@ -230,6 +244,7 @@ public:
             const Span own = share_of(z.depth, int(item % parts), parts);
             Result sums{kept(work) + work.team * share_size + (int64_t(group) * z.depth + own.begin) * sums_row,
                         sums_row, begun};
+            if (pointwise) return multiply_pixels(work, group, own, sums, room(work, worker));
             float *dy = room(work, worker), *staged = dy + kDepth * skewed(sums_row);
             const TabledLeft patches{reinterpret_cast<char *>(staged), taps.data() + own.begin, windows.data()};
             for (int n = 0; n < work.cases; n += block_cases) {
@@ -255,6 +270,20 @@ public:
 
 private:
     static constexpr int kDepth = 21 * kBlockRows;
+
+    // Here a pair is of two pixels that follow one another, in whichever cases.
+    void multiply_pixels(const Work &work, int group, Span channels, Result sums, float *room) const {
+        const Operand x{group_image(work, 0, group), a.channels, Operand::kAcross};
+        const Operand dy{work(a.y) + group * z.group_filters, a.filters, Operand::kAcross};
+        each_part(int64_t(work.cases) * z.modules, kDepth * terms.width(), [&](int64_t first, int pixels) {
+            const int depth = int(terms.count(pixels));
+            pack_right(dy.from(0, first), z.group_filters, pixels, terms, room, depth);
+            const Left left = pack_left(x.from(channels.begin, first), channels.size(), pixels, terms,
+                                        room + packed_floats(kDepth, sums_row));
+            multiply(left, Right::packed(room, depth), sums, channels.size(), int(sums_row), depth, terms);
+            sums.add = true;
+        });
+    }
 
     void stage(float *staged, View image) const {
         if (terms.paired()) staging.fill_with_pairs(staged, image, window_rows, terms);

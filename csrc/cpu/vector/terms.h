@@ -35,6 +35,16 @@ GM_INLINE Vec load_pairs(View p, int64_t values) {
 #endif
 }
 
+// Rounds both, and pairs each lane of one with that of the other.
+GM_INLINE Vec pair_up(Vec low, Vec high) {
+#if defined(__AVX512BF16__) && GM_LANES == 16
+    const Words in_turn = Words(lane_numbers()) * 0x10001 + (kLanes << 16);
+    return Vec(_mm512_permutexvar_epi16(__m512i(in_turn), __m512i(_mm512_cvtne2ps_pbh(high, low))));
+#else
+    return Vec(round_to_bf16(low) | round_to_bf16(high) << 16);
+#endif
+}
+
 class Terms {
 public:
     Terms() = default;
@@ -51,6 +61,7 @@ public:
     // Terms of two rows that lie apart. A null one counts as zeros; the second counts only in pairs.
     GM_INLINE Vec across(View first, View second, int64_t i, int64_t lanes) const {
         if (!paired()) return load(first + i, lanes);
+        if (first && !first.half()) return pair_up(load(first + i, lanes), second ? load(second + i, lanes) : Vec{});
         const auto halves = [&](View row) GM_LAMBDA {
             if (!row) return Words{};
             return row.half() ? load(row.as<uint16_t>() + i, lanes) : round_to_bf16(load(row + i, lanes));
