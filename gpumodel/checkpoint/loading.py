@@ -14,6 +14,7 @@ from gpumodel.checkpoint.container import is_container
 from gpumodel.checkpoint.contents import HISTORIES, MALFORMED, Checkpoint, CheckpointError, DamagedCheckpoint, name_for
 from gpumodel.checkpoint.legacy import read_legacy_checkpoint
 from gpumodel.checkpoint.snapshot import name_at_birth, read_own_checkpoint
+from gpumodel.options import OptionsParser, PathOptionParser
 from providers.paths import expand_home
 
 BEST_LINK = "best"
@@ -122,9 +123,21 @@ def _read(path: Path) -> Checkpoint:
     try:
         checkpoint = read_own_checkpoint(path) if is_container(path) else read_legacy_checkpoint(path)
         _check_state(checkpoint.model_state)
+        checkpoint = replace(checkpoint, path=path)
+        if path.name in (checkpoint.name, BEST_LINK) and (written_in := checkpoint.progress.get("folder")):
+            _move_paths(checkpoint.op, Path(written_in), path.parent.absolute())
     except MALFORMED as error:
         raise DamagedCheckpoint(f"{path} does not have the structure of a checkpoint ({error!r}).") from error
-    return replace(checkpoint, path=path)
+    return checkpoint
+
+
+def _move_paths(op: OptionsParser, old: Path, new: Path) -> None:
+    """Lets files that lie in the run folder follow it when it is moved or copied. Another run may have its old name."""
+    for option in op.options.values() if old != new else ():
+        if option.parser is PathOptionParser and option.value:
+            stored = Path(option.directory, option.value)
+            if old in stored.parents and os.path.exists(moved := new / stored.relative_to(old)):  # noqa: PTH110
+                option.value = str(moved)
 
 
 def _check_state(state: dict[str, Any]) -> None:

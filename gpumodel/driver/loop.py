@@ -441,6 +441,7 @@ class TrainingLoop:
         self.sync_if_stale()
         self.model_state.update({key: getattr(self, key, value) for key, value in self.model_state.items()})
         self.run_progress.seconds = time.perf_counter() - self.__clock_zero
+        self.run_progress.folder = str(Path(self.save_file).absolute())
         snapshot = take_snapshot(self.model_state, self.op, asdict(self.run_progress))
         if place := snapshot.first_non_finite():
             self.__diverged(f"A value of {place} after")

@@ -22,6 +22,7 @@ class RunProgress:
     extra_tests: int = 0  # results at the end of the history that an unbroken run would not have
     tested_after: list[int] = field(default_factory=list)  # the number of batches trained before each test
     seconds: float = 0.0  # of the run so far, over all its launches
+    folder: str = ""  # where the checkpoint was written, so that paths inside it can move with it
     observers: dict[str, dict[str, Any]] = field(default_factory=dict)  # each one's `state`, by its class's name
 
     def __post_init__(self) -> None:

@@ -74,7 +74,7 @@ def _stratified_sample(labels: Sequence[Label], task: str, share: float, rng: np
         sample += rng.permutation(cases)[: min(max(round(share * len(cases)), 1), len(cases) - 1)].tolist()
     if not sample:
         raise UserError(
-            f"{len(labels)} different cases leave none to test on. A class needs one for each part at least; add more."
+            "Too few different cases are left to test on. A class needs one for each part at least; add more."
         )
     return sample
 

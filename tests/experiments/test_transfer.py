@@ -135,6 +135,20 @@ def test_other_photos_or_options_start_another_run(capsys):
     assert "other pictures" in refusal(f"photos {QUICK} --save-file runs/photos", capsys)
 
 
+def test_a_moved_run_keeps_its_own_data_and_rates(capsys):
+    train(f"photos {QUICK}")
+    Path("runs/photos").rename("kept")
+    shutil.rmtree("photos/blue")
+    train(f"photos {QUICK}")  # which takes the old name
+    train("-f kept --epochs 3")
+    options = load_checkpoint("kept").op
+    assert [Path(options.get_value(name)) for name in ("data_path", "layer_params")] == [
+        Path("kept", name).absolute() for name in ("data", "params.cfg")
+    ]
+    assert main(shlex.split(f"evaluate kept {DEVICE}")) == 0
+    assert "of 9)" in capsys.readouterr().out
+
+
 def test_the_run_folder_stays_out_of_the_photos(monkeypatch):
     monkeypatch.chdir("photos")
     train(". --model ../net --epochs 1")
