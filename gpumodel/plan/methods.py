@@ -60,8 +60,7 @@ def _winograd_cost(op: Op, cases: int) -> float:
 
 
 def _cheapest_winograd(op: Op, cases: int, in_pairs: bool) -> Op:
-    size = op.args["rows"]["size"]
-    choices = itertools.product(WINOGRAD_SQUARES[size], (False, True) if in_pairs and size == 3 else (False,))
+    choices = itertools.product(WINOGRAD_SQUARES[op.args["rows"]["size"]], (False, True) if in_pairs else (False,))
     ops = (replace(op, args=op.args | {"square": square, "rounds_points": rounds}) for square, rounds in choices)
     return min(ops, key=lambda op: _winograd_cost(op, cases))
 

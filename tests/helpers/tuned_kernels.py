@@ -54,7 +54,7 @@ def check(case, backend, mini=MINI):
         compare(WINOGRAD_TOLERANCE if backend.method == "winograd" or on_cudnn else tolerance)
     elif backend.precision == "tf32":
         compare(TIPPED_TOLERANCE if "relu" in case.layers else tolerance)
-    elif backend.method == "winograd":  # it may round the transformed factors, which magnifies less than twice
+    elif backend.method == "winograd":  # it may round the transformed factors, which nearly doubles the error
         compare(TIPPED_TOLERANCE if "relu" in case.layers else 2 * tolerance)
     elif not on_cudnn:
         compare(tolerance)

@@ -11,8 +11,8 @@ namespace gm::cpu::GM_VECTORS::winograd {
 
 enum Factor { kA, kG, kB };
 
-// Real points magnify the factors' rounding errors 5 to 10 times in a square of 4 or 5 outputs, which only fp32 can
-// afford. With `kImaginary` the last pair is i and -i. That takes one more product, and magnifies less than twice.
+// Real points magnify the factors' rounding errors 5 times or more in a square of 4 or 5 outputs, which only fp32 can
+// afford. With `kImaginary` the last pair is i and -i. That takes one more product, and magnifies 1.5 to 2.5 times.
 template <int kFilterTaps, int kSquareOutputs, bool kImaginary> struct Scheme {
     static constexpr int kTaps = kFilterTaps, kOutputs = kSquareOutputs, kInputs = kOutputs + kTaps - 1;
     static constexpr int kPairs = (kInputs - 1) / 2, kPoints = kInputs + kImaginary;
@@ -20,7 +20,7 @@ template <int kFilterTaps, int kSquareOutputs, bool kImaginary> struct Scheme {
 
     // The sizes of the pairs that magnify least.
     static constexpr std::array<double, 3> sizes() {
-        if (kTaps == 5) return {1, 0.5, 2};
+        if (kTaps == 5) return kImaginary ? std::array{0.75, 1.5, 1.0} : std::array{1.0, 0.5, 2.0};
         if (kOutputs == 5) return kImaginary ? std::array{0.5, 1.25, 1.0} : std::array{0.25, 0.875, 1.75};
         if (kOutputs == 4 && !kImaginary) return {0.6875, 1.5};
         return {1, 1};

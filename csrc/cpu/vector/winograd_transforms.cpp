@@ -38,10 +38,10 @@ template <class S, Factor kFactor, bool kPaired> void to_points(const Square &gi
     using T = Transform<S, kFactor>;
     const Square square = given, other = partner ? *partner : given;
     const int64_t channels = square.channels, step = kPaired && !partner ? 2 * kLanes : kLanes;
+    const bool whole = (square.rows & square.columns) == (1u << T::kColumns) - 1;
     for (int64_t c = 0; c < channels; c += step, to.data += kLanes) {
         Values<kPaired> half[T::kPoints][T::kColumns];
         const auto along_rows = [&](const auto &read) GM_LAMBDA {
-#pragma GCC unroll 1
             for (int y = 0; y < T::kColumns; ++y) {
                 const Row row(square, y), other_row(other, y);
                 T::apply([&](int x) GM_LAMBDA { return read(row, other_row, x, row.start + x * channels + c); },
@@ -49,6 +49,8 @@ template <class S, Factor kFactor, bool kPaired> void to_points(const Square &gi
             }
         };
         const auto of_one_square = [&](const auto &read) GM_LAMBDA {
+            if (whole && !kPaired)
+                return along_rows([&](Row, Row, int, int64_t i) GM_LAMBDA { return values_of<kPaired>(read(i)); });
             along_rows([&](Row row, Row, int x, int64_t i)
                            GM_LAMBDA { return values_of<kPaired>(row.holds(x) ? read(i) : Vec{}); });
         };
@@ -75,7 +77,6 @@ template <class S, Factor kFactor, bool kPaired> void to_points(const Square &gi
             else of_one_square([&](int64_t i) GM_LAMBDA { return load(square.corner.as<float>() + i); });
         }
         float *line = to.data;
-#pragma GCC unroll 1
         for (int j = 0; j < T::kPoints; ++j, line += T::kPoints * to.stride)
             T::apply([&](int y) GM_LAMBDA { return half[j][y]; },
                      [&](int i, auto v) GM_LAMBDA { store(line + i * to.stride, terms_of(v)); });
@@ -104,12 +105,10 @@ template <class S, Factor kFactor> void from_points(Points from, int columns, Re
     for (int c = 0; c < columns; c += kLanes) {
         Vec half[T::kColumns][T::kPoints];
         const float *line = from.data + c;
-#pragma GCC unroll 1
         for (int j = 0; j < T::kPoints; ++j, line += T::kPoints * from.stride)
             T::apply_transposed([&](int i) GM_LAMBDA { return load(line + i * from.stride); },
                                 [&](int y, Vec v) GM_LAMBDA { half[y][j] = v; });
         const int lanes = kFactor == kG ? columns - c : kLanes;
-#pragma GCC unroll 1
         for (int y = 0; y < T::kColumns; ++y)
             T::apply_transposed([&](int j) GM_LAMBDA { return half[y][j]; },
                                 [&](int x, Vec v) GM_LAMBDA {
@@ -132,15 +131,15 @@ template <int kTaps, int kOutputs, bool kPaired> Transforms transforms(Terms ter
             from_points<S, kG>};
 }
 
-template <int kOutputs> Transforms for_3_taps(Terms terms) {
-    return terms.paired() ? transforms<3, kOutputs, kHasPairs>(terms) : transforms<3, kOutputs, false>(terms);
+template <int kTaps, int kOutputs> Transforms in_terms(Terms terms) {
+    return terms.paired() ? transforms<kTaps, kOutputs, kHasPairs>(terms) : transforms<kTaps, kOutputs, false>(terms);
 }
 
 }  // namespace
 
 Transforms transforms_for(int taps, int outputs, Terms terms) {
-    if (taps == 5) return transforms<5, 4, false>({});
-    return outputs == 2 ? for_3_taps<2>(terms) : outputs == 4 ? for_3_taps<4>(terms) : for_3_taps<5>(terms);
+    if (taps == 5) return in_terms<5, 4>(terms);
+    return outputs == 2 ? in_terms<3, 2>(terms) : outputs == 4 ? in_terms<3, 4>(terms) : in_terms<3, 5>(terms);
 }
 
 }  // namespace gm::cpu::GM_VECTORS::winograd

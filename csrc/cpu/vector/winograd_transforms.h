@@ -5,7 +5,7 @@
 
 namespace gm::cpu::GM_VECTORS::winograd {
 
-constexpr int kMostTaps = 5 * 5, kMostOutputs = 5 * 5, kMostPoints = 8 * 8;
+constexpr int kMostTaps = 5 * 5, kMostOutputs = 5 * 5, kMostPoints = 9 * 9;
 
 // A square of an image. Its corner may lie outside; `rows` and `columns` have a bit for each that lies inside.
 struct Square {
