@@ -71,6 +71,7 @@ def main() -> None:
     parser.add_argument("other", type=Path)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--peer-python", metavar="PYTHON", help="one with torch, timm and scikit-learn")
+    parser.add_argument("--probe", action="store_true", help=f"also fit a head to the untouched {PROBED_MODEL}")
     args = parser.parse_args()
     other = find_files([args.other])
     with tempfile.TemporaryDirectory() as folder:
@@ -84,6 +85,7 @@ def main() -> None:
             job.write_text(json.dumps(job_of(run) | {"other": list(map(str, other))}))
             seconds, accuracy = run_peer(args.peer_python, job, other)
             print(f"PyTorch and timm: {accuracy:.1%} in {seconds:.0f} s", flush=True)
+        if args.peer_python and args.probe:
             _, accuracy = run_peer(args.peer_python, job, other, "--probe", PROBED_MODEL)
             print(f"Logistic regression on the features of {PROBED_MODEL}: {accuracy:.1%}")
 
