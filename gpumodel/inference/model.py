@@ -69,6 +69,7 @@ class InferenceModel:
     def _take(self, trained: TrainedNet) -> None:
         self.trained, self.checkpoint, self.net = trained, trained.checkpoint, trained.net
         self.preprocessor = Preprocessor(trained)
+        self._matrices_for: dict[str, set[int]] = {}  # that each layer needs; worked out once, as a picture is quick
         # With the run's minibatch and precision, a case gets the very values that it gets in a test.
         # But see Engine.suited.
         minibatch, precision = map(self.checkpoint.op.builtin, ("minibatch_size", "precision"))
@@ -215,7 +216,9 @@ class InferenceModel:
         return array.reshape(cases, width)
 
     def _averaged(self, images: StoredImages, others: Mapping[int, NDArray[Any]], layer: str, views: str) -> Floats:
-        if missing := sorted(needed_for(self.net, [layer]).matrices.keys() - {0, *others}):
+        if layer not in self._matrices_for:
+            self._matrices_for[layer] = set(needed_for(self.net, [layer]).matrices)
+        if missing := sorted(self._matrices_for[layer] - {0, *others}):
             raise InputError(
                 f"Layer {quoted(layer)} also needs matrix {missing[0]}. "
                 f"From Python, give x as {{0: ..., {missing[0]}: ...}}."

@@ -19,6 +19,8 @@ PATCH_WEIGHT_USES = 96
 UNCACHED_WEIGHT_BYTES = 2 << 20
 # A tile's tensors should fit a core's share of the last-level cache.
 TILE_BYTES = 2 << 20
+# So should the weights of a stage's patches, and their gradients, since each tile passes over all of them.
+STAGE_WEIGHT_BYTES = 4 << 20
 MOST_TEAMS_PER_THREAD = 8
 # At this ratio, adding up the teams' sums takes about a hundredth of a stage's time.
 FLOPS_PER_SUMMED_BYTE = 2000
@@ -61,6 +63,13 @@ def _is_better_untiled(op: Op, cases: int) -> bool:
     if op.kind != "conv_grad_weights" or modules(op) > 1:
         return False
     return sum(x.bytes(cases) for x in op.reads.values()) <= max(TILE_BYTES, 4 * op.writes["w"].bytes())
+
+
+def _overfills(stage: list[Op], op: Op) -> bool:
+    def weight_bytes(op: Op) -> int:
+        return _weight_traffic(op)[0] if is_product(op) and op.args["method"] == "patches" else 0
+
+    return weight_bytes(op) > 0 and sum(map(weight_bytes, [*stage, op])) > STAGE_WEIGHT_BYTES
 
 
 def _by_share(ops: list[Op]) -> list[Stage]:
@@ -107,7 +116,7 @@ def make_stages(ops: list[Op], target: Target, cases: int) -> list[Stage]:
         if not op.has_cases or _is_better_untiled(op, cases):
             waiting.append(op)
         else:
-            joins = tiled and op.share == tiled[0].share
+            joins = tiled and op.share == tiled[0].share and not _overfills(tiled, op)
             if not joins or any(tensor.storage in unready for tensor in op.reads.values()):
                 close()
             tiled.append(op)

@@ -1,14 +1,17 @@
 """Joined ops against the same net's separate ones."""
 
 import itertools
+import math
 
+import numpy as np
 import pytest
 
-from gpumodel.net import Shape
+from gpumodel.net import DataSpec, Shape
 from gpumodel.plan import Planner, Target
-from tests.helpers.backends import GRADIENTS, PLAIN, VECTORS, Backend
+from tests.helpers.backends import GRADIENTS, PLAIN, VECTORS, Backend, features
 from tests.helpers.cases import Case, busy_state
 from tests.helpers.compare import assert_close
+from tests.helpers.net_files import around, net_from
 from tests.helpers.tuned_kernels import MINI, PRECISIONS, TOLERANCES, check, observe
 
 NORM = "[n] type=batchnorm inputs=in"
@@ -68,3 +71,16 @@ def test_the_tuned_kernels_of_joined_ops(name, parameters):
     for (place, image), precision, vectors in itertools.product(enumerate(IMAGES), PRECISIONS, VECTORS):
         backend = Backend(vectors=vectors, precision=precision, threads=1 + place, tiles=place != 1, method="patches")
         check(Case(BLOCKS[name][0], parameters, image), backend)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("vectors", VECTORS)
+@pytest.mark.parametrize("name", ["silu", "gelu"])
+def test_smooth_neurons_are_right_over_their_whole_range(name, vectors, precision):
+    x = np.concatenate([np.arange(-255, 256) / 2**k for k in (0, 3, 5, 12)] + [[2.0**100, -(2.0**100), np.nan]])
+    gate = np.exp(-np.logaddexp(0, -np.nan_to_num(x))) if name == "silu" else [math.erfc(-v / 2**0.5) / 2 for v in x]
+    layers = f"[x] type=neuron inputs=data neuron={name} [out] type=fc inputs=x outputs=1 initW=1"
+    net = net_from(around(layers, "out"), data=DataSpec({0: len(x)}, {}))
+    engine = Backend(vectors=vectors, precision=precision).engine(net, busy_state(net), 1)
+    got = features(engine, [x[:, None].astype(np.float32)], "x")[0]
+    np.testing.assert_allclose(got, x * gate, rtol=2e-6 if precision == "fp32" else 8e-3, atol=5e-6)

@@ -3,8 +3,8 @@
 #include <numeric>
 #include <vector>
 
+#include "cpu/vector/activations.h"
 #include "cpu/vector/column_sums.h"
-#include "cpu/vector/functions.h"
 #include "cpu/vector/kernels.h"
 
 namespace gm::cpu::GM_VECTORS {
@@ -109,6 +109,7 @@ public:
         const View x = work(a.x), dy = work(a.dy), y = work(a.y);
         const Channels::Table table = channels.table();
         const bool fixed = a.fixed;
+        const Activation neuron = activation;
         typed_alike({x, dy, y}, [&](auto known) {
             each_run(work, work.count(a.x), [=](const Run run) GM_LAMBDA {
                 const Channels::Vectors map = table[run.column];
@@ -116,7 +117,7 @@ public:
                 Vec weighted{}, plain{};
                 for (int64_t i = run.first; i < run.end; i += run.step) {
                     const Vec v = run.read(known(x), i);
-                    const Vec g = Activation::gradient(map.normalise(v), run.read(known(dy), i));
+                    const Vec g = neuron.gradient(map.normalise(v), run.read(known(dy), i));
                     weighted += g * (v - map.mean);
                     plain += g;
                     if (y) store(known(y) + i, g * factor, run.lanes);
@@ -136,6 +137,7 @@ public:
 
 private:
     const gm_batch_norm a;
+    const Activation activation{};
     Channels channels;
 };
 
@@ -156,9 +158,10 @@ public:
     void run(const Work &work) override {
         const int64_t count = work.count(a.x), period = channels.period;
         const View x = work(a.x), y = work(a.y), other = work(kGradient ? a.dy : a.addend);
-        parallel_ranges(divide_up(count, period), divide_up(kLeastValues, period), [&](int64_t begin, int64_t end, int) {
+        const int64_t periods = divide_up(count, period);
+        parallel_ranges(periods, divide_up(kLeastValues, period), [&](int64_t begin, int64_t end, int) {
             typed_alike({x, y, other}, [&](auto known) {
-                map(known, x, y, other, channels.table(), period, begin * period, lesser(end * period, count));
+                map(known, x, y, other, begin * period, lesser(end * period, count));
             });
         });
     }
@@ -166,31 +169,29 @@ public:
 private:
     // `other` is dy, or else the addend.
     template <class Known>
-    static void map(Known known, View x, View y, View other, Channels::Table table, int64_t period, int64_t begin,
-                    int64_t end) {
+    void map(Known known, View x, View y, View other, int64_t begin, int64_t end) {
+        const Channels::Table table = channels.table();  // copies that no store can alias
+        const int64_t period = channels.period;
+        const Activation neuron = activation;
         for (int64_t first = begin; first < end; first += period)
             each_vector(lesser(period, end - first), [&](int64_t c, int64_t lanes) GM_LAMBDA {
                 const Channels::Vectors map = table[c];
                 const int64_t i = first + c;
                 const Vec v = load(known(x) + i, lanes), normal = map.normalise(v);
                 if constexpr (kGradient) {
-                    const Vec g = Activation::gradient(normal, load(known(other) + i, lanes));
+                    const Vec g = neuron.gradient(normal, load(known(other) + i, lanes));
                     store(known(y) + i, map.gain * g - map.slope * (v - map.mean) - map.offset, lanes);
                 } else {
                     const Vec sum = other ? normal + load(known(other) + i, lanes) : normal;
-                    store(known(y) + i, Activation::value(sum), lanes);
+                    store(known(y) + i, neuron.value(sum), lanes);
                 }
             });
     }
 
     const gm_batch_norm a;
+    const Activation activation{};
     Channels channels;
 };
-
-template <class Activation> KernelPtr make_with(int kind, const gm_batch_norm &a, const Teams &teams) {
-    if (kind == GM_OP_BATCH_NORM_SUMS) return std::make_unique<SumsKernel<Activation>>(a, teams);
-    return std::make_unique<MapKernel<Activation, false>>(a);
-}
 
 }  // namespace
 
@@ -200,11 +201,15 @@ KernelPtr make_batch_norm(int kind, const gm_batch_norm &a, const Teams &teams) 
         if (a.relu) return std::make_unique<MapKernel<Relu, true>>(a);
         return std::make_unique<MapKernel<Identity, true>>(a);
     }
+    const auto make = [&](auto neuron) -> KernelPtr {
+        if (kind == GM_OP_BATCH_NORM_SUMS) return std::make_unique<SumsKernel<decltype(neuron)>>(a, teams);
+        return std::make_unique<MapKernel<decltype(neuron), false>>(a);
+    };
     switch (a.activation) {
-        case GM_ACTIVATION_SILU: return make_with<Silu>(kind, a, teams);
-        case GM_ACTIVATION_GELU: return make_with<Gelu>(kind, a, teams);
-        case GM_ACTIVATION_HARDSWISH: return make_with<Hardswish>(kind, a, teams);
-        default: return a.relu ? make_with<Relu>(kind, a, teams) : make_with<Identity>(kind, a, teams);
+        case GM_ACTIVATION_SILU: return with_silu(given(a.y) ? a.y : a.dy, make);
+        case GM_ACTIVATION_GELU: return with_gelu(given(a.y) ? a.y : a.dy, make);
+        case GM_ACTIVATION_HARDSWISH: return make(Hardswish());
+        default: return a.relu ? make(Relu()) : make(Identity());
     }
 }
 

@@ -171,8 +171,8 @@ protected:
           backward(kind == GM_OP_CONV_GRAD_INPUT),
           downs(backward ? backward_lines(a.rows) : forward_lines(a.rows)),
           acrosses(backward ? backward_lines(a.columns) : forward_lines(a.columns)) {
-        for (const Line &across : acrosses)
-            filters.push_back((kind == GM_OP_CONV_GRAD_WEIGHTS ? choose_filter<true> : choose_filter<false>)(a, across));
+        const auto choose = kind == GM_OP_CONV_GRAD_WEIGHTS ? choose_filter<true> : choose_filter<false>;
+        for (const Line &across : acrosses) filters.push_back(choose(a, across));
     }
 
     // Threads share out the rows of all cases. Each has its weights `weights_apart` floats after the last one's.

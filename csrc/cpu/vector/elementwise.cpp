@@ -1,5 +1,5 @@
 // Neurons, sums and cuts.
-#include "cpu/vector/functions.h"
+#include "cpu/vector/activations.h"
 #include "cpu/vector/kernels.h"
 #include "ops/combine.h"
 #include "ops/neuron.h"
@@ -53,6 +53,7 @@ KernelPtr make_value(const gm_neuron &n) {
     const auto map = [&](auto value) {
         return map_kernel(n.y, n.x, {}, [=](Vec x, Vec) GM_LAMBDA { return value(x); });
     };
+    const auto of = [&](auto neuron) { return map([=](Vec x) GM_LAMBDA { return neuron.value(x); }); };
     const float a = n.a, b = n.b, c = n.c;
     switch (n.kind) {
         case GM_NEURON_RELU: return map([](Vec x) { return rectify(x); });
@@ -60,12 +61,12 @@ KernelPtr make_value(const gm_neuron &n) {
         case GM_NEURON_TANH: return map([=](Vec x) { return a * hyperbolic_tangent(b * x); });
         case GM_NEURON_ABS: return map([](Vec x) { return x < 0 ? -x : x; });
         case GM_NEURON_SQUARE: return map([](Vec x) { return x * x; });
-        case GM_NEURON_GELU: return map([](Vec x) { return Gelu::value(x); });
-        case GM_NEURON_SILU: return map([](Vec x) { return Silu::value(x); });
+        case GM_NEURON_GELU: return with_gelu(n.y, of);
+        case GM_NEURON_SILU: return with_silu(n.y, of);
         case GM_NEURON_LRELU: return map([=](Vec x) { return x > 0 ? x : a * x; });
         case GM_NEURON_BRELU: return map([=](Vec x) { return clipped(x, a); });
         case GM_NEURON_HARDSIGMOID: return map([](Vec x) { return clipped(x + 3, 6) * (1.0f / 6); });
-        case GM_NEURON_HARDSWISH: return map([](Vec x) { return Hardswish::value(x); });
+        case GM_NEURON_HARDSWISH: return of(Hardswish());
         case GM_NEURON_GELUTANH: return map([](Vec x) { return x * tanh_gelu_gate(x); });
         case GM_NEURON_ELU: return map([=](Vec x) { return x > 0 ? x : a * (exponential(x) - 1); });
         case GM_NEURON_MISH: return map([](Vec x) { return x * mish_gate(x); });
@@ -78,6 +79,7 @@ KernelPtr make_value(const gm_neuron &n) {
 // See NeuronGrad for whether v is the neuron's input or output.
 KernelPtr make_gradient(const gm_neuron &n) {
     const auto map = [&](auto gradient) { return map_kernel(n.y, n.x, n.dy, gradient); };
+    const auto of = [&](auto neuron) { return map([=](Vec v, Vec dy) GM_LAMBDA { return neuron.gradient(v, dy); }); };
     const float a = n.a, b = n.b, c = n.c;
     switch (n.kind) {
         case GM_NEURON_RELU: return map([](Vec v, Vec dy) { return v > 0 ? dy : Vec{}; });
@@ -85,13 +87,13 @@ KernelPtr make_gradient(const gm_neuron &n) {
         case GM_NEURON_TANH: return map([=](Vec v, Vec dy) { return dy * b * (a - v * v / a); });
         case GM_NEURON_ABS: return map([](Vec v, Vec dy) { return v > 0 ? dy : -dy; });
         case GM_NEURON_SQUARE: return map([](Vec v, Vec dy) { return 2 * dy * v; });
-        case GM_NEURON_GELU: return map([](Vec v, Vec dy) { return Gelu::gradient(v, dy); });
-        case GM_NEURON_SILU: return map([](Vec v, Vec dy) { return Silu::gradient(v, dy); });
+        case GM_NEURON_GELU: return with_gelu(n.y, of);
+        case GM_NEURON_SILU: return with_silu(n.y, of);
         case GM_NEURON_LRELU: return map([=](Vec v, Vec dy) { return v > 0 ? dy : a * dy; });
         case GM_NEURON_BRELU: return map([=](Vec v, Vec dy) { return (v > 0) & (v < a) ? dy : Vec{}; });
         case GM_NEURON_HARDSIGMOID:
             return map([](Vec v, Vec dy) { return (v > -3) & (v < 3) ? dy * (1.0f / 6) : Vec{}; });
-        case GM_NEURON_HARDSWISH: return map([](Vec v, Vec dy) { return Hardswish::gradient(v, dy); });
+        case GM_NEURON_HARDSWISH: return of(Hardswish());
         case GM_NEURON_GELUTANH:
             return map([](Vec v, Vec dy) {
                 const Vec gate = tanh_gelu_gate(v);

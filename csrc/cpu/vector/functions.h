@@ -73,42 +73,6 @@ struct Normal {
     }
 };
 
-GM_INLINE Vec clipped(Vec x, float high) { return rectify(x) > high ? broadcast(high) : rectify(x); }
-
-// Neurons that a batch norm can end in. `gradient` takes the neuron's input.
-struct Identity {
-    static GM_INLINE Vec value(Vec x) { return x; }
-    static GM_INLINE Vec gradient(Vec, Vec dy) { return dy; }
-};
-
-struct Relu {
-    static GM_INLINE Vec value(Vec x) { return rectify(x); }
-    static GM_INLINE Vec gradient(Vec x, Vec dy) { return x <= 0 ? Vec{} : dy; }
-};
-
-struct Silu {
-    static GM_INLINE Vec value(Vec x) { return x / (1 + power_of_two(-kLog2E * x)); }
-    static GM_INLINE Vec gradient(Vec x, Vec dy) {
-        const Vec gate = 1 / (1 + power_of_two(-kLog2E * x));
-        return dy * gate * (1 + x * (1 - gate));
-    }
-};
-
-struct Gelu {
-    static GM_INLINE Vec value(Vec x) { return x * Normal(x).share; }
-    static GM_INLINE Vec gradient(Vec x, Vec dy) {
-        const Normal normal(x);
-        return dy * (normal.share + x * normal.density);
-    }
-};
-
-struct Hardswish {
-    static GM_INLINE Vec value(Vec x) { return x * (clipped(x + 3, 6) * (1.0f / 6)); }
-    static GM_INLINE Vec gradient(Vec x, Vec dy) {
-        return x <= -3 ? Vec{} : x >= 3 ? dy : dy * (x * (1.0f / 3) + 0.5f);
-    }
-};
-
 // x ^ -power. The usual powers need only square roots.
 GM_INLINE Vec inverse_power(Vec x, float power) {
     if (power == 0.75f) return 1 / square_root(x * square_root(x));

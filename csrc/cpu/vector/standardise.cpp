@@ -43,7 +43,8 @@ GM_INLINE void standardise_pixels(View x, View y, View dy, int pixels, int64_t c
     const auto centred = [&](int p, int64_t i, int64_t n) GM_LAMBDA { return load(x + i, n) - centre[p]; };
     const auto standard = [&](int p, int64_t i, int64_t n) GM_LAMBDA { return centred(p, i, n) * gain[p]; };
     store(centre, mean([&](int, int64_t i, int64_t n) GM_LAMBDA { return load(x + i, n); }));
-    const Vec variance = mean([&](int p, int64_t i, int64_t n) GM_LAMBDA { return centred(p, i, n) * centred(p, i, n); });
+    const Vec variance =
+        mean([&](int p, int64_t i, int64_t n) GM_LAMBDA { return centred(p, i, n) * centred(p, i, n); });
     store(gain, 1 / square_root(variance + epsilon));
     if (!dy) {
         for (int p = 0; p < pixels; ++p)
