@@ -82,3 +82,10 @@ def test_the_listing_has_a_line_for_each_op_and_stage():
         *(["whole", "minibatch:"], ["load", "x"], ["conv", "x"], ["cost", "cost"], ["store", "cost"])
     ]
     assert "patches +relu" in list_ops(plan)
+
+
+def test_a_stage_ends_before_its_weights_outgrow_the_cache():
+    wide = "type=conv filters=640 filterSize=1"  # 1.6 MB from the second on
+    layers = f"[a] inputs=data {wide} [b] inputs=a {wide} [c] inputs=b {wide} [x] inputs=c {wide}"
+    stages = plan_of(net_from(around(layers)), TEST).stages
+    assert [[op.layer for op in stage.ops if op.kind == "conv"] for stage in stages] == [["a", "b", "c"], ["x"]]
