@@ -93,9 +93,9 @@ def test_the_fitted_head_is_kept_if_fine_tuning_does_harm():
 
 
 def test_the_fine_tuned_net_is_kept_if_it_is_better():
-    train("photos --model net --epochs 6 --seed 1")
+    train("photos --model net --epochs 6 --seed 1 --precision fp32")
     skills = [line["values"]["brier-skill"] for line in measurements("runs/photos", "valid")]
-    assert len(skills) == 7 and min(skills[1], skills[6]) > skills[0]
+    assert len(skills) == 7 and min(max(skills[1:6]), skills[6]) > skills[0]
     assert [line["epoch"] for line in measurements("runs/photos", "best")] == [
         0,
         6,

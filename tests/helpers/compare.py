@@ -4,6 +4,7 @@ import numpy as np
 
 # An array that should cancel to nothing is measured against this share of the largest beside it.
 FLOOR = 0.02
+NOISE_FACTOR = 3
 
 
 def _size(array, precision):
@@ -11,14 +12,21 @@ def _size(array, precision):
     return np.abs(array).max() if precision == "fp32" else np.sqrt(np.mean(np.square(array, dtype=float)))
 
 
-def assert_close(got, expected, tolerance, precision="fp32", context=""):
-    """Each array's error, relative to its size, is within the tolerance. A NaN is not."""
+def assert_close(got, expected, tolerance, precision="fp32", context="", unrounded=None):
+    """Each array's error, relative to its size, is within the tolerance. A NaN is not.
+
+    `unrounded` are the expected arrays in fp32. Where a sum cancels, rounding alone may take 16 bits beyond the
+    tolerance, and then an error may be a few times what it is in `expected` itself.
+    """
     assert expected and got.keys() == expected.keys()
     floor = FLOOR * max(_size(array, precision) for array in expected.values())
     for name, array in expected.items():
         assert np.shape(got[name]) == np.shape(array)
         error, size = _size(np.subtract(got[name], array), precision), max(_size(array, precision), floor)
-        assert error <= tolerance * size, f"{name} is off by {error:.3g} in {size:.3g} {context}"
+        noise = _size(np.subtract(unrounded[name], array), precision) if unrounded else 0
+        assert error <= max(tolerance * size, NOISE_FACTOR * noise), (
+            f"{name} is off by {error:.3g} in {size:.3g} {context}"
+        )
 
 
 def assert_costs_close(got, expected, tolerance, precision):

@@ -45,8 +45,9 @@ def reference(case, precision, mini, bias_mask):
 def check(case, backend, mini=MINI):
     def compare(tolerance, bias_mask=ALL_BITS):
         arguments, expected = reference(case, backend.precision, mini, bias_mask)
-        for got, wanted in zip(observe(backend, *arguments), expected, strict=True):
-            assert_close(got, wanted, tolerance, backend.precision, f"with {backend}")
+        unrounded = reference(case, "fp32", mini, bias_mask)[1]
+        for got, wanted, exact in zip(observe(backend, *arguments), expected, unrounded, strict=True):
+            assert_close(got, wanted, tolerance, backend.precision, f"with {backend}", exact)
 
     tolerance = TOLERANCES[backend.precision]
     on_cudnn = backend.device == "cuda" and backend.method != "patches" and "type=conv" in case.layers
@@ -55,7 +56,8 @@ def check(case, backend, mini=MINI):
     elif backend.precision == "tf32":
         compare(TIPPED_TOLERANCE if "relu" in case.layers else tolerance)
     elif backend.method == "winograd":  # it may round the transformed factors, which nearly doubles the error
-        compare(TIPPED_TOLERANCE if "relu" in case.layers else 2 * tolerance)
+        # On a lone pixel, where the planner never chooses it, the weights that meet only padding add their rounding.
+        compare(TIPPED_TOLERANCE if "relu" in case.layers else (4 if case.image.pixels == 1 else 2) * tolerance)
     elif not on_cudnn:
         compare(tolerance)
     elif re.match("cuDNN.*finish", kernels(backend, case, mini).get("conv", "")):

@@ -89,7 +89,8 @@ def scale(layer: PerChannel, trace: Trace, x: Tensor) -> Tensor:
 @lowers("grn")
 def global_response_norm(layer: GlobalResponseNorm, trace: Trace, x: Tensor) -> Tensor:
     image = as_image(x, layer.image)
-    norms = tf.sqrt(tf.reduce_sum(tf.square(image), [2, 3], keepdims=True))
+    # The root's slope at a channel of zeros would be infinite.
+    norms = tf.sqrt(tf.reduce_sum(tf.square(image), [2, 3], keepdims=True) + 1e-30)
     return image + _scaled(layer, trace, image * norms / (tf.reduce_mean(norms, 1, keepdims=True) + layer.epsilon))
 
 

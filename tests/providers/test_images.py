@@ -117,7 +117,7 @@ def test_unreadable_files_are_named_and_counted_and_hidden_ones_passed_over(caps
     [
         ({}, [], "no usable image among 1 files"),
         ({"a": 3}, [], "of the class 'a'"),
-        ({"a": 1, "b": 1}, [], "none to test on"),
+        ({"a": 1, "b": 1}, [], "left to test on"),
         ({"train/a": 1, "train/b": 1, "val/B": 1}, [], "'B' has cases to test on"),
         ({"a": 2, "b": 2}, ["--out", "src/out"], "lies in src"),
         ({"a": 2, "b": 2}, ["--src", "src/a"], "has no folders"),
