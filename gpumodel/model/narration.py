@@ -102,7 +102,10 @@ class NetNarrator(Narrator):
     def _accuracy_by_cost(self, output: Output) -> float | None:
         values = self._values(output)
         is_binary = isinstance(self._cost, BinaryCost) and self._cost.classes == 1
-        return 1 - values[1] if (isinstance(self._cost, ClassCost) or is_binary) and len(values) > 1 else None
+        if not (self._cost and (isinstance(self._cost, ClassCost) or is_binary)) or len(values) < 2:
+            return None
+        # A parent reports the sum of its family's errors, and a script may report anything.
+        return 1 - values[1] if not self._cost.children and 0 <= values[1] <= 1 else None
 
     def figures(self, output: Output, validation: bool) -> Figures:
         if scores := self._scores(validation):

@@ -22,7 +22,18 @@ from gpumodel.observers.brief import command_lines
 from gpumodel.observers.log_stream import LogStream, TrainingBar
 from gpumodel.runs import read_run
 from tests.helpers import photos, tiny_runs
-from tests.helpers.running import COST, HEAD, INPUTS, assert_same_run, edit_batch, make, run, write_net
+from tests.helpers.running import (
+    COST,
+    HEAD,
+    INPUTS,
+    PLAIN_NET,
+    RATES,
+    assert_same_run,
+    edit_batch,
+    make,
+    run,
+    write_net,
+)
 from tests.helpers.scripted_runs import RUN, interrupt, metrics, scripted, watched_by
 
 BRIEF = f"{RUN} --log brief"
@@ -275,3 +286,10 @@ def test_the_bar_moves_with_no_event_and_leaves_nothing_behind():
     stream.close_bar()
     *_, drawn, wiped, rest = screen.getvalue().split("\r")
     assert (drawn[:15], wiped, rest) == ("epoch 2/2  75%|", " " * len(drawn), "")
+
+
+def test_the_summed_errors_of_a_cost_and_its_children_are_no_accuracy(shown):
+    costs = [f"[c{number}] type=cost.logreg inputs=labels,probs" for number in range(5)]
+    write_net(f"{PLAIN_NET} {' '.join(costs)} children=logprob,c0,c1,c2,c3", RATES.replace("0.0001", "0"))
+    text = shown(f"{VALIDATED} --epochs 1")
+    assert "Kept checkpoint" in text and "Right on" not in text
