@@ -50,5 +50,7 @@ def chart(results: Results, format: str) -> bytes:
         for panel, own, width in zip(panels, by_mode, widths, strict=True):
             _draw_panel(panel, own, nets, width)
         figure.supxlabel(f"gpumodel's speed over the best peer's: median and range. {results.conditions}.", size=9)
-        figure.savefig(file := io.BytesIO(), format=format, transparent=True, dpi=150, metadata={"Date": None})
+        figure.savefig(
+            file := io.BytesIO(), format=format, transparent=True, dpi=150, bbox_inches="tight", metadata={"Date": None}
+        )
     return file.getvalue()
