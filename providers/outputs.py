@@ -132,7 +132,7 @@ class OutputPath:
             return {}
 
     def _receipt_for(self, content: Path) -> dict[str, object]:
-        digests = {str(file.relative_to(content)): _digest(file) for file in _files(content)}
+        digests = {str(file.relative_to(content)): file_digest(file) for file in _files(content)}
         return RECEIPT_HEADER | {"path": str(self._target), "command": self._command, "sha256": digests}
 
     @property
@@ -167,7 +167,7 @@ def _files(path: Path) -> Iterator[Path]:
     return (entry for entry in (path.rglob("*") if path.is_dir() else [path]) if entry.is_file())
 
 
-def _digest(path: Path) -> str:
+def file_digest(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while chunk := file.read(1 << 20):

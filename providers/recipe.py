@@ -102,6 +102,11 @@ def store_image(source: ImageSource, recipe: Recipe, name: str = "") -> StoredIm
     return encoded.getvalue()
 
 
+def case_data(stored: StoredImage) -> StoredImage:
+    """What a batch holds of an image, and what its digest is of: the JPEG, or the pixels plane by plane."""
+    return stored if isinstance(stored, bytes) else stored.transpose(2, 0, 1).ravel()
+
+
 def stored_pixels(stored: StoredImage) -> NDArray[np.uint8]:
     return jpeg.decode(stored, "A stored image") if isinstance(stored, bytes) else stored
 

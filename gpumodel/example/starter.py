@@ -65,6 +65,15 @@ def are_uneven(class_counts: Iterable[int]) -> bool:
     return bool(counts) and max(counts) >= _UNEVEN * min(counts)
 
 
+def needs_balancing(meta: Meta) -> bool:
+    return task_of(meta) == CLASSES and are_uneven(meta.get(COUNTS_KEY, {}).get(TRAIN, ()))
+
+
+def holds_pixels(meta: Meta) -> bool:
+    """Whether the values run from 0 to 255, and not on any scale."""
+    return meta.get("recipe", {}) is not None
+
+
 def starter_for(meta: Meta) -> Starter:
     channels, height, width = shape_of(meta)
     task, outputs = task_of(meta), len(meta["label_names"])
@@ -76,7 +85,7 @@ def starter_for(meta: Meta) -> Starter:
     border = min(height, width) // 16 if may_crop else 0
 
     net = _Chain()
-    if meta.get("recipe", {}) is None:  # values on any scale
+    if not holds_pixels(meta):
         net.add("scaled", "batchnorm")
     if min(height, width) == 1:
         features = 128 if cases < _FEW_CASES else 256
@@ -90,7 +99,7 @@ def starter_for(meta: Meta) -> Starter:
 
     title = f"# A starter net for {cases:,} training cases of {channels}x{height}x{width}. {_OUTPUT_NOTES[task]}\n"
     params = _params(task, features, outputs, net.last)
-    if task == CLASSES and are_uneven(meta.get(COUNTS_KEY, {}).get(TRAIN, ())):
+    if needs_balancing(meta):
         params += (
             "# The classes are uneven, so training counts the cases of a rare one for more.\nclassWeights=balanced\n"
         )

@@ -23,7 +23,7 @@ from providers.datasets.splitting import TEST, TRAIN, VALIDATION
 from providers.datasets.stored import StoredFolder
 from providers.digests import case_digest
 from providers.folder import as_ranges
-from providers.recipe import Recipe, stored_pixels
+from providers.recipe import Recipe, case_data, stored_pixels
 from providers.tasks import CLASSES, LABELS, REGRESSION
 
 LeaveOut = Callable[[object], None]
@@ -142,7 +142,7 @@ def from_files(
 
     def cases() -> Iterator[Labelled]:
         for place, stored, image in images:
-            is_trained_on = trained.has(stored if isinstance(stored, bytes) else stored.transpose(2, 0, 1))
+            is_trained_on = trained.has(case_data(stored))
             yield Labelled(str(files[place]), image, truths[place], is_trained_on)
 
     return LabelledSet(

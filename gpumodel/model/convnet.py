@@ -265,8 +265,7 @@ class ConvNet(IGPUModel):
         self.notify(Notice(f"Fitting the last layer, {quoted(head.layer.name)}, on features that are computed once"))
         head.fit((self.check_matrices(batch, name) for name, batch in self._sample_batches()), self.session.run, layers)
         self.layers.update(arrange_state(self.net, layers))
-        del self.session.engine
-        self._start_engine()
+        self._restart_engine()
         return True
 
     def retune(self) -> None:
@@ -281,6 +280,9 @@ class ConvNet(IGPUModel):
         self.layers.update(arrange_state(revised, {name: dict(layer) for name, layer in self.layers.items()}))
         self.net, self.net_description = revised, revised.describe()
         self._balance_classes()
+        self._restart_engine()
+
+    def _restart_engine(self) -> None:
         del self.session.engine  # so that its memory is free before the next asks for as much
         self._start_engine()
 

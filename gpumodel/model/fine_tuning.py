@@ -16,7 +16,7 @@ from providers.datasets.stored import StoredFolder
 from providers.decoding import UnreadableImage
 from providers.digests import Digests, case_digest, recorded_digests
 from providers.folder import Meta
-from providers.recipe import Recipe, store_image
+from providers.recipe import Recipe, case_data, store_image
 
 DonorLoader = Callable[[str], TrainedNet]
 
@@ -50,10 +50,9 @@ def donors_cases(donor: TrainedNet, folder: Path, meta: Meta, held_out: Sequence
 
 def _digest_under(recipe: Recipe, file: Path) -> int | None:
     try:
-        stored = store_image(file, recipe)
+        return case_digest(case_data(store_image(file, recipe)))
     except UnreadableImage:
         return None
-    return case_digest(stored if isinstance(stored, bytes) else stored.transpose(2, 0, 1))
 
 
 def require_common_layers(transfer: Transfer, source: str) -> None:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpumodel.inference.batches import Checked
-from gpumodel.inference.head import predicting_layers
+from gpumodel.inference.head import TASKS_OF_COSTS, predicting_layers
 from gpumodel.inference.predictor import Forward
 from gpumodel.model.linear_fit import Floats, Problem, fit_linear
 from gpumodel.net import Layer, Net, State
-from gpumodel.net.layers.costs import BinaryCost, ClassCost, Cost, LogReg, WeightedCost
+from gpumodel.net.layers.costs import BinaryCost, Cost, LogReg, WeightedCost
 from gpumodel.net.layers.data import Data
 from gpumodel.net.layers.dense import FullyConnected
 from gpumodel.net.layers.elementwise import NeuronLayer, Softmax
@@ -18,7 +18,7 @@ from gpumodel.net.layers.joins import ElementSum
 from gpumodel.net.state import AVERAGES
 from gpumodel.options import OptionException
 from gpumodel.plan import Purpose
-from providers.tasks import CLASSES, LABELS, REGRESSION
+from providers.tasks import CLASSES, REGRESSION
 
 MOST_VALUES = 1 << 26  # of features and scores. Cases beyond them are left to the training that follows
 
@@ -36,7 +36,7 @@ class LinearHead:
         if len(net.costs) != 1:
             return None
         [cost] = net.costs.values()
-        task = CLASSES if isinstance(cost, ClassCost) else LABELS if isinstance(cost, BinaryCost) else REGRESSION
+        task = TASKS_OF_COSTS[cost.function]
         layer = _scoring_layer(net, cost, task)
         if not (isinstance(layer, FullyConnected) and layer.type == "fc" and len(layer.sources) == 1 and cost.targets):
             return None

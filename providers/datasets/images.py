@@ -15,7 +15,7 @@ from providers.decoding import UnreadableImage, inspect_image
 from providers.errors import UserError
 from providers.folder import Meta
 from providers.levels import Levels, Span, levels_for
-from providers.recipe import JPEG_QUALITY, Recipe, store_image
+from providers.recipe import JPEG_QUALITY, Recipe, case_data, store_image
 
 LARGEST_SIZE = 2048
 LARGEST_PLAIN_SIZE = 128  # larger colour images are stored as JPEGs
@@ -93,7 +93,6 @@ def _decode_all(listing: Listing, recipe: Recipe, spool: Spool, warn: Warn) -> l
 
 def _decode(recipe: Recipe, file: Path) -> Any:
     try:
-        stored = store_image(file, recipe)
+        return case_data(store_image(file, recipe))
     except UnreadableImage as error:
         return error
-    return stored if isinstance(stored, bytes) else stored.transpose(2, 0, 1).ravel()

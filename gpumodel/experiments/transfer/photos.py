@@ -19,6 +19,7 @@ from providers.datasets.splitting import TRAIN, Division
 from providers.datasets.writer import new_batch_folder, save_meta
 from providers.decoding import inspect_image
 from providers.levels import Levels
+from providers.outputs import file_digest
 
 SCRATCH_SIDE = 64
 TEST_SHARE = 0.15  # for each of the two parts that are not trained on
@@ -45,7 +46,7 @@ class Photos:
     def __init__(self, source: Path, preparation: Preparation) -> None:
         if not source.exists():
             raise UserError(f"{source}: no such file or folder. Give a folder of classes' folders, or a CSV file.")
-        self.source, self._asked = source, preparation
+        self._asked = preparation
         self._listing: Listing = list_images(source, preparation.reading)
 
     @cached_property
@@ -75,11 +76,7 @@ class Photos:
 
 
 def _file_digest(path: Path) -> bytes:
-    digest = hashlib.sha256()
     try:
-        with path.open("rb") as file:
-            while piece := file.read(1 << 20):
-                digest.update(piece)
+        return bytes.fromhex(file_digest(path))
     except OSError:  # it is named when the pictures are read
         return b""
-    return digest.digest()

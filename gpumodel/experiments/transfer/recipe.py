@@ -4,18 +4,18 @@ import math
 from dataclasses import dataclass
 
 from gpumodel.errors import UserError
-from gpumodel.example.starter import Starter, are_uneven
+from gpumodel.example.starter import Starter, holds_pixels, needs_balancing
 from gpumodel.experiments.transfer.backbone import Backbone
 from gpumodel.net import Shape
 from gpumodel.net.layers.batchnorm import Standardising
 from gpumodel.ranks.gpus import has_usable_gpu
 from gpumodel.runs.metrics import BRIER_SKILL
 from providers.cores import usable_cores
-from providers.datasets.assembling import COUNTS_KEY, shape_of
+from providers.datasets.assembling import shape_of
 from providers.datasets.splitting import HELD_OUT, TEST, TRAIN
 from providers.folder import Meta
 from providers.normalisation import WHITE
-from providers.tasks import CLASSES, REGRESSION, task_of
+from providers.tasks import REGRESSION, task_of
 
 _SIDE_STEP = 32  # most backbones halve an image five times
 _LEAST_SIDE = 128  # their features are poor on smaller images, so those are enlarged
@@ -81,7 +81,6 @@ def fine_tuning_for(
     flops = backbone.flops(int(served.height * enlargement), int(served.width * enlargement))
     epochs = min(max(int(budget.epochs_in(_BRIEF_SECONDS, flops, cases)), _LEAST_EPOCHS), _MOST_EPOCHS)
     minibatch = next(size for most, size in _MINIBATCHES.items() if cases <= most)
-    is_uneven = task == CLASSES and are_uneven(meta.get(COUNTS_KEY, {}).get(TRAIN, ()))
 
     options: dict[str, str | int] = {"--mini": minibatch, "--epochs": epochs, "--fit-head": 1}
     options |= _input_options(meta, served, backbone)
@@ -93,7 +92,7 @@ def fine_tuning_for(
         if sum(meta["parts"][TEST].values()) < _ENOUGH_TO_CHOOSE:
             options["--best-of"] = "ends"
     layers = backbone.definition(served, enlargement, task, len(meta["label_names"]))
-    return Starter(layers, _params(backbone, task, cases, is_uneven), options)
+    return Starter(layers, _params(backbone, task, cases, needs_balancing(meta)), options)
 
 
 def _enlargement(served: Shape, backbone: Backbone, keeps_size: bool) -> float:
@@ -125,11 +124,6 @@ def _input_options(meta: Meta, served: Shape, backbone: Backbone) -> dict[str, s
     elif record.served_as_stored:
         options["--normalize"] = f"0/{1 / WHITE}"
     return options
-
-
-def holds_pixels(meta: Meta) -> bool:
-    """Whether the values run from 0 to 255, and not on any scale."""
-    return meta.get("recipe", {}) is not None
 
 
 def _epochs_between_tests(meta: Meta) -> int:
