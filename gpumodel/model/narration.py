@@ -63,11 +63,8 @@ class NetNarrator(Narrator):
     def describe_data(self) -> str:
         model, record, cost = self.model, self._record, self._cost
         parts = getattr(model.test_data_provider, "batch_meta", {}).get("parts")
-        sizes = (
-            {number: cases for part in parts.values() for number, cases in part.items()}
-            if isinstance(parts, dict)
-            else {}
-        )
+        recorded = parts.values() if isinstance(parts, dict) else ()  # other programs' metas use the key otherwise
+        sizes = {number: cases for part in recorded if isinstance(part, dict) for number, cases in part.items()}
         valid = model.watching.valid_batch_range
         ranges = {"train": model.train_batch_range, "validate": valid, "test": model.test_batch_range}
         uses = ", ".join(f"{_amount(batches, sizes)} to {verb}" for verb, batches in ranges.items() if batches)

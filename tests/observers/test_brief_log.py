@@ -30,6 +30,7 @@ from tests.helpers.running import (
     RATES,
     assert_same_run,
     edit_batch,
+    edit_meta,
     make,
     run,
     write_net,
@@ -293,3 +294,8 @@ def test_the_summed_errors_of_a_cost_and_its_children_are_no_accuracy(shown):
     write_net(f"{PLAIN_NET} {' '.join(costs)} children=logprob,c0,c1,c2,c3", RATES.replace("0.0001", "0"))
     text = shown(f"{VALIDATED} --epochs 1")
     assert "Kept checkpoint" in text and "Right on" not in text
+
+
+def test_parts_without_sizes_are_told_by_their_batches(shown):
+    edit_meta(parts={"train": [1, 2], "test": [3, 4]})
+    assert "batches 1-2 to train" in shown(f"{VALIDATED} --epochs 1")
