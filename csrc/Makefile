@@ -81,7 +81,7 @@ $$(BUILD)/$(1)/%.o: cpu/vector/%.cpp
 endef
 $(foreach set,$(INSTRUCTION_SETS),$(eval $(call vector_rule,$(set))))
 
-$(OUT)/gpumodel.h: include/ops.h include/feeds.h include/gpumodel.h | $(OUT)
+$(OUT)/gpumodel.h: include/ops.h include/batches.h include/gpumodel.h | $(OUT)
 	@cat $^ > $@
 
 $(OUT):

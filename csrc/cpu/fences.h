@@ -5,6 +5,7 @@
 
 #include "cpu/program.h"
 #include "ops/all.h"
+#include "runtime/validate.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
@@ -43,7 +44,7 @@ public:
     Fence(const gm_program &program, const gm_op &op, const gm_stage &stage, const Machine &machine) {
         if (!kChecked || machine.exchanges) return;
         Demands unused;
-        Checker checker(program, INT64_MAX, stage, unused);
+        Checker checker(room_of(program, stage, INT64_MAX), unused);
         checker.seen = &tensors_;
         visit_op(op.kind, [&](auto kind) { kind.check(op.args.*kind.args, checker); });
     }

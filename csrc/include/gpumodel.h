@@ -1,5 +1,5 @@
-/* The interface of both native libraries. It follows ops.h and feeds.h. cffi reads the three, joined, so they have no
- * preprocessor lines; C++ includes them through runtime/api.h.
+/* The interface of both native libraries. It follows ops.h and batches.h. cffi reads the three, joined, so they have
+ * no preprocessor lines; C++ includes them through runtime/api.h.
  * Calls that return a status give GM_OK, or another with gm_last_error() set. */
 
 enum { GM_ABI_VERSION = 7 };
@@ -34,36 +34,6 @@ typedef struct {
     int32_t max_cases;
     int64_t constant_bytes, work_bytes, tile_bytes;
 } gm_program;
-
-/* ---- Batches: many steps in one call. ---- */
-
-/* A per-case tensor is stored at the case's place in the batch's order; any other at the start. */
-typedef struct {
-    float *values;
-    int64_t size;
-} gm_output;
-
-typedef struct {
-    float take, gain, decay, momentum;
-    float stride; /* of AdamW, whose gain only averages the gradient */
-    int32_t due; /* 0: no update in this step */
-} gm_rate;
-
-typedef struct {
-    int32_t first, cases; /* places in the batch's order */
-    int32_t rate_row;
-    int64_t position; /* of its first case in the whole run; keys the random numbers */
-} gm_step;
-
-typedef struct {
-    const gm_feed *feeds;
-    const gm_output *outputs;
-    const int32_t *order; /* [cases]: the case at each place */
-    const gm_step *steps;
-    const gm_rate *rates; /* [rate_rows][rate_columns] */
-    int32_t feed_count, output_count, cases, step_count, rate_rows, rate_columns;
-    uint64_t seed;
-} gm_batch;
 
 /* ---- Engines ---- */
 

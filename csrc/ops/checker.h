@@ -27,26 +27,32 @@ struct Demands {
     bool fp16 = false;  // which the device must then have kernels for
 };
 
+// What a program and one of its stages give an op.
+struct Room {
+    int64_t bytes[GM_SPACES];
+    const void *constants;
+    int max_cases, tile, shares;
+};
+
 class Checker {
 public:
     // Kernels index within one case, and along one axis, in 32 bits.
     static constexpr int64_t kMaxSize = INT32_MAX, kMaxExtent = 1 << 28;
 
-    Checker(const gm_program &program, int64_t state_bytes, const gm_stage &stage, Demands &demands)
-        : demands(demands), program_(program), state_bytes_(state_bytes), tile_(stage.tile), shares_(stage.shares) {}
+    Checker(const Room &room, Demands &demands) : demands(demands), room_(room) {}
 
     // For a tensor whose cases are shared out otherwise than the stage's.
     Checker among(int shares) const {
         require(shares >= 1, "there are no shares");
         Checker other = *this;
-        other.shares_ = shares;
+        other.room_.shares = shares;
         return other;
     }
 
     Demands &demands;
     std::vector<gm_tensor> *seen = nullptr;  // if given, collects the tensors that pass
 
-    int step_cases() const { return program_.max_cases; }
+    int step_cases() const { return room_.max_cases; }
 
     static int64_t product(std::initializer_list<int64_t> factors) {
         int64_t result = 1;
@@ -80,12 +86,10 @@ public:
         require(t.space > GM_ABSENT && t.space < GM_SPACES, "a tensor is missing");
         require(t.type == type, "a tensor has the wrong type");
         require(t.size == product({size}) && t.per_case == int(per_case), "a tensor has the wrong size");
-        require(t.space != GM_TILE || (tile_ > 0 && per_case), "a tile's tensor is used outside a tiled stage");
-        const int64_t limits[GM_SPACES] = {0, state_bytes_, program_.constant_bytes, program_.work_bytes,
-                                           program_.tile_bytes};
-        const int64_t rows = !per_case ? 1 : t.space == GM_TILE ? tile_ : divide_up(program_.max_cases, shares_);
+        require(t.space != GM_TILE || (room_.tile > 0 && per_case), "a tile's tensor is used outside a tiled stage");
+        const int64_t rows = !per_case ? 1 : t.space == GM_TILE ? room_.tile : divide_up(room_.max_cases, room_.shares);
         const int64_t bytes = rows * size * type_bytes(type);
-        require(t.offset >= 0 && t.offset % 256 == 0 && t.offset <= limits[t.space] - bytes,
+        require(t.offset >= 0 && t.offset % 256 == 0 && t.offset <= room_.bytes[t.space] - bytes,
                 "a tensor lies outside its space");
         demands.fp16 |= type == GM_F16;
         if (seen) seen->push_back(t);
@@ -97,11 +101,11 @@ public:
     const int32_t *table(const gm_tensor &t) const {
         typed(t, t.size, false, GM_I32);
         require(t.space == GM_CONSTANTS, "a table is not a constant");
-        return reinterpret_cast<const int32_t *>(static_cast<const char *>(program_.constants) + t.offset);
+        return reinterpret_cast<const int32_t *>(static_cast<const char *>(room_.constants) + t.offset);
     }
 
     // Every thread of a tiled stage would write the same values at once.
-    void untiled() const { require(tile_ == 0, "this op cannot be in a tiled stage"); }
+    void untiled() const { require(room_.tile == 0, "this op cannot be in a tiled stage"); }
 
     // The output of an op that works on each case, or on a tensor without cases.
     void result(const gm_tensor &t, int64_t size, bool per_case) const {
@@ -122,9 +126,7 @@ public:
     }
 
 private:
-    const gm_program &program_;
-    int64_t state_bytes_;
-    int tile_, shares_;
+    Room room_;
 };
 
 }  // namespace gm

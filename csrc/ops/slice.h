@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "runtime/api.h"
+#include "ops/arguments.h"
 
 #ifdef __CUDACC__
 #define GM_HD __host__ __device__ __forceinline__

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ops/slice.h"
+#include "runtime/api.h"
 
 namespace gm {
 

@@ -64,7 +64,7 @@ Demands validate_program(const gm_program &program, int64_t state_bytes, const R
         require(stage.tile >= 0 && stage.tile <= program.max_cases, "a tile's size is out of range");
         require(stage.teams >= 1 && stage.teams <= kMaxTeams, "the count of teams is out of range");
         require(stage.share >= 0 && stage.share < stage.shares, "a share is out of range");
-        Checker checker(program, state_bytes, stage, demands);
+        Checker checker(room_of(program, stage, state_bytes), demands);
         for (const int end = next + stage.ops; next < end; ++next) {
             const gm_op &op = program.ops[next];
             try {

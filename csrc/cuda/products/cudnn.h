@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "cuda/handles.h"
-#include "runtime/api.h"
+#include "ops/arguments.h"
 
 struct cudnnContext;
 

@@ -1,4 +1,4 @@
-/* A batch's matrices. Part of the interface: see gpumodel.h. */
+/* A batch: its matrices, and the many steps that one call runs on them. Part of the interface: see gpumodel.h. */
 
 /* What lies beyond an image's edge: nothing that a crop may take, black, or its reflection about the last pixel. */
 enum { GM_BORDER_NONE, GM_BORDER_ZEROS, GM_BORDER_REFLECT };
@@ -21,3 +21,31 @@ typedef struct {
     int32_t dims, images, height, width, channels, crops, crop_height, crop_width, border;
     int64_t resident; /* not 0: names pixels that never change, so that a device may keep its copy */
 } gm_feed;
+
+/* A per-case tensor is stored at the case's place in the batch's order; any other at the start. */
+typedef struct {
+    float *values;
+    int64_t size;
+} gm_output;
+
+typedef struct {
+    float take, gain, decay, momentum;
+    float stride; /* of AdamW, whose gain only averages the gradient */
+    int32_t due; /* 0: no update in this step */
+} gm_rate;
+
+typedef struct {
+    int32_t first, cases; /* places in the batch's order */
+    int32_t rate_row;
+    int64_t position; /* of its first case in the whole run; keys the random numbers */
+} gm_step;
+
+typedef struct {
+    const gm_feed *feeds;
+    const gm_output *outputs;
+    const int32_t *order; /* [cases]: the case at each place */
+    const gm_step *steps;
+    const gm_rate *rates; /* [rate_rows][rate_columns] */
+    int32_t feed_count, output_count, cases, step_count, rate_rows, rate_columns;
+    uint64_t seed;
+} gm_batch;
