@@ -39,7 +39,7 @@ ONEDNN_INCLUDE := $(call locate,onednn-devel-cpu-gomp,oneapi/dnnl/dnnl.hpp)
 ONEDNN_LIB := $(call locate,onednn-cpu-gomp,libdnnl.so.3)
 ifneq ($(and $(ONEDNN_INCLUDE),$(ONEDNN_LIB)),)
 cpu onednn: $(OUT)/$(ONEDNN)
-$(BUILD)/cpu/onednn.o: FLAGS += -isystem $(ONEDNN_INCLUDE)
+$(BUILD)/cpu/onednn.o: FLAGS += -fopenmp -isystem $(ONEDNN_INCLUDE)
 else
 # One from older sources must not be there when the extra comes back.
 cpu:
@@ -59,7 +59,7 @@ CPU_OBJECTS := $(RUNTIME_OBJECTS) $(CPU_SOURCES:%.cpp=$(BUILD)/%.o) \
 # Linked under another name first, so that a running program never sees half a library.
 $(OUT)/libgpumodel_cpu.so: $(CPU_OBJECTS) | $(OUT)
 	@echo "  link     $(@F)"
-	@$(CXX) -shared $(FLAGS) -fopenmp $^ -ldl $(LDFLAGS) -o $@.new && mv $@.new $@
+	@$(CXX) -shared $(FLAGS) $^ -ldl $(LDFLAGS) -o $@.new && mv $@.new $@
 
 $(OUT)/$(ONEDNN): $(BUILD)/cpu/onednn.o | $(OUT)
 	@echo "  link     $(@F)"
@@ -69,7 +69,7 @@ $(OUT)/$(ONEDNN): $(BUILD)/cpu/onednn.o | $(OUT)
 define compile
 @mkdir -p $(@D)
 @echo "  compile  $< $(2)"
-@$(CXX) $(FLAGS) -fopenmp $(1) -MMD -MP -c $< -o $@
+@$(CXX) $(FLAGS) -fopenmp-simd $(1) -MMD -MP -c $< -o $@
 endef
 
 $(BUILD)/%.o: %.cpp

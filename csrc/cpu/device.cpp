@@ -3,6 +3,7 @@
 
 #include "cpu/instruction_sets.h"
 #include "cpu/program.h"
+#include "cpu/thread_pool.h"
 #include "ops/checker.h"
 
 namespace gm::cpu {
@@ -13,16 +14,11 @@ constexpr int kMaxThreads = 1024;
 class CpuDevice final : public Device {
 public:
     explicit CpuDevice(const gm_settings &settings)
-        : vectors_(choose_instruction_set({settings.vectors, strnlen(settings.vectors, sizeof settings.vectors)})) {
-        require(settings.threads >= 1 && settings.threads <= kMaxThreads, "the thread count must be from 1 to 1024");
+        : vectors_(choose_instruction_set({settings.vectors, strnlen(settings.vectors, sizeof settings.vectors)})),
+          pool_(settings.threads, !settings.denormals) {
         machine_.threads = settings.threads;
         machine_.profile = settings.profile;
         if (!settings.plain) machine_.makers = {make_library_kernel, vectors_.make_kernel};
-        // These hold for the calling thread's pool, which is this engine's alone.
-        omp_set_dynamic(0);
-        omp_set_num_threads(settings.threads);
-#pragma omp parallel
-        if (!settings.denormals) flush_denormals_on_this_thread();
     }
 
     gm_device describe() const override {
@@ -55,6 +51,7 @@ public:
 
 private:
     InstructionSet vectors_;
+    ThreadPool pool_;
     Machine machine_;
 };
 
@@ -62,5 +59,6 @@ private:
 }  // namespace gm::cpu
 
 std::unique_ptr<gm::Device> gm::open_device(const gm_settings &settings) {
+    require(settings.threads >= 1 && settings.threads <= cpu::kMaxThreads, "the thread count must be from 1 to 1024");
     return std::make_unique<cpu::CpuDevice>(settings);
 }

@@ -1,5 +1,7 @@
 // Large products, and those in bf16, on oneDNN. Activations are handed over as they lie; weights are reordered
 // into the layout that oneDNN asks for at each step, since each step changes them.
+#include <omp.h>
+
 #include <oneapi/dnnl/dnnl.hpp>
 #include <utility>
 #include <vector>
@@ -211,7 +213,14 @@ LibrarySupport library_support() {
 // What onednn_bridge.cpp looks for.
 #pragma GCC visibility push(default)
 extern "C" gm::cpu::Kernel *gm_onednn_kernel(const gm_op &op, const gm::cpu::Teams &teams) {
+    // These hold for the calling thread, which is one engine's alone.
+    omp_set_dynamic(0);
+    omp_set_num_threads(teams.threads);
     return gm::cpu::make_library_kernel(op, teams).release();
+}
+extern "C" void gm_onednn_run(const gm::cpu::Loop &loop) {
+#pragma omp parallel for schedule(static, 1)
+    for (int share = 0; share < loop.shares; ++share) loop.run(loop.body, share);
 }
 extern "C" gm::cpu::LibrarySupport gm_onednn_support() { return gm::cpu::library_support(); }
 #pragma GCC visibility pop

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "cpu/kernel.h"
+#include "cpu/thread_pool.h"
 
 namespace gm::cpu {
 namespace {
@@ -16,7 +17,10 @@ template <class Function> Function find_loaded(const char *name) {
 
 KernelPtr make_library_kernel(const gm_op &op, const Teams &teams) {
     static const auto make = find_loaded<Kernel *(*)(const gm_op &, const Teams &)>("gm_onednn_kernel");
-    return KernelPtr(make ? make(op, teams) : nullptr);
+    static const auto run_on_its_threads = find_loaded<ThreadPool::Runner>("gm_onednn_run");
+    KernelPtr kernel(make ? make(op, teams) : nullptr);
+    if (kernel) ThreadPool::led()->borrow(run_on_its_threads);
+    return kernel;
 }
 
 LibrarySupport library_support() {

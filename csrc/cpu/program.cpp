@@ -1,14 +1,18 @@
 // Walks the stages of a program, step after step.
 #include "cpu/program.h"
 
+#include <chrono>
 #include <cstdio>
 #include <utility>
 
 #include "cpu/fences.h"
+#include "cpu/thread_pool.h"
 #include "ops/exchange.h"
 
 namespace gm::cpu {
 namespace {
+
+using Clock = std::chrono::steady_clock;
 
 // Keeps one thread's memory off another's cache lines and pages.
 constexpr int64_t kPage = 4096;
@@ -109,16 +113,16 @@ private:
     }
 
     void each_kernel(const Stage &stage, void (Kernel::*phase)(const Work &), Work work) {
-        const bool timed = machine_.profile && omp_get_thread_num() == 0;
+        const bool timed = machine_.profile && ThreadPool::led();
         for (size_t i = stage.begin; i < stage.end; ++i) {
             Entry &entry = entries_[i];
             if (phase == &Kernel::begin && entry.steady && std::exchange(entry.begun, true)) continue;
             work.kept = kept(entry);
-            const double start = timed ? omp_get_wtime() : 0;
+            const auto start = timed ? Clock::now() : Clock::time_point{};
             entry.fence.set_own(*entry.kernel, work, true);
             (*entry.kernel.*phase)(work);
             entry.fence.set_own(*entry.kernel, work, false);
-            if (timed) entry.seconds += omp_get_wtime() - start;
+            if (timed) entry.seconds += std::chrono::duration<double>(Clock::now() - start).count();
         }
     }
 

@@ -106,6 +106,8 @@ def load_onednn() -> str | None:
     path = FOLDER / ONEDNN.library
     if not can_compile(ONEDNN) or (NAMED_FOLDER and not path.exists()):
         return None
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", str(SPINS_BEFORE_SLEEP))
     try:
         if not path.exists() and not (path := compiled_path(ONEDNN)).exists():
             compile_library(ONEDNN)
@@ -125,8 +127,6 @@ def load_library(device: str) -> Any:
     path = library_path(device)
     if not path.exists():
         raise _not_built(device)
-    if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", str(SPINS_BEFORE_SLEEP))
     try:
         for wheel, names in WHEEL_LIBRARIES[device].items():
             load_wheel(wheel, names)
