@@ -68,6 +68,19 @@ def check_labels(matrix: NDArray[Any], classes: int, where: str) -> None:
     raise DataProviderException(f"{place} is outside 0 to {classes - 1}, the range for {classes} classes. {cure}")
 
 
+def check_label_maps(maps: NDArray[Any], classes: int, ignored: int | None, where: str) -> None:
+    """Raises unless (pixels, cases) hold only class numbers, and the one that is ignored."""
+    fits = (maps == np.rint(maps)) & (maps >= 0) & (maps < classes)
+    if not (wrong := ~fits if ignored is None else ~fits & (maps != ignored)).any():
+        return
+    case, pixel = np.argwhere(wrong.T)[0]
+    raise DataProviderException(
+        f"{where}, case {case}: the label {maps[pixel, case]:g} at place {pixel} is none of the {classes} classes, "
+        f"0 to {classes - 1}. Correct it, or give the net more classes. If it marks places that do not count, "
+        "name it as the cost's ignore= in the parameter file."
+    )
+
+
 def check_probabilities(targets: NDArray[Any], cost: str, where: str) -> None:
     """Raises if (outputs, cases) targets leave 0 to 1, where a cross-entropy falls without end."""
     if targets.min() >= -ROUNDING and targets.max() <= 1 + ROUNDING:

@@ -121,7 +121,8 @@ enum gm_neuron_kind {
     GM_NEURON_LOGISTIC, GM_NEURON_RELU, GM_NEURON_BRELU, GM_NEURON_SOFTRELU, GM_NEURON_ABS, GM_NEURON_SQUARE,
     GM_NEURON_SQRT, GM_NEURON_TANH, GM_NEURON_LINEAR, GM_NEURON_LOG, GM_NEURON_DRELU, GM_NEURON_POWER,
     GM_NEURON_LAB, GM_NEURON_GELU, GM_NEURON_SILU, GM_NEURON_LRELU, GM_NEURON_HARDSIGMOID, GM_NEURON_HARDSWISH,
-    GM_NEURON_GELUTANH, GM_NEURON_ELU, GM_NEURON_SOFTPLUS, GM_NEURON_MISH, GM_NEURON_KINDS
+    GM_NEURON_GELUTANH, GM_NEURON_ELU, GM_NEURON_SOFTPLUS, GM_NEURON_MISH, GM_NEURON_EXP, GM_NEURON_SIGN,
+    GM_NEURON_KINDS
 };
 
 /* The gradient op writes y = dy * slope(x), where x is the neuron's input or output: see ops/neuron.h. */
@@ -182,7 +183,29 @@ typedef struct {
     gm_tensor x, y, dy;
 } gm_softmax;
 
-enum gm_cost_kind { GM_COST_LOGREG, GM_COST_CROSSENT, GM_COST_BCE, GM_COST_DCE, GM_COST_SUM2 };
+/* A softmax over each run of `classes` values, or its logarithm. The gradient op reads that output in x, and dy. */
+typedef struct {
+    gm_tensor x, y, dy;
+    int32_t classes, logarithm;
+} gm_pixel_softmax;
+
+enum gm_by_label_kind {
+    GM_BY_LABEL_OWN,    /* y[pixel] = x[pixel][label]; without x, 1 */
+    GM_BY_LABEL_SPREAD, /* y[pixel][label] = x[pixel], or without x, 1; the other classes get 0 */
+    GM_BY_LABEL_KEPT,   /* y[pixel][class] = x[pixel][class] */
+    GM_BY_LABEL_WRONG   /* y[pixel] = 1 unless the label is the first class with the largest x */
+};
+
+/* `targets` has a label for each pixel. y is multiplied by the label's weight, and is 0 where the label is `ignored`
+ * or no class. */
+typedef struct {
+    gm_tensor targets, x, y;
+    gm_tensor class_weights; /* optional */
+    int32_t kind, classes, ignored;
+} gm_by_label;
+
+/* With GM_COST_GIVEN, x holds the values already. */
+enum gm_cost_kind { GM_COST_LOGREG, GM_COST_CROSSENT, GM_COST_BCE, GM_COST_DCE, GM_COST_SUM2, GM_COST_GIVEN };
 
 /* y is each case's values; in the gradient op, the gradient at x.
  * logreg's targets are a label, or else a label, a second label and the second one's share. */
@@ -195,6 +218,7 @@ typedef struct {
     int32_t through;
     float coeff, positive_weight, smoothing; /* smoothing is for logreg and crossent */
     int32_t weigh_first;                     /* the targets are weighted before they are smoothed, not after */
+    float gamma; /* in logreg, bce and dce, each term -ln p is multiplied by (1 - p) ^ gamma */
 } gm_cost;
 
 enum gm_update_kind { GM_UPDATE_MOMENTUM, GM_UPDATE_NESTEROV, GM_UPDATE_ADAMW };
@@ -286,7 +310,8 @@ enum gm_op_kind {
     GM_OP_RANDOM_SCALE, GM_OP_SOFTMAX, GM_OP_SOFTMAX_GRAD, GM_OP_COST, GM_OP_COST_GRAD, GM_OP_ACCUMULATE,
     GM_OP_UPDATE, GM_OP_LIMIT, GM_OP_STANDARDISE, GM_OP_RECALL, GM_OP_REMEMBER, GM_OP_LOOK_AHEAD,
     GM_OP_AVERAGE, GM_OP_COUNT, GM_OP_FOLD, GM_OP_UNIT, GM_OP_MATMUL, GM_OP_POST_MOMENTS, GM_OP_MERGE_MOMENTS,
-    GM_OP_REDUCE, GM_OP_MOVE, GM_OP_AWAIT, GM_OP_RESCALE, GM_OP_ADJUST_SCALE, GM_OP_KINDS
+    GM_OP_REDUCE, GM_OP_MOVE, GM_OP_AWAIT, GM_OP_RESCALE, GM_OP_ADJUST_SCALE, GM_OP_PIXEL_SOFTMAX,
+    GM_OP_PIXEL_SOFTMAX_GRAD, GM_OP_BY_LABEL, GM_OP_KINDS
 };
 
 typedef union {
@@ -305,6 +330,8 @@ typedef union {
     gm_random random;
     gm_random_scale random_scale;
     gm_softmax softmax;
+    gm_pixel_softmax pixel_softmax;
+    gm_by_label by_label;
     gm_cost cost;
     gm_update update;
     gm_limit limit;

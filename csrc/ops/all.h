@@ -16,6 +16,7 @@
 #include "ops/loss_scale.h"
 #include "ops/matrices.h"
 #include "ops/neuron.h"
+#include "ops/pixel_classes.h"
 #include "ops/pool.h"
 #include "ops/random.h"
 #include "ops/softmax.h"

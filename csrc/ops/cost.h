@@ -58,10 +58,10 @@ struct CostBase {
     static constexpr auto args = &gm_args::cost;
 
     static void check_inputs(const gm_cost &a, Checker &check) {
-        require(a.kind >= GM_COST_LOGREG && a.kind <= GM_COST_SUM2, "no such cost");
+        require(a.kind >= GM_COST_LOGREG && a.kind <= GM_COST_GIVEN, "no such cost");
         check.cases(a.x, a.x.size);
         if (a.kind == GM_COST_LOGREG) check.cases(a.targets, a.targets.size == 1 ? 1 : 3);
-        else if (a.kind != GM_COST_SUM2) check.cases(a.targets, a.x.size);
+        else if (a.kind < GM_COST_SUM2) check.cases(a.targets, a.x.size);
         if (given(a.class_weights)) check.exact(a.class_weights, a.x.size);
     }
     static int64_t count(const gm_cost &, const Slice &s) { return s.cases; }
@@ -69,16 +69,25 @@ struct CostBase {
     GM_HD static float positive_weight(const gm_cost &a, View class_weights, int k) {
         return a.positive_weight * (class_weights ? class_weights[k] : 1);
     }
+
+    GM_HD static float safe_log(float p) { return p <= 0 ? -50 : logf(p); }
+
+    // The focal loss's factor on -ln p.
+    GM_HD static float focus(const gm_cost &a, float p) { return a.gamma == 0 ? 1 : powf(rectify(1 - p), a.gamma); }
+
+    // Its factor on the gradient of -ln p.
+    GM_HD static float focus_slope(const gm_cost &a, float p) {
+        if (a.gamma == 0) return 1;
+        return p >= 1 ? 0 : focus(a, p) * (1 - a.gamma * p * safe_log(p) / (1 - p));
+    }
 };
 
 struct Cost : CostBase {
     static void check(const gm_cost &a, Checker &check) {
         check_inputs(a, check);
-        const int64_t values[] = {3, 2, 3, 2 + 3 * a.x.size, 1};
+        const int64_t values[] = {3, 2, 3, 2 + 3 * a.x.size, 1, a.x.size};
         check.result(a.y, values[a.kind], true);
     }
-
-    GM_HD static float safe_log(float p) { return p <= 0 ? -50 : logf(p); }
 
     GM_HD static Partition partition(View scores, int size) {
         Partition z{scores[0], 0};
@@ -89,7 +98,9 @@ struct Cost : CostBase {
 
     // One class's part of logreg's first value.
     GM_HD static float logreg_term(const gm_cost &a, Partition z, float target, float x) {
-        return target == 0 ? 0 : target * (a.through ? z.surprise(x) : -logf(x));
+        if (target == 0) return 0;
+        const float surprise = a.through ? z.surprise(x) : -logf(x);
+        return target * surprise * (a.gamma == 0 ? 1 : focus(a, expf(-surprise)));
     }
 
     // Scores rank the classes as their probabilities do.
@@ -140,7 +151,8 @@ struct Cost : CostBase {
         float sum = 0, wrong = 0;
         for (int k = 0; k < size; ++k) {
             const float declared = p[k] > 0.5f;
-            sum -= positive_weight(a, weights, k) * t[k] * safe_log(p[k]) + (1 - t[k]) * safe_log(1 - p[k]);
+            const float yes = positive_weight(a, weights, k) * t[k] * focus(a, p[k]);
+            sum -= yes * safe_log(p[k]) + (1 - t[k]) * focus(a, 1 - p[k]) * safe_log(1 - p[k]);
             wrong += declared != t[k];
             if (a.kind != GM_COST_DCE) continue;
             values.set(2 + 3 * k, declared);
@@ -159,6 +171,10 @@ struct Cost : CostBase {
         const View x = s(a.x) + n * size, values = s(a.y) + n * a.y.size;
         if (a.kind == GM_COST_LOGREG) return logreg(a, x, size, {a, s, n}, values);
         if (a.kind == GM_COST_CROSSENT) return crossent(x, s(a.targets) + n * size, {a, s, n}, size, values);
+        if (a.kind == GM_COST_GIVEN) {
+            for (int k = 0; k < size; ++k) values.set(k, x[k]);
+            return;
+        }
         if (a.kind != GM_COST_SUM2) return binary(a, x, s(a.targets) + n * size, s(a.class_weights), size, values);
         float sum = 0;
         for (int k = 0; k < size; ++k) sum += x[k] * x[k];
@@ -175,8 +191,13 @@ struct CostGrad : CostBase {
     // t / p, where a target of 0 asks nothing even of a probability of 0.
     GM_HD static float ratio(float t, float p) { return t == 0 ? 0 : t / p; }
 
-    GM_HD static float class_slope(const gm_cost &a, float p, float target, float all_targets) {
-        return a.coeff * (a.through ? p * all_targets - target : -ratio(target, p));
+    // How hard a class's target pulls at its probability.
+    GM_HD static float pull(const gm_cost &a, float p, float target) {
+        return target == 0 ? 0 : target * focus_slope(a, p);
+    }
+
+    GM_HD static float class_slope(const gm_cost &a, float p, float target, float all_pulls) {
+        return a.coeff * (a.through ? p * all_pulls - pull(a, p, target) : -ratio(pull(a, p, target), p));
     }
 
     GM_HD static void run(const gm_cost &a, const Slice &s, int64_t n) {
@@ -184,15 +205,18 @@ struct CostGrad : CostBase {
         const View x = s(a.x) + n * size, dx = s(a.y) + n * size;
         if (a.kind == GM_COST_SUM2) {
             for (int k = 0; k < size; ++k) dx.set(k, 2 * a.coeff * x[k]);
+        } else if (a.kind == GM_COST_GIVEN) {
+            for (int k = 0; k < size; ++k) dx.set(k, k ? 0 : a.coeff);
         } else if (a.kind == GM_COST_LOGREG || a.kind == GM_COST_CROSSENT) {
             const ClassTargets t(a, s, n);
             float total = 0;
-            for (int k = 0; k < size; ++k) total += t[k];
+            for (int k = 0; k < size; ++k) total += pull(a, x[k], t[k]);
             for (int k = 0; k < size; ++k) dx.set(k, class_slope(a, x[k], t[k], total));
         } else {
             const View t = s(a.targets) + n * size, weights = s(a.class_weights);
             for (int k = 0; k < size; ++k) {
-                const float yes = positive_weight(a, weights, k) * t[k], no = 1 - t[k], p = x[k];
+                const float p = x[k], yes = pull(a, p, positive_weight(a, weights, k) * t[k]);
+                const float no = pull(a, 1 - p, 1 - t[k]);
                 dx.set(k, a.coeff * (a.through ? no * p - yes * (1 - p) : ratio(no, 1 - p) - ratio(yes, p)));
             }
         }

@@ -54,6 +54,8 @@ struct Neuron : NeuronBase {
             case GM_NEURON_ELU: return x > 0 ? x : n.a * expm1f(x);
             case GM_NEURON_SOFTPLUS: return softplus(x);
             case GM_NEURON_MISH: return x * tanhf(softplus(x));
+            case GM_NEURON_EXP: return expf(x);
+            case GM_NEURON_SIGN: return x > 0 ? 1 : x < 0 ? -1 : x;
             default: return n.a + (x > kLabKnee ? powf(x, kLabPower) : kLabSlope * x + kLabOffset);
         }
     }
@@ -75,7 +77,9 @@ struct NeuronGrad : NeuronBase {
             case GM_NEURON_SQRT: return 0.5f / v;
             case GM_NEURON_TANH: return n.b * (n.a - v * v / n.a);
             case GM_NEURON_LINEAR: return n.a;
+            case GM_NEURON_EXP: return v;
             // v is its input:
+            case GM_NEURON_SIGN: return 0;
             case GM_NEURON_BRELU: return v > 0 && v < n.a;  // an output in bf16 may be rounded to below a
             case GM_NEURON_SOFTRELU: return v > n.a ? 1 : logistic(v);  // a: where the gradient is cut
             case GM_NEURON_ABS: return v > 0 ? 1.0f : -1.0f;

@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from gpumodel.net import Net
 from gpumodel.net.layers.costs import BinaryCost, CrossEntropy
+from gpumodel.net.layers.pixel_costs import PixelCost
 from providers import check_labels, conform
-from providers.checks import Matrix, check_probabilities
+from providers.checks import Matrix, check_label_maps, check_probabilities
 from providers.pixels import MixedLabels
 
 
@@ -32,6 +33,11 @@ class BatchChecker:
             for cost in net.costs.values()
             if isinstance(cost, CrossEntropy | BinaryCost) and (targets := cost.targets)
         ]
+        self._maps = {
+            (cost.targets, cost.classes, cost.ignored): None
+            for cost in net.costs.values()
+            if isinstance(cost, PixelCost) and cost.targets
+        }
 
     def __call__(self, matrices: Sequence[object], where: str) -> Checked:
         if isinstance(matrices, Checked):
@@ -59,6 +65,9 @@ class BatchChecker:
         for index, places, cost in self._probabilities:
             if index in widths:
                 check_probabilities(as_floats(checked[index])[places], cost, where)
+        for data, classes, ignored in self._maps:
+            if data.matrix in widths:
+                check_label_maps(as_floats(checked[data.matrix])[data.start :][: data.outputs], classes, ignored, where)
         return checked
 
 

@@ -11,11 +11,18 @@ from gpumodel.inference.preprocessor import InputError
 from gpumodel.net import Layer, Net
 from gpumodel.net.errors import quoted, suggestion
 from gpumodel.net.layers.costs import Cost
-from gpumodel.net.layers.joins import ElementSum
+from gpumodel.net.layers.distances import Distance
 from providers.preprocessing import Preprocessing
 from providers.tasks import CLASSES, LABELS, REGRESSION
 
-TASKS_OF_COSTS = {"logreg": CLASSES, "crossent": CLASSES, "bce": LABELS, "dce": LABELS, "sum2": REGRESSION}
+TASKS_OF_COSTS = {
+    "logreg": CLASSES,
+    "crossent": CLASSES,
+    "bce": LABELS,
+    "dce": LABELS,
+    "sum2": REGRESSION,
+    "given": REGRESSION,
+}
 THRESHOLD = 0.5
 
 
@@ -121,10 +128,10 @@ def judging_cost(net: Net) -> Cost | None:
 def predicting_layers(net: Net, cost: Cost) -> list[Layer]:
     """Finds what a cost judges. A regression's cost reads prediction minus target, but a user has no target."""
     read = cost.sources[-1]
-    if cost.function != "sum2" or not isinstance(read, ElementSum):
+    if not isinstance(cost, Distance):
         return [read]
-    learnt = [source for source in read.sources if needed_for(net, [source.name]).trainable]
-    return learnt if 0 < len(learnt) < len(read.sources) else [read]
+    learnt = [source for source in cost.compared if needed_for(net, [source.name]).trainable]
+    return learnt if 0 < len(learnt) < len(cost.compared) else [read]
 
 
 def needed_for(net: Net, layers: Iterable[str]) -> Net:

@@ -11,6 +11,7 @@ from gpumodel.net import Net
 from gpumodel.net.layers.convolution import FilterLayer
 from gpumodel.net.layers.dense import FullyConnected
 from gpumodel.net.layers.trainable import Trainable, WeightLayer
+from gpumodel.net.layers.upsampling import TransposedConvolution
 from gpumodel.net.state import Arrays
 
 _STATISTICS = {"mean": "running_mean", "variance": "running_var"}
@@ -60,6 +61,8 @@ def _weight_shape(layer: Trainable, index: int) -> tuple[int, ...]:
         bank = layer.banks[index]
         places = (bank.rows.count, bank.columns.count) if layer.local else ()
         return columns, *places, bank.depth, bank.rows.size, bank.columns.size
+    if isinstance(layer, TransposedConvolution):
+        return columns, layer.filters, layer.rows.size, layer.columns.size
     if isinstance(layer, FullyConnected) and layer.parts > 1:
         return columns, layer.parts, rows // layer.parts
     return (columns, rows) if isinstance(layer, WeightLayer) else (rows,)

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from gpumodel.errors import UserError
 from gpumodel.inference.batches import as_floats
 from gpumodel.net import Net
-from gpumodel.net.layers.costs import Cost, LogReg, SumOfSquares
+from gpumodel.net.layers.costs import Cost, LogReg
+from gpumodel.net.layers.distances import Distance
 from providers import CIFARDataProvider, CroppedCIFARDataProvider, DataProviderException, ImageDataProvider
 from providers.folder import as_ranges
 
@@ -29,7 +30,8 @@ class ClassMix:
 
     def __init__(self, net: Net, minibatch: int, cure: str) -> None:
         trained = [cost for cost in net.costs.values() if cost.coeff and cost.targets and cost.targets.matrix != 0]
-        self._cost = min(trained, key=lambda cost: isinstance(cost, SumOfSquares), default=None)
+        trained = [cost for cost in trained if cost.function != "given"]  # pixels, or targets of unknown meaning
+        self._cost = min(trained, key=lambda cost: isinstance(cost, Distance), default=None)
         self._medians: NDArray[np.float32] | None = None  # of a regression's targets, in the first batch
         self._minibatch, self._cure = minibatch, cure
         self._sizes: dict[int, int] = {}
@@ -44,7 +46,7 @@ class ClassMix:
         # A side that is less than a step, beside larger batches, cannot lead the net astray.
         least = min(self._minibatch, max([cases, *self._sizes.values()]) / 2)
         if earlier and min(earlier, cases) >= least and are_sorted(counts, cases, self._counts, earlier):
-            by, kinds = ("target", "targets") if isinstance(self._cost, SumOfSquares) else ("class", "classes")
+            by, kinds = ("target", "targets") if isinstance(self._cost, Distance) else ("class", "classes")
             raise DataProviderException(
                 f"The training batches are sorted by {by}: batch {batchnum} has other {kinds} than "
                 f"{as_ranges(sorted(self._sizes))}. Only the cases within a batch are shuffled, so the net would "
@@ -66,7 +68,7 @@ class ClassMix:
         """Counts the classes. Each target of a regression has three: below, at and above its first median."""
         if isinstance(cost, LogReg):
             return np.bincount(labels[0].astype(int), minlength=cost.sources[1].outputs).astype(np.float64)
-        if isinstance(cost, SumOfSquares):
+        if isinstance(cost, Distance):
             targets = labels[:MOST_TARGETS]
             if self._medians is None:
                 self._medians = np.median(targets, axis=1, keepdims=True)

@@ -7,7 +7,8 @@ from gpumodel.net import Net
 from gpumodel.net.errors import quoted
 from gpumodel.net.layer import Layer
 from gpumodel.net.layers.batchnorm import BatchNorm
-from gpumodel.net.layers.costs import LABELS_MATRIX, BinaryCost, ClassCost, SumOfSquares
+from gpumodel.net.layers.costs import LABELS_MATRIX, BinaryCost, ClassCost
+from gpumodel.net.layers.distances import Distance
 from gpumodel.net.layers.elementwise import NeuronLayer, Softmax
 from gpumodel.options import OptionException
 from gpumodel.plan.steps import Minibatches
@@ -61,11 +62,9 @@ def require_probabilities(net: Net) -> None:
 def require_reachable_targets(net: Net) -> None:
     """Refuses outputs that are never negative, for a regression whose targets are served with mean 0."""
     for cost in net.costs.values() if net.data.task == REGRESSION else ():
-        if not (
-            isinstance(cost, SumOfSquares) and cost.coeff and cost.targets and cost.targets.matrix == LABELS_MATRIX
-        ):
+        if not (isinstance(cost, Distance) and cost.coeff and cost.targets and cost.targets.matrix == LABELS_MATRIX):
             continue
-        guesses = [source for source in cost.sources[0].sources if source is not cost.targets]
+        guesses = [source for source in cost.compared if source is not cost.targets]
         if len(guesses) == 1 and _is_never_negative(guess := guesses[0]):
             problem = f"the targets are scaled to mean 0, but {quoted(guess.name)} is never negative"
             raise cost.input_error(f"{problem}; end the net in a layer with no neuron")

@@ -8,7 +8,7 @@ from gpumodel.inference.scores import Columns, Scores, scores_for, truths_in
 from gpumodel.model.session import Session
 from gpumodel.net import Net
 from gpumodel.net.layers.costs import WeightedCost
-from gpumodel.net.layers.joins import ElementSum
+from gpumodel.net.layers.distances import Distance
 from gpumodel.observers import ObservedModel, Observer, events
 from gpumodel.options import OptionException
 from gpumodel.runs.metrics import SCORES
@@ -96,8 +96,8 @@ class Scorer(Observer):
 def _regression_layers(net: Net) -> tuple[str, ...]:
     """The targets and the answers, if the net's first cost is of their plain difference."""
     cost = next(iter(net.costs.values()), None)
-    if not (cost and (targets := cost.targets) and isinstance(difference := cost.sources[0], ElementSum)):
+    if not (isinstance(cost, Distance) and (targets := cost.targets)):
         return ()
     answers = predicting_layers(net, cost)[0]
-    is_plain = sorted(difference.coefficients) == [-1, 1] and answers is not difference and targets.matrix != 0
+    is_plain = cost.subtracts and answers in cost.compared and targets.matrix != 0
     return (targets.name, answers.name) if is_plain and answers.outputs <= MOST_OUTPUTS_FOR_LOG else ()

@@ -29,9 +29,22 @@ def gaussian(length: int, size: int, deviation: float) -> AxisMap:
 
 def bilinear(length: int, size: int, step: float) -> AxisMap:
     """`size` samples, `step` apart and centred. The clamp at 1.01 from the end is cuda-convnet's."""
-    targets = np.arange(size)
-    places = np.clip(targets * step + (length - size * step) / 2, 0, max(0.0, length - 1.01))
+    return _between(np.clip(np.arange(size) * step + (length - size * step) / 2, 0, max(0.0, length - 1.01)), length)
+
+
+def nearest_places(length: int, size: int) -> AxisMap:
+    """Each of `size` equal cells takes the place under its centre."""
+    return selection((2 * np.arange(size) + 1) * length // (2 * size))
+
+
+def interpolation(length: int, size: int) -> AxisMap:
+    """Each of `size` equal cells blends the two places beside its centre. Past the outer ones it repeats them."""
+    return _between(np.clip((np.arange(size) + 0.5) * length / size - 0.5, 0, length - 1), length)
+
+
+def _between(places: NDArray[np.floating], length: int) -> AxisMap:
     below = places.astype(np.int64)
     share = places - below
     sources = np.stack([below, np.minimum(below + 1, length - 1)], axis=1)
-    return AxisMap(size, targets.repeat(2), sources.ravel(), np.stack([1 - share, share], axis=1).ravel())
+    targets = np.arange(len(places)).repeat(2)
+    return AxisMap(len(places), targets, sources.ravel(), np.stack([1 - share, share], axis=1).ravel())

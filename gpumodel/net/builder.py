@@ -153,6 +153,31 @@ class Filters:
     local: bool = False
 
 
+@dataclass(frozen=True)
+class TransposedFilters:
+    """The gradient at the input of a convolution from `output` to `input`, with that one's weights and windows."""
+
+    input: Value
+    weights: Parameter
+    output: Shape
+    rows: Windows
+    columns: Windows
+    groups: int = 1
+
+
+@dataclass(frozen=True)
+class LabelMap:
+    """A class number for each pixel. A pixel counts unless its number is `ignored`, or no class."""
+
+    numbers: Value
+    shape: Shape  # with a channel for each class
+    ignored: int = -1
+
+    @property
+    def plane(self) -> Shape:
+        return Shape(1, self.shape.height, self.shape.width)
+
+
 @dataclass(frozen=True, eq=False)
 class AxisMap:
     """A sparse matrix: out[targets[k]] += weights[k] * in[sources[k]], for `size` places of output."""
@@ -165,7 +190,8 @@ class AxisMap:
 
 Axis = Literal["channels", "height", "width"]
 PoolKind = Literal["max", "maxabs", "avg", "sum"]
-CostKind = Literal["logreg", "crossent", "bce", "dce", "sum2"]
+CostKind = Literal["logreg", "crossent", "bce", "dce", "sum2", "given"]
+LabelUse = Literal["own", "spread", "kept", "wrong"]
 
 
 class Builder(Protocol):
@@ -184,6 +210,9 @@ class Builder(Protocol):
 
     def linear(self, terms: Sequence[Dense | Filters], bias: Parameter | None, bias_per_filter: bool) -> Value:
         """The sum of the terms, plus a bias for each filter or for each output. A layer may repeat a `Parameter`."""
+
+    def transposed(self, term: TransposedFilters, bias: Parameter | None) -> Value:
+        """A transposed convolution, plus a bias for each channel."""
 
     def batch_norm(
         self, x: Value, scale: Parameter, shift: Parameter, mean: Slot, variance: Slot, keep: float, epsilon: float
@@ -207,6 +236,7 @@ class Builder(Protocol):
     def neuron(self, x: Value, name: str, a: float = 0.0, b: float = 0.0, c: float = 0.0) -> Value:
         """Any neuron of a cfg file, or `power`: (a + b * x) ** c, or `lab`: CIELAB's cube-root curve, plus a.
 
+        There are also `exp`, and `sign`, through which no gradient passes. `log` of a softmax is taken from its scores.
         `softrelu` has the slope 1 where x is above a. `gelu` is the exact one; `lrelu` has the slope a below 0.
         """
 
@@ -257,7 +287,22 @@ class Builder(Protocol):
     def random_scale(self, x: Value, side: int, max_scale: float) -> Value:
         """The training form of `rscale` on a square image. No gradient passes."""
 
-    def softmax(self, x: Value) -> Value: ...
+    def softmax(self, x: Value, per_pixel: bool = False) -> Value:
+        """Over all values of a case, or over the channels of each pixel."""
+
+    def total(self, x: Value) -> Value:
+        """Each channel's sum over the pixels."""
+
+    def by_label(self, use: LabelUse, labels: LabelMap, x: Value | None, weights: Sequence[float] = ()) -> Value:
+        """Gives 0 at pixels that do not count, and at the others the label's weight times:
+
+        own: the label's channel of x, as one channel
+        spread: x, of one channel, in the label's channel, and 0 in the other classes'
+        kept: x
+        wrong: as one channel, 1 unless the label is the first channel with the largest x. No gradient passes.
+
+        In the first two, an x of None stands for ones.
+        """
 
     def cost(
         self,
@@ -270,11 +315,13 @@ class Builder(Protocol):
         smoothing: float = 0.0,
         class_weights: Sequence[float] = (),
         weigh_first: bool = False,
+        gamma: float = 0.0,
     ) -> None:
         """Adds `coeff` times value 0 to the objective, and reports its values under the layer's name.
 
-        logreg has 3 values, crossent 2, bce 3, dce 2 and then 3 per class, sum2 1.
+        logreg has 3 values, crossent 2, bce 3, dce 2 and then 3 per class, sum2 1. Those of `given` are x.
         For the first two, value 0 is -sum(class_weights * t * log(x)), where t is
         (1 - smoothing) * targets + smoothing / classes, and a label is a target of 1. With `weigh_first`, the targets
         are weighted before they are smoothed. In bce and dce, `class_weights` multiply `positive_weight`.
+        In those and in logreg, each log(p) is multiplied by (1 - p) ** gamma.
         """

@@ -14,6 +14,7 @@ from gpumodel.net.layers.convolution import Bank, Convolution, FilterLayer
 from gpumodel.net.layers.data import Data
 from gpumodel.net.layers.dense import FullyConnected
 from gpumodel.net.layers.trainable import WeightLayer
+from gpumodel.net.layers.upsampling import TransposedConvolution
 from gpumodel.net.state import Array
 
 # Given a data layer and a count: at most that many training cases, as (outputs, some cases) matrices.
@@ -70,7 +71,9 @@ def built_in_weights(
 
 def _he(layer: WeightLayer, index: int, generator: "np.random.Generator", gain: float) -> Array:
     """Draws weights as in He, Zhang, Ren and Sun (2015), with the fan-in of all the layer's inputs together."""
-    fan_in = sum(_axes(layer, each).fan_in for each in range(len(layer.weight_shapes)))
+    fan_in: float = sum(_axes(layer, each).fan_in for each in range(len(layer.weight_shapes)))
+    if isinstance(layer, TransposedConvolution):
+        fan_in = layer.fan_in
     weights = generator.standard_normal(layer.weight_shapes[index], np.float32)
     weights *= gain * math.sqrt(2 / fan_in)
     return weights

@@ -4,12 +4,24 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpumodel.net.builder import Axis, AxisMap, CostKind, Dense, Parameter, PoolKind, Shape, Slot, Windows
+from gpumodel.net.builder import (
+    Axis,
+    AxisMap,
+    CostKind,
+    Dense,
+    LabelMap,
+    LabelUse,
+    Parameter,
+    PoolKind,
+    Shape,
+    Slot,
+    Windows,
+)
 from gpumodel.net.state import Arrays
 
 Doubles = NDArray[np.float64]
@@ -43,6 +55,8 @@ NEURONS: dict[str, Callable[[Any, float, float, float], Any]] = {
     "linear": lambda x, a, b, c: a * x + b,
     "log": lambda x, a, b, c: np.log(a + x),
     "drelu": lambda x, a, b, c: x - a * np.tanh(x / a),
+    "exp": lambda x, a, b, c: np.exp(x),
+    "sign": lambda x, a, b, c: np.sign(x),
     "power": lambda x, a, b, c: (a + b * x) ** c,
     "lab": lambda x, a, b, c: a + np.where(x > 0.0088564517, abs(x) ** 0.3333, 7.787037 * x + 0.13793103),
 }
@@ -136,6 +150,17 @@ class Float64Builder:
                 result[:, :, i, j] = sums.swapaxes(0, 1).reshape(cases, -1)
         return result
 
+    def transposed(self, term: Any, bias: Parameter | None) -> Activations:
+        x, rows, columns, groups, shape = term.input.array, term.rows, term.columns, term.groups, term.output
+        layout = (shape.channels // groups, rows.size, columns.size, groups, -1)
+        weights, runs = self.array(term.weights.slot).reshape(layout), x.reshape(len(x), groups, -1, *x.shape[2:])
+        result = np.zeros((len(x), shape.channels, shape.height, shape.width))
+        for (i, row), (j, column) in product(enumerate(_spans(rows)), enumerate(_spans(columns))):
+            if (window := result[:, :, row, column]).size:
+                taps = weights[:, _taps(row, rows, i, shape.height), _taps(column, columns, j, shape.width)]
+                window += np.einsum("ngc,fyxgc->ngfyx", runs[..., i, j], taps).reshape(window.shape)
+        return Activations(result if bias is None else result + self.array(bias.slot)[..., None])
+
     def batch_norm(
         self,
         x: Activations,
@@ -221,9 +246,24 @@ class Float64Builder:
         np.add.at(matrix, (mapping.targets, mapping.sources), mapping.weights)
         return Activations(np.moveaxis(np.tensordot(matrix, x.array, (1, position)), 0, position))
 
-    def softmax(self, x: Activations) -> Activations:
-        powers = np.exp(x.flat - x.flat.max(1, keepdims=True))
-        return self.view(vector(powers / powers.sum(1, keepdims=True)), x.shape)
+    def softmax(self, x: Activations, per_pixel: bool = False) -> Activations:
+        axes = (1,) if per_pixel else (1, 2, 3)
+        powers = np.exp(x.array - x.array.max(axes, keepdims=True))
+        return Activations(powers / powers.sum(axes, keepdims=True))
+
+    def total(self, x: Activations) -> Activations:
+        return Activations(x.array.sum((2, 3), keepdims=True))
+
+    def by_label(self, use: LabelUse, labels: LabelMap, x: Any, weights: Sequence[float] = ()) -> Activations:
+        numbers, classes = self.view(cast(Activations, labels.numbers), labels.plane).array, labels.shape.channels
+        marks = (numbers == np.arange(classes)[:, None, None]) & (numbers != labels.ignored)
+        weight = (marks * np.reshape(weights or 1.0, (-1, 1, 1))).sum(1, keepdims=True)
+        values: Any = 1.0 if x is None else self.view(x, labels.plane if use == "spread" else labels.shape).array
+        if use == "wrong":
+            values = values.argmax(1, keepdims=True) != numbers
+        elif use != "kept":
+            values = np.where(marks, values, 0)
+        return Activations(weight * (values.sum(1, keepdims=True) if use == "own" else values))
 
     def cost(
         self,
@@ -236,16 +276,23 @@ class Float64Builder:
         smoothing: float = 0.0,
         class_weights: Sequence[float] = (),
         weigh_first: bool = False,
+        gamma: float = 0.0,
     ) -> None:
         if not coeff:
             return
         y, weights = x.flat, np.asarray(class_weights or 1.0)
-        if kind == "sum2":
+
+        def focal_log(p: Doubles) -> Any:
+            return (1 - p).clip(0) ** gamma * _safe_log(p)
+
+        if kind == "given":
+            terms = y[:, :1]
+        elif kind == "sum2":
             terms = y * y
         elif kind in ("logreg", "crossent"):
             wanted = targets.flat == np.arange(x.shape.size) if kind == "logreg" else targets.flat
             spread = (weights * wanted).sum(1, keepdims=True) if weigh_first else weights
-            terms = -((1 - smoothing) * weights * wanted + smoothing * spread / x.shape.size) * _safe_log(y)
+            terms = -((1 - smoothing) * weights * wanted + smoothing * spread / x.shape.size) * focal_log(y)
         else:
-            terms = -positive_weight * weights * targets.flat * _safe_log(y) - (1 - targets.flat) * _safe_log(1 - y)
+            terms = -positive_weight * weights * targets.flat * focal_log(y) - (1 - targets.flat) * focal_log(1 - y)
         self.objective = self.objective + coeff * terms.sum(1)

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 
 LARGEST_INTEGER = 2**31 - 1
 LARGEST_FLOAT32 = 3.4e38
@@ -12,6 +12,9 @@ TRUTH = dict.fromkeys(["1", "yes", "true", "on"], True) | dict.fromkeys(["0", "n
 INITIALISERS = ("he", "identity", "whiten")
 
 Padding = int | Literal["same"]
+Side = TypeVar("Side")
+ImageAxis = Literal["height", "width"]
+IMAGE_AXES: tuple[ImageAxis, ImageAxis] = ("height", "width")
 
 
 class ParseError(ValueError):
@@ -51,6 +54,32 @@ def integer(low: int | None = None, high: int | None = None) -> Form:
 def padding(high: int) -> Form:
     places = integer(0, high)
     return Form(f"{places.wanted}, or same", lambda text: "same" if text.lower() == "same" else places.parse(text))
+
+
+@dataclass(frozen=True)
+class Sides(Generic[Side]):
+    """`3`, or `1x15`: the height, and then the width."""
+
+    height: Side
+    width: Side
+
+    def __str__(self) -> str:
+        return str(self.height) if self.height == self.width else f"{self.height}x{self.width}"
+
+    def along(self, axis: ImageAxis) -> Side:
+        return self.height if axis == "height" else self.width
+
+
+def both(side: Side) -> Sides[Side]:
+    return Sides(side, side)
+
+
+def sides(side: Form) -> Form:
+    def parse(text: str) -> Sides[Any]:
+        height, cross, width = text.lower().partition("x")
+        return Sides(side.parse(height.strip()), side.parse((width if cross else height).strip()))
+
+    return Form(f"{side.wanted}; or two, as HEIGHTxWIDTH", parse)
 
 
 def finite(text: str) -> float:

@@ -68,7 +68,7 @@ OTHER_TYPES = {
     "slice": "cut a data layer with start and end, or an image with type=select",
     "lrn": "use type=cmrnorm",
     "bn": "use type=batchnorm",
-    "cost.l2": "subtract with type=eltsum and coeffs=1,-1, then use type=cost.sum2",
+    "cost.l2": "use type=cost.sum2",
     "cost.mse": "subtract with type=eltsum and coeffs=1,-1, then use type=cost.sum2",
     "cost.eltl2diff": "subtract with type=eltsum and coeffs=1,-1, then use type=cost.sum2",
     "cost.eltlogreg": "use neuron=logistic, then type=cost.bce",

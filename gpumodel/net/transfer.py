@@ -7,7 +7,7 @@ import numpy as np
 
 from gpumodel.net.graph import Net
 from gpumodel.net.layers.convolution import FilterLayer
-from gpumodel.net.layers.costs import SumOfSquares
+from gpumodel.net.layers.distances import Distance
 from gpumodel.net.layers.trainable import Trainable, WeightLayer
 from gpumodel.net.state import Arrays, State
 
@@ -41,7 +41,7 @@ def match_layers(net: Net, source: Net, arrays: Arrays, same_labels: bool = True
 def _last_layers(net: Net) -> set[str]:
     """The layers whose outputs stand for the labels: from each cost that reads them, down to the first products."""
     found, seen = set[str](), set[str]()
-    costs = (cost for cost in net.costs.values() if not isinstance(cost, SumOfSquares) or cost.targets)
+    costs = (cost for cost in net.costs.values() if not isinstance(cost, Distance) or cost.targets)
     waiting = [cost.sources[-1] for cost in costs if not (cost.targets and cost.targets.matrix == 0)]
     while waiting:
         if (layer := waiting.pop()).name in seen:

@@ -12,7 +12,7 @@ from gpumodel.plan.graph import Op, Tensor, copy_op, writers
 from gpumodel.plan.sparse import axis_map_op, transposed_op
 
 # The others find their slope from their input. csrc/ops/neuron.h has the same division.
-SLOPE_FROM_OUTPUT = {"logistic", "relu", "sqrt", "tanh", "linear"}
+SLOPE_FROM_OUTPUT = {"logistic", "relu", "sqrt", "tanh", "linear", "exp"}
 WINNERS_PER_WORD = 16
 
 
@@ -42,7 +42,7 @@ class Backward:
             self._layer = op.layer
             if op.kind == "cost":
                 _cost(self, op)
-            elif op.differentiable and (y := op.writes.get("x" if op.kind == "pool_grad" else "y")):
+            elif op.differentiable and (y := op.writes.get("y") or op.writes.get("x")):
                 if y in self._parts:
                     self._join_parts(y)
                 if y in self._gradients:
@@ -114,7 +114,7 @@ def _cost(backward: Backward, op: Op) -> None:
     if op.args["kind"] in ("logreg", "crossent"):
         through = maker.kind == "softmax"
     else:
-        through = op.args["kind"] != "sum2" and maker.kind == "neuron" and maker.args["kind"] == "logistic"
+        through = op.args["kind"] in ("bce", "dce") and maker.kind == "neuron" and maker.args["kind"] == "logistic"
     source = maker.reads["x"] if through else x
     gradient = backward.emit("cost_grad", dict(op.reads), source.gradient(), op.args | {"through": through})
     if backward.scale:
@@ -133,6 +133,12 @@ def _conv(backward: Backward, op: Op, dy: Tensor) -> None:
         backward.send(op.reads["bias"], "sum_rows", {"x": dy}, {})
     backward.send(w, "conv_grad_weights", {"x": x, "y": dy}, args, role="w")
     backward.send(x, "conv_grad_input", {"y": dy, "w": w}, args, role="x")
+
+
+def _transposed(backward: Backward, op: Op, dy: Tensor) -> None:
+    x, w = op.reads["y"], op.reads["w"]
+    backward.send(w, "conv_grad_weights", {"x": dy, "y": x}, op.args, role="w")
+    backward.send(x, "conv", {"x": dy, "w": w}, op.args)
 
 
 def _pool(backward: Backward, op: Op, dy: Tensor) -> None:
@@ -234,6 +240,15 @@ def _softmax(backward: Backward, op: Op, dy: Tensor) -> None:
     backward.send(op.reads["x"], "softmax_grad", {"x": op.writes["y"], "dy": dy}, {})
 
 
+def _pixel_softmax(backward: Backward, op: Op, dy: Tensor) -> None:
+    backward.send(op.reads["x"], "pixel_softmax_grad", {"x": op.writes["y"], "dy": dy}, op.args)
+
+
+def _by_label(backward: Backward, op: Op, dy: Tensor) -> None:
+    kind = {"own": "spread", "spread": "own", "kept": "kept"}[op.args["kind"]]
+    backward.send(op.reads["x"], "by_label", op.reads | {"x": dy}, op.args | {"kind": kind})
+
+
 def _dropout(backward: Backward, op: Op, dy: Tensor) -> None:
     backward.send(op.reads["x"], "dropout", {"x": dy}, op.args)
 
@@ -245,12 +260,15 @@ def _noise(backward: Backward, op: Op, dy: Tensor) -> None:
 RULES: dict[str, Callable[[Backward, Op, Tensor], None]] = {
     "axis_map": _axis_map,
     "batch_norm": _batch_norm,
+    "by_label": _by_label,
     "combine": _combine,
     "conv": _conv,
+    "conv_grad_input": _transposed,
     "cross_norm": _cross_norm,
     "dropout": _dropout,
     "neuron": _neuron,
     "noise": _noise,
+    "pixel_softmax": _pixel_softmax,
     "pool": _pool,
     "pool_grad": _broadcast,
     "reorder": _reorder,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,15 +13,18 @@ from gpumodel.net.builder import (
     CostKind,
     Dense,
     Filters,
+    LabelMap,
+    LabelUse,
     Parameter,
     PoolKind,
     Shape,
     Slot,
+    TransposedFilters,
     Value,
     Windows,
 )
 from gpumodel.plan.graph import Op, Tensor, constant, sliding
-from gpumodel.plan.linear import ONE_PLACE, record_linear
+from gpumodel.plan.linear import ONE_PLACE, record_linear, record_transposed
 from gpumodel.plan.sparse import axis_map_op
 from gpumodel.plan.state import Layout, State
 from gpumodel.plan.tape import PLANAR, Recorded, Rows, Tape, interleaving, recorded
@@ -45,6 +48,7 @@ class Recorder:
     state: State
     training: bool
     mixed: frozenset[int] = frozenset()  # the matrices that hold mixed labels
+    _softmaxes: dict[Tensor | Rows, tuple[Tensor, int]] = field(default_factory=dict)  # the scores, and their classes
 
     def enter(self, layer: str) -> None:
         self.tape.enter(layer)
@@ -58,7 +62,11 @@ class Recorder:
     def linear(self, terms: Sequence[Dense | Filters], bias: Parameter | None, bias_per_filter: bool) -> Value:
         return record_linear(self.tape, self.state, terms, bias, bias_per_filter)
 
-    def _scale_and_shift(self, scale: Parameter, shift: Parameter | None, layout: Layout) -> dict[str, Tensor]:
+    def transposed(self, term: TransposedFilters, bias: Parameter | None) -> Value:
+        y = _image(term.output, record_transposed(self.tape, self.state, term))
+        return self.scale_channels(y, None, bias) if bias else y
+
+    def _scale_and_shift(self, scale: Parameter | None, shift: Parameter | None, layout: Layout) -> dict[str, Tensor]:
         uses = {"scale": scale, "shift": shift}
         return {role: self.tape.use(self.state.parameter(use, layout), use) for role, use in uses.items() if use}
 
@@ -85,10 +93,12 @@ class Recorder:
         standard = self.tape.add("standardise", x.shape.size, {"x": self.tape.image(x)}, **geometry, epsilon=epsilon)
         return self.scale_channels(_image(x.shape, standard), scale, shift)
 
-    def scale_channels(self, x: Value, scale: Parameter, shift: Parameter | None) -> Value:
+    def scale_channels(self, x: Value, scale: Parameter | None, shift: Parameter | None) -> Value:
         """This is a batch norm whose moments change nothing."""
         tape, channels = self.tape, x.shape.channels
         reads = {"x": tape.image(x)} | self._scale_and_shift(scale, shift, Layout((channels,), (0,)))
+        if scale is None:
+            reads["scale"] = constant(np.ones(channels))
         if shift is None:
             reads["shift"] = constant(np.zeros(channels))
         reads |= {"mean": constant(np.zeros(channels)), "variance": constant(np.ones(channels))}
@@ -105,7 +115,13 @@ class Recorder:
             return x
         if name == "nrelu":
             x, name = self._elementwise("noise", {"x": x}, stream=self.tape.new_stream()), "relu"
-        return self._elementwise("neuron", {"x": x}, kind=name, a=a, b=b, c=c)
+        if name == "log" and a == 0 and (below := self._softmaxes.get(recorded(x).source)):
+            scores, classes = below  # a probability can round to 0, and its logarithm would be infinite
+            logarithms = self.tape.add("pixel_softmax", scores.size, {"x": scores}, classes=classes, logarithm=True)
+            return replace(recorded(x), source=logarithms)
+        y = self._elementwise("neuron", {"x": x}, kind=name, a=a, b=b, c=c)
+        self.tape.ops[-1].differentiable = name != "sign"
+        return y
 
     def dropout(self, x: Value, keep: float, scale: float) -> Value:
         return self._elementwise("dropout", {"x": x}, stream=self.tape.new_stream(), keep=keep, scale=scale)
@@ -211,8 +227,39 @@ class Recorder:
         self.tape.ops[-1].differentiable = False
         return _image(shape, y)
 
-    def softmax(self, x: Value) -> Value:
-        return Recorded(x.shape, self.tape.add("softmax", x.shape.size, {"x": self.tape.laid_out(x, PLANAR)}))
+    def softmax(self, x: Value, per_pixel: bool = False) -> Value:
+        shape = x.shape
+        if per_pixel and shape.pixels > 1:
+            scores, classes = self.tape.image(x), shape.channels
+            y = _image(shape, self.tape.add("pixel_softmax", shape.size, {"x": scores}, classes=classes))
+        else:
+            scores, classes = self.tape.laid_out(x, PLANAR), shape.size
+            y = Recorded(shape, self.tape.add("softmax", shape.size, {"x": scores}))
+        self._softmaxes[y.source] = scores, classes
+        return y
+
+    def total(self, x: Value) -> Value:
+        """Two pools, the first over long rows: that fills vectors and threads, and keeps each sum short."""
+        pixels, channels = x.shape.pixels, x.shape.channels
+        width = next(count for count in range(math.isqrt(pixels), 0, -1) if pixels % count == 0)
+        sums = self.tape.image(x)
+        for rows, size in (pixels // width, width * channels), (width, channels):
+            if rows > 1:
+                geometry = {"rows": _all_of(rows), "columns": ONE_PLACE, "images": 1, "channels": size}
+                sums = self.tape.add("pool", size, {"x": sums}, kind="sum", **geometry)
+        return Recorded(Shape(channels), sums)
+
+    def by_label(self, use: LabelUse, labels: LabelMap, x: Value | None, weights: Sequence[float] = ()) -> Value:
+        reads = {"targets": self.tape.laid_out(labels.numbers, PLANAR)}
+        if x is not None:
+            reads["x"] = self.tape.image(self.view(x, labels.plane if use == "spread" else labels.shape))
+        if weights:
+            reads["class_weights"] = constant(np.array(weights, float))
+        shape = labels.shape if use in ("spread", "kept") else labels.plane
+        args = {"kind": use, "classes": labels.shape.channels, "ignored": labels.ignored}
+        y = self.tape.add("by_label", shape.size, reads, **args)
+        self.tape.ops[-1].differentiable = x is not None and use != "wrong"
+        return _image(shape, y)
 
     def cost(
         self,
@@ -225,6 +272,7 @@ class Recorder:
         smoothing: float = 0.0,
         class_weights: Sequence[float] = (),
         weigh_first: bool = False,
+        gamma: float = 0.0,
     ) -> None:
         if targets is None:
             reads = {"x": self.tape.aligned([x])[0][0]}
@@ -235,8 +283,10 @@ class Recorder:
             reads = {"x": self.tape.laid_out(x, PLANAR), "targets": self.tape.laid_out(targets, PLANAR)}
         if class_weights:
             reads["class_weights"] = constant(np.array(class_weights, float))
-        values = {"logreg": 3, "crossent": 2, "bce": 3, "dce": 2 + 3 * x.shape.size, "sum2": 1}[kind]
+        values = {"logreg": 3, "crossent": 2, "bce": 3, "dce": 2 + 3 * x.shape.size, "sum2": 1, "given": x.shape.size}
         args = {"coeff": coeff, "topk": topk, "positive_weight": positive_weight, "smoothing": smoothing}
         if weigh_first:
             args["weigh_first"] = True
-        self.tape.add("cost", values, reads, kind=kind, **args)
+        if gamma:
+            args["gamma"] = gamma
+        self.tape.add("cost", values[kind], reads, kind=kind, **args)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpumodel.net.builder import AxisMap, Dense, Filters, Parameter, Shape, Windows
-from gpumodel.plan.graph import Tensor, sliding
+from gpumodel.net.builder import AxisMap, Dense, Filters, Parameter, Shape, TransposedFilters, Windows
+from gpumodel.plan.graph import Op, Tensor, sliding
 from gpumodel.plan.sparse import axis_map_op
 from gpumodel.plan.state import Layout, State
 from gpumodel.plan.tape import PLANAR, Recorded, Tape, interleaving
@@ -69,6 +69,17 @@ def _record_filters(tape: Tape, state: State, term: Filters, extra: dict[str, Te
         groups=term.groups,
         local=term.local,
     )
+
+
+def record_transposed(tape: Tape, state: State, term: TransposedFilters) -> Tensor:
+    """The op is a convolution's gradient, so it reads the role y and writes x."""
+    shape, filters = term.output, term.input.shape.channels
+    layout = Layout((1, shape.channels // term.groups, term.rows.size * term.columns.size, filters), (0, 3, 2, 1))
+    reads = {"y": tape.image(term.input), "w": _weights(tape, state, term.weights, layout, 1, filters)}
+    windows = {"rows": sliding(term.rows, shape.height), "columns": sliding(term.columns, shape.width)}
+    args = {**windows, "channels": shape.channels, "filters": filters, "groups": term.groups, "local": False}
+    tape.ops.append(Op("conv_grad_input", tape.layer, reads, {"x": (x := Tensor(shape.size))}, args))
+    return x
 
 
 def _weights(tape: Tape, state: State, use: Parameter, layout: Layout, parts: int, filters: int) -> Tensor:

@@ -68,7 +68,7 @@ def _cheapest_winograd(op: Op, cases: int, in_pairs: bool) -> Op:
 def _suits_cudnn(op: Op, target: Target) -> bool:
     """An fc layer is one matrix product. And cuDNN gives no fp32 activations from 16-bit factors."""
     one_pixel = all(op.args[axis][key] == 1 for axis in ("rows", "columns") for key in ("extent", "size", "count"))
-    return not one_pixel and op.reads["x"].type == op.writes["y"].type == target.precision
+    return not one_pixel and op.tensors["x"].type == op.tensors["y"].type == target.precision
 
 
 def choose_method(op: Op, target: Target, cases: int) -> None:

@@ -103,7 +103,7 @@ class Planner:
         outputs: list[Output] = []
         ops = self._forward(purpose, mixed, outputs)
         for op in ops:
-            if op.kind == "conv":
+            if is_product(op):
                 choose_method(op, self.target, math.ceil(cases / len(self.placement.of(op.layer))))
 
         gradients: dict[Slot, Tensor] = {}

@@ -7,9 +7,9 @@ def lower_precision(ops: list[Op], half: Precision) -> None:
     """All activations take the type `half`, but those between the last weight layers and the softmaxes and costs."""
     exact: set[Tensor] = set()
     for op in reversed(ops):
-        if op.kind in ("softmax", "cost"):
+        if op.kind in ("softmax", "pixel_softmax", "by_label", "cost"):
             exact.update(op.tensors.values())
-        elif op.kind != "conv" and not exact.isdisjoint(op.writes.values()):
+        elif not op.kind.startswith("conv") and not exact.isdisjoint(op.writes.values()):
             exact.update(op.reads.values())
     for op in ops:
         # The gradient of a maximum goes to the input that equals it, which a rounded one would not.

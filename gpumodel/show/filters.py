@@ -12,6 +12,7 @@ from gpumodel.net.errors import listed, quoted
 from gpumodel.net.layers.convolution import FilterLayer
 from gpumodel.net.layers.recurrent import Lstm
 from gpumodel.net.layers.trainable import WeightLayer
+from gpumodel.net.layers.upsampling import TransposedConvolution
 from gpumodel.net.state import Arrays
 from gpumodel.show.output import LITERAL, ShowNetError, check_index, pick_layer
 from gpumodel.text import one_line
@@ -84,6 +85,8 @@ def _filter_shape(layer: WeightLayer, input_idx: int, channels: int) -> Shape:
     if isinstance(layer, FilterLayer):
         bank = layer.banks[input_idx]
         return Shape(bank.depth, bank.rows.size, bank.columns.size)
+    if isinstance(layer, TransposedConvolution):
+        return Shape(layer.filters, layer.rows.size, layer.columns.size)
     if isinstance(layer, Lstm):
         return Shape(1, 1, layer.weight_shapes[0][0])
     source = layer.sources[input_idx]

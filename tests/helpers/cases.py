@@ -27,12 +27,14 @@ class Case:
     def net(self):
         source = f"[data] type=data dataIdx=0 [in] type=local inputs=data filters={self.image.channels} filterSize=1"
         if "type=cost" in self.layers:
-            source += f" initW=0.5 [scores] type=fc inputs=in outputs={CLASSES} initW=0.2"
+            source += " initW=0.5" + f" [scores] type=fc inputs=in outputs={CLASSES} initW=0.2" * (
+                "scores" in self.layers
+            )
             head = ""
         else:
             source += " initW=0.5"
             head = "[out] type=fc inputs=x outputs=2 initW=0.1 [cost] type=cost.sum2 inputs=out"
-        data = DataSpec({0: self.image.size, 1: 1, 2: CLASSES, 3: CLASSES}, {0: self.image})
+        data = DataSpec({0: self.image.size, 1: 1, 2: CLASSES, 3: CLASSES, 4: self.image.pixels}, {0: self.image})
         return net_from(f"{source} {self.layers} {head}", f"{RATES} {self.parameters}", data)
 
     @cached_property
@@ -40,13 +42,14 @@ class Case:
         return {layer.type for layer in self.net().layers.values()}
 
     def matrices(self, cases=3, seed=0):
-        """Images, class numbers, tags of 0 or 1, and soft targets."""
+        """Images, class numbers, tags of 0 or 1, soft targets, and class numbers for pixels, some of them too large."""
         random = np.random.default_rng(seed)
         matrices = [
             random.standard_normal((self.image.size, cases)),
             random.integers(CLASSES, size=(1, cases)),
             random.random((CLASSES, cases)) < 0.4,
             random.random((CLASSES, cases)),
+            random.integers(self.image.channels + 1, size=(self.image.pixels, cases)),
         ]
         return [matrix.astype(np.float32) for matrix in matrices]
 
@@ -93,6 +96,15 @@ def on_ties(keys):
 def cost(kind, matrix, squash, parameters=""):
     layers = f"[t] type=data dataIdx={matrix} [p] inputs=scores {squash} [x] type=cost.{kind} inputs=t,p"
     return Case(layers, f"[x] coeff=0.7 {parameters}")
+
+
+def pixel_cost(kind, parameters="", image=WIDE):
+    layers = f"[t] type=data dataIdx=4 [p] type=softmax inputs=in perPixel=true [x] type=cost.{kind} inputs=t,p"
+    return Case(layers, f"[x] coeff=0.7 {parameters}", image)
+
+
+def transposed(image, keys):
+    return conv(image, keys, "convtranspose")
 
 
 SOFTMAX, LOGISTIC = "type=softmax", "type=neuron neuron=logistic"
@@ -164,6 +176,14 @@ CASES = {
     "conv-many-modules": conv((5, 3, 4), "filters=3 filterSize=2 stride=2 modulesX=4"),
     "conv-groups-17": conv((34, 5, 6), "filters=33 groups=2 filterSize=3 padding=1"),
     "conv-depthwise": conv((17, 5, 6), "filters=1 groups=17 filterSize=3 padding=1 stride=2"),
+    "convtranspose": transposed((17, 3, 5), "filters=5 filterSize=2 stride=2"),
+    "convtranspose-overlapping": transposed((5, 4, 3), "filters=17 filterSize=3 stride=2 padding=1 outputPadding=1x0"),
+    "convtranspose-groups": transposed((6, 3, 4), "filters=3 groups=2 filterSize=4x3 stride=2x3 padding=1x0 useBias=0"),
+    "convtranspose-same": transposed((16, 1, 7), "filters=8 filterSize=1x5 stride=1x2 padding=same neuron=relu"),
+    "convtranspose-dilated": transposed((3, 3, 4), "filters=2 filterSize=2 dilation=3 stride=2 outputPadding=1"),
+    "convtranspose-depthwise": transposed((17, 4, 4), "filters=1 groups=17 filterSize=4 stride=2 padding=1"),
+    "convtranspose-3x3": transposed((16, 12, 12), "filters=32 filterSize=3 padding=1"),
+    "convtranspose-one-pixel": transposed((7, 1, 1), "filters=3 filterSize=4"),
     "local-17-to-33": conv((17, 5, 4), "filters=33 filterSize=4 padding=1 neuron=relu", "local"),
     "local-gaps": conv((5, 4, 7), "filters=17 filterSize=2 stride=3 padding=3", "local"),
     "local-one-module": conv((3, 3, 3), "filters=70 filterSize=3", "local"),
@@ -206,6 +226,11 @@ CASES = {
     "elementwise-large": Case(CHAIN, image=LARGE),
     "nrelu": one("type=neuron neuron=nrelu", exact_gradient=False),
     "softmax": one("type=softmax", formula=lambda x: np.exp(x) / np.exp(x).sum(1, keepdims=True)),
+    "softmax-per-pixel": one("type=softmax perPixel=true"),
+    "softmax-per-pixel-log": Case(
+        "[p] type=softmax inputs=in perPixel=true [x] type=neuron inputs=p neuron=log[0]", image=LARGE
+    ),
+    "softmax-log": Case("[p] type=softmax inputs=in [x] type=neuron inputs=p neuron=log[0]"),
     "dropout": one("type=dropout", "keep=0.7"),
     "dropout2": one("type=dropout2", "keep=0.7"),
     "dropout2-disabled": one("type=dropout2", "keep=0.7 enable=false"),
@@ -278,6 +303,17 @@ CASES = {
     "crop": one("type=crop startX=3 startY=1 sizeX=4"),
     "resize-down": one("type=resize scale=1.6"),
     "resize-up": one("type=resize scale=0.7"),
+    "upsample": one(
+        "type=upsample", formula=lambda x: x.reshape(-1, 5, 7).repeat(2, 1).repeat(2, 2).reshape(len(x), -1)
+    ),
+    "upsample-bilinear": one("type=upsample method=bilinear scale=3x2", image=Shape(17, 3, 5)),
+    **{
+        f"upsample-{method}-to-fit": Case(
+            f"[small] type=pool inputs=in pool=avg sizeX=2 stride=2 [x] type=upsample inputs=small,in method={method}",
+            image=Shape(8, 5, 7),
+        )
+        for method in ("nearest", "bilinear")
+    },
     "rscale": Case("[r] type=rscale inputs=data maxScale=1.5 [x] type=concat inputs=r,in", image=Shape(2, 7, 7)),
     "rgb2yuv": one("type=rgb2yuv"),
     "rgb2lab": one("type=rgb2lab center=true neuron=linear[0.001,0]"),
@@ -297,4 +333,17 @@ CASES = {
     "cost.bce-on-softmax": cost("bce", 2, SOFTMAX),
     "cost.dce": cost("dce", 2, LOGISTIC, "posWeight=0.6"),
     "cost.sum2": Case("[x] type=cost.sum2 inputs=scores", "[x] coeff=-0.2"),
+    "cost.sum2-of-two": cost("sum2 mean=true", 3, LOGISTIC),
+    "cost.l1": cost("l1", 3, LOGISTIC),
+    "cost.l1-of-images": Case("[x] type=cost.l1 inputs=data,in mean=true"),
+    "cost.huber": Case("[x] type=cost.huber inputs=in", "[x] delta=0.6"),
+    "cost.focal": cost("focal", 1, SOFTMAX),
+    "cost.focal-smoothed-weighted": cost("focal", 1, SOFTMAX, f"gamma=0.5 smoothing=0.2 {WEIGHTS}"),
+    "cost.focal-on-logistic": cost("focal", 1, LOGISTIC),
+    "cost.bce-focal": cost("bce", 2, LOGISTIC, "gamma=1.5 posWeight=2.5"),
+    "cost.pixels": pixel_cost("pixels"),
+    "cost.pixels-focal-weighted": pixel_cost("pixels", "gamma=1.5 classWeights=0.5,3,2 ignore=1"),
+    "cost.pixels-large": pixel_cost("pixels", "ignore=33", LARGE),
+    "cost.dice": pixel_cost("dice", "ignore=3"),
+    "cost.dice-absent-classes": pixel_cost("dice", "ignore=7 smooth=0.1 classWeights=1,2,3,4,5,6,0", SEVEN),
 }

@@ -12,7 +12,7 @@ from gpumodel.net import Net
 from gpumodel.net.builder import Slot
 from gpumodel.net.layers.costs import Cost
 from gpumodel.net.state import Arrays
-from tests.oracle import costs, image_layers, recurrent, vector_layers, weight_layers  # noqa: F401 (they register)
+from tests.oracle import costs, image_layers, recurrent, upsampling, vector_layers, weight_layers  # noqa: F401
 from tests.oracle.trace import LOWERINGS, Draws, Trace
 
 

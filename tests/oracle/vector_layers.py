@@ -56,7 +56,7 @@ def neuron(layer: NeuronLayer, trace: Trace, x: Tensor) -> Tensor:
 
 @lowers("softmax")
 def softmax(layer: Layer, trace: Trace, x: Tensor) -> Tensor:
-    return tf.nn.softmax(x)
+    return tf.nn.softmax(as_image(x, layer.shape), axis=1) if layer.per_pixel else tf.nn.softmax(x)
 
 
 @lowers("dropout")

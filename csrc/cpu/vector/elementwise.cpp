@@ -61,6 +61,8 @@ KernelPtr make_value(const gm_neuron &n) {
         case GM_NEURON_TANH: return map([=](Vec x) { return a * hyperbolic_tangent(b * x); });
         case GM_NEURON_ABS: return map([](Vec x) { return x < 0 ? -x : x; });
         case GM_NEURON_SQUARE: return map([](Vec x) { return x * x; });
+        case GM_NEURON_LINEAR: return map([=](Vec x) { return a * x + b; });
+        case GM_NEURON_SIGN: return map([](Vec x) { return x > 0 ? broadcast(1) : x < 0 ? broadcast(-1) : x; });
         case GM_NEURON_GELU: return with_gelu(n.y, of);
         case GM_NEURON_SILU: return with_silu(n.y, of);
         case GM_NEURON_LRELU: return map([=](Vec x) { return x > 0 ? x : a * x; });
@@ -87,6 +89,7 @@ KernelPtr make_gradient(const gm_neuron &n) {
         case GM_NEURON_TANH: return map([=](Vec v, Vec dy) { return dy * b * (a - v * v / a); });
         case GM_NEURON_ABS: return map([](Vec v, Vec dy) { return v > 0 ? dy : -dy; });
         case GM_NEURON_SQUARE: return map([](Vec v, Vec dy) { return 2 * dy * v; });
+        case GM_NEURON_LINEAR: return map([=](Vec, Vec dy) { return a * dy; });
         case GM_NEURON_GELU: return with_gelu(n.y, of);
         case GM_NEURON_SILU: return with_silu(n.y, of);
         case GM_NEURON_LRELU: return map([=](Vec v, Vec dy) { return v > 0 ? dy : a * dy; });

@@ -26,6 +26,10 @@ KernelPtr make_kernel(const gm_op &op, const Teams &teams) {
         case GM_OP_NEURON_GRAD: return make_neuron(op.kind, a.neuron);
         case GM_OP_COMBINE: return make_combine(a.combine);
         case GM_OP_SPLICE: return make_splice(a.splice);
+        case GM_OP_AXIS_MAP: return make_axis_map(a.axis_map);
+        case GM_OP_PIXEL_SOFTMAX:
+        case GM_OP_PIXEL_SOFTMAX_GRAD: return make_pixel_softmax(op.kind, a.pixel_softmax);
+        case GM_OP_BY_LABEL: return make_by_label(a.by_label);
         case GM_OP_DROPOUT: return make_dropout(a.random);
         case GM_OP_STANDARDISE: return make_standardise(a.standardise, teams);
         case GM_OP_MATMUL: return make_matmul(a.matmul, teams);

@@ -81,7 +81,7 @@ struct ClassGrad {
         const int size = int(a.x.size);
         const View p = s(a.x) + n * size, dx = s(a.y) + n * size;
         const ClassTargets targets(a, s, n);
-        const float total = team_sum<float>(team, size, [&](int k) { return targets[k]; });
+        const float total = team_sum<float>(team, size, [&](int k) { return CostGrad::pull(a, p[k], targets[k]); });
         team.each(size, [&](int k) { dx.set(k, CostGrad::class_slope(a, p[k], targets[k], total)); });
     }
 };
@@ -162,7 +162,7 @@ MaybeKernel make_row_kernel(const gm_op &op, int cases) {
         case GM_OP_COST_GRAD:
             if (cost.kind == GM_COST_LOGREG || cost.kind == GM_COST_CROSSENT)
                 return team_per_row<ClassGrad>(cost, cases, cost.x.size);
-            if (given(cost.class_weights)) return {};  // a value alone would not know its class
+            if (given(cost.class_weights) || cost.kind == GM_COST_GIVEN) return {};  // these go by a value's place
             return value_grad_kernel(cost, cases);
         case GM_OP_LIMIT: return team_per_row<TeamLimit>(limit, limit.filters, limit.w.size / limit.filters);
         case GM_OP_STANDARDISE:

@@ -9,9 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpumodel.interop.export.folding import Fold
-from gpumodel.interop.export.images import PLANAR, ImageOps, Images, inside, places_under, resized, sides
+from gpumodel.interop.export.images import INTERLEAVED, PLANAR, ImageOps, Images, inside, places_under, resized, sides
 from gpumodel.interop.export.ops import Binary, Ops, Sliding, Tensor
-from gpumodel.net.builder import Axis, AxisMap, Dense, Filters, Parameter, PoolKind, Shape, Slot, Windows
+from gpumodel.net.builder import (
+    Axis,
+    AxisMap,
+    Dense,
+    Filters,
+    Parameter,
+    PoolKind,
+    Shape,
+    Slot,
+    TransposedFilters,
+    Windows,
+)
 from gpumodel.net.state import Arrays
 
 SOFTRELU_LINEAR_ABOVE = 4.0
@@ -50,6 +61,12 @@ def _softplus(ops: Ops, x: Tensor) -> Tensor:
     return ops.apply("Add", ops.apply("Relu", x), ops.apply("Log", _affine(ops, small, 1, 1)))
 
 
+def _sign(ops: Ops, x: Tensor) -> Tensor:
+    return ops.apply(
+        "Where", ops.apply("Greater", x, 0.0), 1.0, ops.apply("Where", ops.apply("Greater", 0.0, x), -1.0, x)
+    )
+
+
 def _lab(ops: Ops, x: Tensor) -> Tensor:
     root = ops.apply("Pow", ops.apply("Max", x, LAB_LINEAR_BELOW), 0.3333)
     return ops.apply("Where", ops.apply("Greater", x, LAB_LINEAR_BELOW), root, _affine(ops, x, 7.787037, 0.13793103))
@@ -77,6 +94,8 @@ NEURONS: dict[str, Callable[[Ops, Tensor, float, float, float], Tensor]] = {
     "log": lambda ops, x, a, b, c: ops.apply("Log", _affine(ops, x, 1, a)),
     "tanh": lambda ops, x, a, b, c: _tanh(ops, x, a, b),
     "linear": lambda ops, x, a, b, c: _affine(ops, x, a, b),
+    "exp": lambda ops, x, a, b, c: ops.apply("Exp", x),
+    "sign": lambda ops, x, a, b, c: _sign(ops, x),
     "power": lambda ops, x, a, b, c: ops.apply("Pow", _affine(ops, x, b, a), c),
     "lab": lambda ops, x, a, b, c: _affine(ops, _lab(ops, x), 1, a),
 }
@@ -130,6 +149,26 @@ class ExportBuilder:
         if biases is None or shared is not None:
             return total
         return self._with_planes("Add", total, biases.reshape(sides(total.shape, PLANAR)))
+
+    def transposed(self, term: TransposedFilters, bias: Parameter | None) -> Images:
+        """One convolution gives a channel for each place within a stride. Those are then spread over the pixels."""
+        ops, shape, x = self._ops, term.output, cast(Images, term.input)
+        (down, rows), (across, columns) = _phases(term.rows, shape.height), _phases(term.columns, shape.width)
+        layout = shape.channels // term.groups, term.rows.size, term.columns.size, term.groups, -1
+        weights = self._array(term.weights.slot).reshape(layout)
+        filters = np.einsum("fyxgc,yip,xjq->cijgfpq", weights, down, across, optimize=True)
+        filters = filters.reshape(*filters.shape[:3], -1)
+        strides = term.rows.stride, term.columns.stride
+        biases = None if bias is None else self._array(bias.slot).ravel().repeat(math.prod(strides))
+
+        def convolve(tensor: Tensor, sliding: Sliding) -> Tensor:
+            return ops.convolve(tensor, filters, biases, sliding, term.groups)
+
+        phases = self._images.flat(self._images.slide(x, rows, columns, filters.shape[-1], convolve))
+        spread = ops.transpose(ops.reshape(phases, [-1, *strides, rows.count, columns.count]), [0, 3, 1, 4, 2])
+        y = self._images.from_flat(spread, Shape(shape.channels, rows.count * strides[0], columns.count * strides[1]))
+        y = self._images.cut(y, "height", range(-term.rows.start, shape.height - term.rows.start))
+        return self._images.cut(y, "width", range(-term.columns.start, shape.width - term.columns.start))
 
     def batch_norm(
         self, x: Images, scale: Parameter, shift: Parameter, mean: Slot, variance: Slot, keep: float, epsilon: float
@@ -253,8 +292,14 @@ class ExportBuilder:
         joined = self._ops.concat([x.tensor for x in inputs], self._images.position("channels"))
         return Images(joined, resized(inputs[0].shape, "channels", sum(x.shape.channels for x in inputs)))
 
-    def softmax(self, x: Images) -> Images:
-        return self._images.from_flat(self._ops.softmax(self._images.flat(x)), x.shape)
+    def softmax(self, x: Images, per_pixel: bool = False) -> Images:
+        if not per_pixel:
+            return self._images.from_flat(self._ops.softmax(self._images.flat(x)), x.shape)
+        return self._images.arranged(self._ops.softmax(self._images.interleaved(x)), x.shape, INTERLEAVED)
+
+    def total(self, x: Images) -> Images:
+        planes = self._ops.reshape(self._images.flat(x), [-1, x.shape.channels, x.shape.pixels])
+        return self._images.from_flat(self._ops.total(planes, 2), Shape(x.shape.channels))
 
     def _combined(self, name: Binary, inputs: Sequence[Images]) -> Images:
         shape = next((x for x in inputs if x.shape.pixels > 1), inputs[0]).shape
@@ -311,6 +356,18 @@ class ExportBuilder:
         inner = math.prod(sides(shape, ops.layout)[self._images.position(axis) :])
         terms = ops.apply("Mul", ops.reshape(picked.tensor, [-1, *weights.shape, inner]), weights[..., None])
         return Images(ops.reshape(ops.total(terms, 2), [-1, *sides(shape, ops.layout)]), shape)
+
+
+def _phases(windows: Windows, length: int) -> tuple[NDArray[np.float32], Windows]:
+    """For one axis of a transposed convolution, the ordinary windows that give a stride's worth of outputs each.
+
+    The array is (taps, places of such a window, places in a stride), and 1 where a tap belongs.
+    """
+    taps, size = np.arange(windows.size), (windows.reach - 1) // windows.stride + 1
+    shifts, phases = np.divmod(taps * windows.dilation, windows.stride)
+    belongs = np.zeros((windows.size, size, windows.stride), np.float32)
+    belongs[taps, size - 1 - shifts, phases] = 1
+    return belongs, Windows(size, 1, 1 - size, -((windows.start - length) // windows.stride))
 
 
 def _trimmed(windows: Windows, length: int) -> Windows:

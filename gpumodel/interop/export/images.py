@@ -48,6 +48,12 @@ class ImageOps:
             tensor = self._ops.transpose(tensor, [0, *(1 + order.index(axis) for axis in self._ops.layout)])
         return Images(tensor, shape)
 
+    def interleaved(self, x: Images) -> Tensor:
+        """(cases, height, width, channels)."""
+        if self._ops.layout == INTERLEAVED:
+            return x.tensor
+        return self._ops.transpose(x.tensor, [0, *map(self.position, INTERLEAVED)])
+
     def flat(self, x: Images) -> Tensor:
         """(cases, values), plane by plane."""
         tensor = x.tensor

@@ -7,13 +7,16 @@ from gpumodel.net.layers import (
     costs,
     data,
     dense,
+    distances,
     elementwise,
     geometry,
     joins,
     norms,
+    pixel_costs,
     pooling,
     rearranging,
     recurrent,
+    upsampling,
 )
 
 __all__ = [
@@ -23,11 +26,14 @@ __all__ = [
     "costs",
     "data",
     "dense",
+    "distances",
     "elementwise",
     "geometry",
     "joins",
     "norms",
+    "pixel_costs",
     "pooling",
     "rearranging",
     "recurrent",
+    "upsampling",
 ]

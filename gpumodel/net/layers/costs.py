@@ -10,16 +10,16 @@ from gpumodel.net.forms import NAMES, Form, integer, number, several
 from gpumodel.net.keys import key, parameter
 from gpumodel.net.layer import Context, Layer
 from gpumodel.net.layers.data import Data
-from gpumodel.net.layers.joins import ElementSum
-from providers.tasks import CLASSES, CONTENTS, COSTS, LABELS, REGRESSION
+from providers.tasks import CLASSES, CONTENTS, COSTS, LABELS
 
 LABELS_MATRIX = 1  # the one that the data's task describes
 VECTOR_COSTS = "shares that add up to 1 go to cost.crossent, marks of 0 or 1 to cost.bce, and amounts to cost.sum2"
 BALANCED = "balanced"
-_FACTORS = several(number(0), "numbers, at least 0, with commas between them")
+FACTORS = several(number(0), "numbers, at least 0, with commas between them")
 CLASS_WEIGHTS = Form(
-    f"{BALANCED}, or {_FACTORS.wanted}", lambda text: BALANCED if text.lower() == BALANCED else _FACTORS.parse(text)
+    f"{BALANCED}, or {FACTORS.wanted}", lambda text: BALANCED if text.lower() == BALANCED else FACTORS.parse(text)
 )
+GAMMA = "Each term `-ln p` is multiplied by `(1 - p)^gamma`, so that what is already right counts for less"
 
 
 class Cost(Layer):
@@ -66,6 +66,10 @@ class Cost(Layer):
         if targets.outputs != guesses.outputs:
             sizes = f"{quoted(targets.name)} has {targets.outputs} values and {quoted(guesses.name)} {guesses.outputs}"
             raise self.input_error(f"{sizes}; give one target for each output (class numbers go to cost.logreg)")
+
+    def report(self, builder: Builder, cost: Value, *figures: Value) -> None:
+        """Ends the `emit` of a cost that is made of primitives. Each has one value a case."""
+        builder.cost("given", None, builder.concat([cost, *map(builder.constant, figures)]), self.coeff)
 
     def reported(self, sums: Sequence[float]) -> list[float]:
         """Those of the builder's values that are stored and shown."""
@@ -119,6 +123,8 @@ class WeightedCost(Cost):
 class ClassCost(WeightedCost):
     """Reads probabilities that add up to 1."""
 
+    gamma = 0.0
+
     smoothing: float = parameter(
         "smoothing", number(0, 1), "In training, the share of the target that is spread evenly over the classes", 0.0
     )
@@ -138,6 +144,7 @@ class ClassCost(WeightedCost):
             class_weights=self.weights(builder.training),
             # Otherwise a rare class's share of the smoothing could outweigh a common case's own class.
             weigh_first=self.is_balanced and builder.training,
+            gamma=self.gamma,
         )
 
 
@@ -155,6 +162,8 @@ class LogReg(ClassCost, name="cost.logreg", kind="logistic regression"):
         labels, guesses = self.sources
         if labels.outputs != 1:
             cure = "list the labels first" if guesses.outputs == 1 else VECTOR_COSTS
+            if labels.outputs == guesses.shape.pixels:
+                cure = "a class number for each pixel or step goes to cost.pixels, which has gamma too"
             raise self.input_error(f"{quoted(labels.name)} has {labels.outputs} values, not one class number; {cure}")
         if self.topk is not None and self.topk > guesses.outputs:
             raise self.error(f"topk={self.topk} is above the {guesses.outputs} classes; lower it", "topk")
@@ -170,6 +179,15 @@ class LogReg(ClassCost, name="cost.logreg", kind="logistic regression"):
         return list(sums if self.dialect == 2 or self.topk is not None else sums[:2])
 
 
+class Focal(LogReg, name="cost.focal", kind="focal"):
+    """`cost.logreg` with the focal loss of Lin et al. (2017): `-(1 - p[label])^gamma * ln p[label]`.
+
+    Their alpha is `classWeights`. For pixels, and for independent labels, give `gamma` to `cost.pixels` or `cost.bce`.
+    """
+
+    gamma: float = parameter("gamma", number(0), GAMMA, 2.0)
+
+
 class CrossEntropy(ClassCost, name="cost.crossent", kind="cross-entropy"):
     """Inputs: targets t and probabilities p.
 
@@ -181,6 +199,7 @@ class CrossEntropy(ClassCost, name="cost.crossent", kind="cross-entropy"):
 
 class BinaryCost(WeightedCost):
     positive_weight: float = parameter("posWeight", number(), "The weight of the positive targets", 1.0)
+    gamma: float = parameter("gamma", number(0), GAMMA, 0.0)
 
     def suits(self, task: str, classes: int | None) -> bool:
         return task == LABELS or (task == CLASSES and classes in (2, None))
@@ -189,7 +208,13 @@ class BinaryCost(WeightedCost):
         targets, guesses = inputs
         weights = self.weights(builder.training)
         builder.cost(
-            self.function, targets, guesses, self.coeff, positive_weight=self.positive_weight, class_weights=weights
+            self.function,
+            targets,
+            guesses,
+            self.coeff,
+            positive_weight=self.positive_weight,
+            class_weights=weights,
+            gamma=self.gamma,
         )
 
 
@@ -229,25 +254,3 @@ class DetectionCrossEntropy(BinaryCost, name="cost.dce", kind="detection cross-e
         classes = zip(names, ratios[::2], ratios[1::2], strict=True)
         parts = [f"({name}) {precision:.6f}, {recall:.6f}" for name, precision, recall in classes]
         return ", ".join([f"(crossent) {cost:.6f}", f"(err) {error:.6f}", *parts])
-
-
-class SumOfSquares(Cost, name="cost.sum2", kind="sum-of-squares"):
-    """One input. Reports `sum(x^2)`. For regression, feed it an `eltsum` with `coeffs=1,-1`."""
-
-    function = "sum2"
-    fewest_inputs = 1
-    most_inputs = 1
-
-    def check_inputs(self, context: Context) -> None:
-        """Any input will do."""
-
-    @property
-    def targets(self) -> Data | None:
-        sources = self.sources[0].sources if isinstance(self.sources[0], ElementSum) else []
-        return next((source for source in sources if isinstance(source, Data)), None)
-
-    def suits(self, task: str, classes: int | None) -> bool:
-        return task == REGRESSION
-
-    def emit(self, builder: Builder, inputs: Sequence[Value]) -> None:
-        builder.cost(self.function, None, inputs[0], self.coeff)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from gpumodel.net.builder import Builder, Shape, Value
+from gpumodel.net.errors import quoted
 from gpumodel.net.forms import BOOLEAN, positive
 from gpumodel.net.keys import key, parameter
 from gpumodel.net.layer import Context, HiddenLayer, Layer
@@ -30,11 +31,17 @@ class NeuronLayer(Layer, name="neuron"):
 class Softmax(HiddenLayer, name="softmax"):
     """`exp(x) / sum(exp(x))`, over all values of a case."""
 
+    per_pixel: bool = key("perPixel", BOOLEAN, "Over the channels of each pixel, or of each step, instead", False)
+
     def resolve(self, context: Context) -> Shape:
-        return self.sources[0].shape
+        source = self.sources[0]
+        if self.per_pixel and source.shape.pixels == 1:
+            cure = "end the net in a conv with a filter for each class, or remove perPixel"
+            raise self.error(f"{quoted(source.name)} is no image; {cure}", "per_pixel")
+        return source.shape
 
     def emit(self, builder: Builder, inputs: Sequence[Value]) -> Value:
-        return builder.softmax(inputs[0])
+        return builder.softmax(inputs[0], self.per_pixel)
 
 
 class DropoutLayer(HiddenLayer):
