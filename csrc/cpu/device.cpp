@@ -24,7 +24,7 @@ public:
     gm_device describe() const override {
         const LibrarySupport library = library_support();
         const bool bf16 = library.present ? library.bf16 : strstr(vectors_.name, "bf16") != nullptr;
-        gm_device device{"CPU", {}, -1, bf16, library.matrix_units, library.present, false, false, {}};
+        gm_device device{"CPU", {}, -1, bf16, library.matrix_units, library.present, false, false, {}, 0};
         snprintf(device.vectors, sizeof device.vectors, "%s", vectors_.name);
         return device;
     }

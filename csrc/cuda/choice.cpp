@@ -1,55 +1,67 @@
 #include "cuda/choice.h"
 
-#include "cuda/products/products.h"
 #include "ops/exchange.h"
 #include "runtime/out_of_memory.h"
 
 namespace gm::cuda {
 namespace {
 
-MaybeKernel or_else(MaybeKernel kernel, const char *refusal) {
-    if (!kernel) throw std::runtime_error(refusal);
-    return kernel;
+template <auto make> void offer_alone(const Join &join, Candidates &candidates) {
+    offer(candidates, 1, make(join.ops[0], join.cases));
 }
 
-// Nothing if the tier is not meant for the op. A library that is meant for it, and gives nothing, throws.
-MaybeKernel kernel_of_tier(int tier, const gm_op &op, int cases, Cudnn &cudnn, Cublas &cublas) {
-    const char *const no_algorithm = "cuBLASLt has no algorithm for it";
-    if (op.kind == GM_OP_CONV || op.kind == GM_OP_CONV_GRAD_INPUT || op.kind == GM_OP_CONV_GRAD_WEIGHTS) {
-        const gm_conv &a = op.args.conv;
-        if (tier == GM_TIER_PATCHES) return or_else(make_patches_kernel(op.kind, a, cases, cublas), no_algorithm);
-        if (a.method != GM_LIBRARY) return {};
-        return or_else(make_cudnn_kernel(op.kind, a, cases, cudnn), "cuDNN has no engine for it");
-    }
-    if (tier != GM_TIER_TUNED) return {};
-    if (op.kind == GM_OP_MATMUL) return or_else(make_matmul_kernel(op.args.matmul, cublas), no_algorithm);
-    for (auto make : {make_column_kernel, make_cross_norm_kernel, make_elementwise_kernel, make_load_kernel,
-                      make_pool_kernel, make_row_kernel})
-        if (MaybeKernel kernel = make(op, cases)) return kernel;
-    return {};
+// In the order in which their candidates are tried.
+constexpr void (*kFamilies[])(const Join &, Candidates &) = {
+    offer_products,
+    offer_several,
+    offer_alone<make_column_kernel>,
+    offer_alone<make_cross_norm_kernel>,
+    offer_alone<make_elementwise_kernel>,
+    offer_alone<make_load_kernel>,
+    offer_alone<make_pool_kernel>,
+    offer_alone<make_row_kernel>,
+};
+
+Join join_from(const Script &script, int op, int cases, Machine &machine) {
+    size_t end = op + 1;
+    while (end < script.ops.size() && script.turns[end].joined && !script.turns[end].huge) ++end;
+    Cudnn &cudnn = machine.streams[script.turns[op].stream].cudnn;
+    return {&script.ops[op], &script.turns[op], op, int(end) - op, cases, cudnn, machine.cublas};
+}
+
+Kernel last_resort(const gm_op &op, int cases, Machine &machine) {
+    if (is_exchange(op.kind)) return make_exchange_kernel(op, cases, *machine.nccl);
+    return cases ? make_plain_kernel(op) : make_caseless_kernel(op);
 }
 
 }  // namespace
 
-ChosenKernel choose_kernel(const gm_op &op, const gm_turn &turn, int cases, int first_tier, Machine &machine) {
-    if (is_exchange(op.kind)) return {make_exchange_kernel(op, cases, *machine.nccl)};
-    if (!cases) return {make_caseless_kernel(op)};
-    if (machine.plain) return {make_plain_kernel(op)};
-    if (turn.huge)
-        return {make_plain_kernel(op), GM_TIER_PLAIN, "a tensor has 2^31 values or more; use a smaller --mini"};
+Candidates list_candidates(const Script &script, int op, int cases, Machine &machine) {
+    Candidates candidates;
+    if (cases && !machine.plain && !script.turns[op].huge) {
+        const Join join = join_from(script, op, cases, machine);
+        for (const auto family : kFamilies) family(join, candidates);
+    }
+    offer(candidates, 1, last_resort(script.ops[op], cases, machine));
+    return candidates;
+}
+
+ChosenKernel choose_kernel(const Script &script, int op, int cases, int first, Machine &machine) {
+    const Candidates candidates = list_candidates(script, op, cases, machine);
+    const int count = int(candidates.size());
     std::string trouble;
-    Cudnn &cudnn = machine.streams[turn.stream].cudnn;
-    for (int tier = first_tier; tier < GM_TIER_PLAIN; ++tier) {
+    if (script.turns[op].huge && !machine.plain && !is_exchange(script.ops[op].kind))
+        trouble = "a tensor has 2^31 values or more; use a smaller --mini";
+    for (int i = greater(first, 0); i < count - 1; ++i) {
         try {
-            if (MaybeKernel kernel = kernel_of_tier(tier, op, cases, cudnn, machine.cublas))
-                return {*kernel, tier, trouble};
+            if (const MaybeKernel kernel = candidates[i].make()) return {*kernel, candidates[i].ops, i, count, trouble};
         } catch (const OutOfMemory &) {
             throw;
         } catch (const std::runtime_error &error) {
-            trouble += (trouble.empty() ? "" : "; ") + std::string(error.what());
+            if (trouble.find(error.what()) == trouble.npos) (trouble += trouble.empty() ? "" : "; ") += error.what();
         }
     }
-    return {make_plain_kernel(op), GM_TIER_PLAIN, trouble};
+    return {*candidates.back().make(), 1, count - 1, count, trouble};
 }
 
 }  // namespace gm::cuda

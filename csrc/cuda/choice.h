@@ -1,16 +1,29 @@
-// Chooses each op's kernel: the first, of its tiers, that takes it.
+// Lists each op's candidates, and makes a kernel of the first that takes it.
 #pragma once
 
-#include "cuda/kernel.h"
+#include "cuda/join.h"
 #include "cuda/machine.h"
 
 namespace gm::cuda {
 
-struct ChosenKernel : Kernel {
-    int tier = GM_TIER_PLAIN;
-    std::string trouble{};  // as in gm_kernel
+// What the steps of one program have in common.
+struct Script {
+    std::vector<gm_op> ops;
+    std::vector<gm_stage> stages;  // of each op
+    std::vector<gm_turn> turns;
+    Buffer constants;
+    int64_t work_bytes;
 };
 
-ChosenKernel choose_kernel(const gm_op &op, const gm_turn &turn, int cases, int first_tier, Machine &machine);
+// As in gm_kernel. Left as it is, it stands for an op that an earlier op's kernel computes.
+struct ChosenKernel : Kernel {
+    int ops = 0, candidate = 0, candidates = 0;
+    std::string trouble{};
+};
+
+// For so many cases of this rank's own. The last candidate takes only that op, and always gives a kernel.
+Candidates list_candidates(const Script &script, int op, int cases, Machine &machine);
+// A `first` past the end stands for the last.
+ChosenKernel choose_kernel(const Script &script, int op, int cases, int first, Machine &machine);
 
 }  // namespace gm::cuda

@@ -40,7 +40,7 @@ public:
 
     gm_device describe() const override {
         const bool bf16 = card_.capability >= kBf16Capability;
-        gm_device device{{}, {}, card_.number, bf16, bf16, true, true, bf16, {}};
+        gm_device device{{}, {}, card_.number, bf16, bf16, true, true, bf16, {}, total_memory()};
         snprintf(device.name, sizeof device.name, "%s", card_.name.c_str());
         snprintf(device.identity, sizeof device.identity, "%s", identity_of(card_).c_str());
         return device;

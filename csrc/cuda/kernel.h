@@ -9,10 +9,13 @@
 
 namespace gm::cuda {
 
+constexpr int kTickets = 1024;
+
 // The pointers are the GPU's.
 struct Work : Slice {
     char *scratch;  // this kernel's while it runs
     cudaStream_t stream;
+    unsigned *tickets;  // kTickets counters, which are 0 when it starts and must be left so: see Team::is_last
 };
 
 struct Kernel {
@@ -20,6 +23,7 @@ struct Kernel {
     // Only queues work on the stream, the same at each call, so that it can be captured.
     std::function<void(const Work &)> launch;
     int64_t scratch_bytes = 0;
+    int64_t repeated_bytes = 0;  // of the ops' tensors, that its launches read or write more than once between them
 
     // Gives the offset of that many more bytes of scratch memory.
     int64_t take_scratch(int64_t bytes) {
@@ -41,6 +45,7 @@ MaybeKernel make_load_kernel(const gm_op &op, int cases);
 MaybeKernel make_pool_kernel(const gm_op &op, int cases);
 MaybeKernel make_row_kernel(const gm_op &op, int cases);
 
+Kernel make_update_kernel(const gm_op &op);
 Kernel make_plain_kernel(const gm_op &op);
 
 class Nccl;

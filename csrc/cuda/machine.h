@@ -22,7 +22,7 @@ struct Machine {
 
     bool plain, profile;
     Heap heap{};
-    Buffer state{}, work{}, cursor{};
+    Buffer state{}, work{}, cursor{}, tickets{};
     Buffer batch{};  // the feeds, tables and outputs of the batch under way
     Cublas cublas{};
     std::array<StreamState, GM_STREAMS> streams{};

@@ -35,6 +35,8 @@ Block try_allocate(int64_t bytes) {
 
 }  // namespace
 
+int64_t total_memory() { return room().total; }
+
 Block Heap::allocate(int64_t bytes) {
     do {
         if (Block block = try_allocate(bytes)) return block;

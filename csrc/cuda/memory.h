@@ -7,6 +7,8 @@
 
 namespace gm::cuda {
 
+int64_t total_memory();
+
 using Block = std::shared_ptr<char>;
 
 class Heap {

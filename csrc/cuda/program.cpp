@@ -53,6 +53,7 @@ Script read_script(const gm_program &program, Machine &machine) {
         const gm_turn &turn = script.turns[op];
         require(turn.stream >= 0 && turn.stream < GM_STREAMS, "no such stream");
         for (const int earlier : turn.after) require(earlier < op, "an op waits for a later one");
+        require(!turn.joined || (op && turn.stream == script.turns[op - 1].stream), "a join has two streams");
     }
     script.constants.reserve(machine.heap, program.constant_bytes);
     upload(script.constants.data(), program.constants, program.constant_bytes, machine.main());
@@ -96,14 +97,24 @@ public:
     Probe &probe() override { return *this; }
 
 private:
-    void choose(int cases, const int32_t *tiers, bool in_order, gm_kernel *kernels) override {
-        const Choice &choice = choices_[cases] = {{tiers, tiers + script_.ops.size()}, in_order};
+    std::vector<gm_candidate> candidates(int cases, int op) override {
+        std::vector<gm_candidate> listed;
+        for (const Candidate &candidate : step_for(cases).candidates(op)) {
+            gm_candidate &entry = listed.emplace_back(gm_candidate{{}, candidate.ops});
+            snprintf(entry.name, sizeof entry.name, "%s", candidate.name.c_str());
+        }
+        return listed;
+    }
+
+    void choose(int cases, const int32_t *firsts, bool in_order, gm_kernel *kernels) override {
+        const Choice &choice = choices_[cases] = {{firsts, firsts + script_.ops.size()}, in_order};
         Step &step = step_for(cases);
         step.choose(choice);
         step.reserve();
         for (size_t i = 0; i < script_.ops.size(); ++i) {
             const ChosenKernel &kernel = step.kernel(int(i));
-            kernels[i].tier = kernel.tier;
+            const int64_t staged_bytes = 2 * kernel.scratch_bytes + kernel.repeated_bytes;
+            kernels[i] = {{}, kernel.ops, kernel.candidate, kernel.candidates, staged_bytes, {}};
             snprintf(kernels[i].name, sizeof kernels[i].name, "%s", kernel.name.c_str());
             snprintf(kernels[i].trouble, sizeof kernels[i].trouble, "%s", kernel.trouble.c_str());
         }
@@ -140,7 +151,7 @@ private:
 
     Choice choice_for(int cases) const {
         const auto found = choices_.find(cases);
-        return found != choices_.end() ? found->second : Choice{std::vector<int>(script_.ops.size(), GM_TIER_TUNED)};
+        return found != choices_.end() ? found->second : Choice{std::vector<int>(script_.ops.size())};
     }
 
     Step &step_for(int cases) { return cases == full_step_.cases() ? full_step_ : short_step(cases); }

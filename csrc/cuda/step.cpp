@@ -19,15 +19,18 @@ Step::Step(const Script &script, Machine &machine, int cases, const Choice &choi
     choose(choice);
 }
 
-// Only the ops whose tier has changed are planned again, since cuDNN takes its time.
+Candidates Step::candidates(int op) const { return list_candidates(script_, op, share_for(op).size(), machine_); }
+
+// Only the ops whose choice has changed are planned again, since cuDNN takes its time.
 void Step::choose(const Choice &choice) {
     graph_.reset();
     warm_ = false;
     capturable_ = true;
-    for (size_t i = 0; i < kernels_.size(); ++i)
-        if (choice_.tiers.empty() || choice_.tiers[i] != choice.tiers[i])
-            kernels_[i] =
-                choose_kernel(script_.ops[i], script_.turns[i], share_for(i).size(), choice.tiers[i], machine_);
+    for (size_t i = 0; i < kernels_.size(); i += kernels_[i].ops) {
+        if (!kernels_[i].ops || choice_.firsts[i] != choice.firsts[i])
+            kernels_[i] = choose_kernel(script_, int(i), share_for(i).size(), choice.firsts[i], machine_);
+        std::fill_n(kernels_.begin() + i + 1, kernels_[i].ops - 1, ChosenKernel{{"joined", [](const Work &) {}}});
+    }
     choice_ = choice;
 }
 
@@ -36,6 +39,11 @@ void Step::reserve() const {
     for (size_t i = 0; i < kernels_.size(); ++i) {
         int64_t &bytes = needed[script_.turns[i].stream];
         bytes = greater(bytes, kernels_[i].scratch_bytes);
+    }
+    if (!machine_.tickets.data()) {
+        const int64_t bytes = GM_STREAMS * kTickets * sizeof(unsigned);
+        machine_.tickets.reserve(machine_.heap, bytes);
+        upload(machine_.tickets.data(), std::vector<char>(bytes).data(), bytes, machine_.main());
     }
     try {
         machine_.work.reserve(machine_.heap, script_.work_bytes);
@@ -59,7 +67,8 @@ Work Step::work_for(size_t op) const {
     const int stream = script_.turns[op].stream;
     const Slice slice{{nullptr, machine_.state.data(), script_.constants.data(), machine_.work.data(), nullptr},
                       &cursor_of(machine_)->run, 0, share_for(op).size(), share_for(op)};
-    return {slice, machine_.streams[stream].scratch.data(), machine_.streams[stream].handle.get()};
+    unsigned *tickets = reinterpret_cast<unsigned *>(machine_.tickets.data()) + stream * kTickets;
+    return {slice, machine_.streams[stream].scratch.data(), machine_.streams[stream].handle.get(), tickets};
 }
 
 void Step::enqueue_on_main(size_t op) const {
@@ -78,12 +87,15 @@ void Step::enqueue() const {
     record(streams[0].reached, machine_.main());
     for (int side = 1; side < GM_STREAMS; ++side) wait_for(streams[0].reached, streams[side].handle.get());
 
-    for (size_t i = 0; i < kernels_.size(); ++i) {
-        const Work work = work_for(i);
-        for (const int earlier : script_.turns[i].after)
-            if (earlier >= 0) wait_for(finished_[earlier], work.stream);
-        kernels_[i].launch(work);
-        if (finished_[i]) record(finished_[i], work.stream);
+    for (size_t first = 0, end; first < kernels_.size(); first = end) {
+        const Work work = work_for(first);
+        end = first + kernels_[first].ops;
+        for (size_t i = first; i < end; ++i)
+            for (const int earlier : script_.turns[i].after)
+                if (earlier >= 0) wait_for(finished_[earlier], work.stream);
+        kernels_[first].launch(work);
+        for (size_t i = first; i < end; ++i)
+            if (finished_[i]) record(finished_[i], work.stream);
     }
 
     for (int side = 1; side < GM_STREAMS; ++side) {
@@ -140,7 +152,7 @@ void Step::run_op(int op) {
         throw;
     }
     synchronize(work.stream);
-    warm_ |= size_t(op) == kernels_.size() - 1;
+    warm_ |= size_t(op + kernels_[op].ops) == kernels_.size();
 }
 
 void Step::run_timed(std::vector<double> &seconds) const {
@@ -148,14 +160,14 @@ void Step::run_timed(std::vector<double> &seconds) const {
     for (size_t i = 0; i <= kernels_.size(); ++i) marks.push_back(make_event(cudaEventDefault));
     advance(cursor_of(machine_), machine_.main());
     record(marks[0], machine_.main());
-    for (size_t i = 0; i < kernels_.size(); ++i) {
+    for (size_t i = 0; i < kernels_.size(); i += kernels_[i].ops) {
         enqueue_on_main(i);
-        record(marks[i + 1], machine_.main());
+        record(marks[i + kernels_[i].ops], machine_.main());
     }
     synchronize(machine_.main());
-    for (size_t i = 0; i < kernels_.size(); ++i) {
+    for (size_t i = 0; i < kernels_.size(); i += kernels_[i].ops) {
         float milliseconds;
-        check(cudaEventElapsedTime(&milliseconds, marks[i].get(), marks[i + 1].get()), "timing an op");
+        check(cudaEventElapsedTime(&milliseconds, marks[i].get(), marks[i + kernels_[i].ops].get()), "timing an op");
         seconds[i] += milliseconds / 1000;
     }
 }

@@ -5,18 +5,9 @@
 
 namespace gm::cuda {
 
-// What the steps of one program have in common.
-struct Script {
-    std::vector<gm_op> ops;
-    std::vector<gm_stage> stages;  // of each op
-    std::vector<gm_turn> turns;
-    Buffer constants;
-    int64_t work_bytes;
-};
-
 // As in gm_step_choose.
 struct Choice {
-    std::vector<int> tiers;
+    std::vector<int> firsts;
     bool in_order = false;
 };
 
@@ -26,6 +17,7 @@ public:
 
     int cases() const { return cases_; }
     const ChosenKernel &kernel(int op) const { return kernels_[op]; }
+    Candidates candidates(int op) const;
     void choose(const Choice &choice);
 
     // Grows the machine's buffers to what this step needs. The GPU must be idle.
@@ -35,9 +27,9 @@ public:
     void drop_graph() { graph_.reset(); }
     // Queues the batch's next step. Unless it `needs_graph`, one that cannot be captured runs without.
     void launch(bool needs_graph = false);
-    // Runs one op of it, on its own stream, and waits.
+    // Runs one op's kernel, on its own stream, and waits.
     void run_op(int op);
-    // Runs it one op at a time, and adds to each op's seconds.
+    // Runs it one kernel at a time, and adds to the seconds of each one's first op.
     void run_timed(std::vector<double> &seconds) const;
 
 private:

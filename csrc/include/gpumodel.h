@@ -2,7 +2,7 @@
  * no preprocessor lines; C++ includes them through runtime/api.h.
  * Calls that return a status give GM_OK, or another with gm_last_error() set. */
 
-enum { GM_ABI_VERSION = 7 };
+enum { GM_ABI_VERSION = 8 };
 enum gm_status { GM_OK, GM_FAILED, GM_OUT_OF_MEMORY };
 
 /* ---- Programs: the ops of one step. ---- */
@@ -23,6 +23,9 @@ typedef struct {
     int32_t stream;
     int32_t after[GM_STREAMS]; /* for each stream, an earlier op on it that must have finished; or -1 */
     int32_t huge;              /* a tensor has 2^31 values or more, which only the plain kernels can index */
+    /* A join is a run of ops on one stream, any part of which one kernel may compute. */
+    int32_t joined;      /* it is in the join of the op before it */
+    int32_t last_reader; /* the last op to read its first result; a kernel that takes both need not write that */
 } gm_turn;
 
 typedef struct {
@@ -55,6 +58,7 @@ typedef struct {
     int32_t library;      /* GM_LIBRARY is available */
     int32_t fp16, tf32;   /* the hardware multiplies in these */
     char identity[128];   /* of a GPU: the very card, and the versions of its driver and libraries */
+    int64_t memory;       /* of a GPU, in bytes */
 } gm_device;
 
 typedef struct {
@@ -97,21 +101,29 @@ int32_t gm_program_timing(gm_engine *engine, int32_t id, int32_t op, gm_timing *
 
 /* ---- For holding a GPU's kernels against the CPU's. These too need an engine with no batch under way. ---- */
 
-/* An op takes the first tier that has a kernel for it. */
-enum gm_tier { GM_TIER_TUNED, GM_TIER_PATCHES, GM_TIER_PLAIN };
+/* Each op has a list of candidates, and the last is its plain kernel. One may take the next ops of a join too. */
+typedef struct {
+    char name[64];
+    int32_t ops;
+} gm_candidate;
 
 typedef struct {
     char name[64];
-    int32_t tier;
-    char trouble[512]; /* why a library gave no kernel where it should have; or empty */
+    int32_t ops;                   /* that it takes; 0 if an earlier op's kernel takes this one */
+    int32_t candidate, candidates; /* its place in the op's list, and the list's length */
+    int64_t staged_bytes;          /* what it moves, beyond reading each input and writing each result once */
+    char trouble[512];             /* why a library gave no kernel where it should have; or empty */
 } gm_kernel;
 
-/* From now on, in steps of `cases` cases, op i starts at tiers[i], and `kernels[i]` says what it takes.
- * With `in_order` those steps use one stream and no graph. */
-int32_t gm_step_choose(gm_engine *engine, int32_t program, int32_t cases, const int32_t *tiers, int32_t in_order,
+/* Of an op in steps of `cases` cases. `count` says how many there is room for, and then how many there are. */
+int32_t gm_step_candidates(gm_engine *engine, int32_t program, int32_t cases, int32_t op, gm_candidate *candidates,
+                           int32_t *count);
+/* From now on, in such steps, op i takes the first of its candidates from firsts[i] on that gives a kernel, and
+ * `kernels[i]` says which. With `in_order` those steps use one stream and no graph. */
+int32_t gm_step_choose(gm_engine *engine, int32_t program, int32_t cases, const int32_t *firsts, int32_t in_order,
                        gm_kernel *kernels);
-/* Runs one op of the batch's only step, and waits. The work space is kept from one op to the next.
- * A negative `op` runs the whole step as a batch would, through its graph; each op must have run alone before. */
+/* Runs one op's kernel in the batch's only step, and waits. The work space is kept from one op to the next.
+ * A negative `op` runs the whole step as a batch would, through its graph; each kernel must have run alone before. */
 int32_t gm_step_try(gm_engine *engine, int32_t program, int32_t op, const gm_batch *batch);
 /* These reach the work space as it was left by that program's last op. */
 int32_t gm_work_write(gm_engine *engine, int32_t program, int64_t offset, const void *source, int64_t bytes);

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <stdexcept>
+#include <vector>
 
 #include "runtime/ranks.h"
 
@@ -11,7 +12,8 @@ namespace gm {
 // What a self-check needs of a program: see gm_step_choose and what follows it.
 class Probe {
 public:
-    virtual void choose(int cases, const int32_t *tiers, bool in_order, gm_kernel *kernels) = 0;
+    virtual std::vector<gm_candidate> candidates(int cases, int op) = 0;
+    virtual void choose(int cases, const int32_t *firsts, bool in_order, gm_kernel *kernels) = 0;
     virtual void try_step(int op, const gm_batch &batch) = 0;
     virtual void write_work(int64_t offset, const void *source, int64_t bytes) = 0;
     virtual void read_work(int64_t offset, void *target, int64_t bytes) = 0;

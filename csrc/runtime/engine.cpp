@@ -149,12 +149,24 @@ int32_t gm_program_timing(gm_engine *engine, int32_t id, int32_t op, gm_timing *
     });
 }
 
-int32_t gm_step_choose(gm_engine *engine, int32_t program, int32_t cases, const int32_t *tiers, int32_t in_order,
+int32_t gm_step_candidates(gm_engine *engine, int32_t program, int32_t cases, int32_t op, gm_candidate *candidates,
+                           int32_t *count) {
+    return guarded([&] {
+        const gm_engine::Entry &entry = engine->entry(program);
+        require(cases >= 1 && cases <= entry.max_cases, "a step cannot have that many cases");
+        require(op >= 0 && op < entry.ops, "no such op");
+        const auto all = engine->worker.call([&] { return entry.program->probe().candidates(cases, op); });
+        for (int i = 0; i < *count && size_t(i) < all.size(); ++i) candidates[i] = all[i];
+        *count = int32_t(all.size());
+    });
+}
+
+int32_t gm_step_choose(gm_engine *engine, int32_t program, int32_t cases, const int32_t *firsts, int32_t in_order,
                        gm_kernel *kernels) {
     return guarded([&] {
         const gm_engine::Entry &entry = engine->entry(program);
         require(cases >= 1 && cases <= entry.max_cases, "a step cannot have that many cases");
-        engine->worker.call([&] { entry.program->probe().choose(cases, tiers, in_order, kernels); });
+        engine->worker.call([&] { entry.program->probe().choose(cases, firsts, in_order, kernels); });
     });
 }
 

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 # Waiting in short spells lets Python's signal handlers run.
 WAIT_MILLISECONDS = 50
-PLAIN_TIER = 2  # the last of gm_tier
 
 
 @dataclass(frozen=True)
@@ -41,8 +40,19 @@ class Kernel:
     """The fields of gm_kernel."""
 
     name: str
-    tier: int
+    ops: int
+    candidate: int
+    candidates: int
+    staged_bytes: int
     trouble: str
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """The fields of gm_candidate."""
+
+    name: str
+    ops: int
 
 
 def _text(characters: Any) -> str:
@@ -81,6 +91,7 @@ class Device:
         self.has_matrix_units = bool(found.matrix_units)
         self.has_library = bool(found.library)
         self.identity = _text(found.identity)
+        self.memory: int = found.memory
         self.precisions = ["fp32", *(name for name in ("tf32", "bf16", "fp16") if getattr(found, name))]  # in hardware
 
     def __str__(self) -> str:
@@ -122,11 +133,20 @@ class Device:
         self._check(self._library.gm_program_timing(self._engine, program, op, timing))
         return _text(timing.kernel), timing.seconds
 
-    def choose_kernels(self, program: int, cases: int, tiers: Sequence[int], in_order: bool) -> list[Kernel]:
-        """This and the next three are a GPU's alone: see gm_step_choose."""
-        kernels = ffi().new("gm_kernel[]", len(tiers))
-        self._check(self._library.gm_step_choose(self._engine, program, cases, tiers, in_order, kernels))
-        return [Kernel(_text(kernel.name), kernel.tier, _text(kernel.trouble)) for kernel in kernels]
+    def candidates(self, program: int, cases: int, op: int) -> list[Candidate]:
+        """This and the next four are a GPU's alone: see gm_step_candidates."""
+        count = ffi().new("int32_t *", 0)
+        self._check(self._library.gm_step_candidates(self._engine, program, cases, op, ffi().NULL, count))
+        listed = ffi().new("gm_candidate[]", count[0])
+        self._check(self._library.gm_step_candidates(self._engine, program, cases, op, listed, count))
+        return [Candidate(_text(candidate.name), candidate.ops) for candidate in listed]
+
+    def choose_kernels(self, program: int, cases: int, firsts: Sequence[int], in_order: bool) -> list[Kernel]:
+        kernels = ffi().new("gm_kernel[]", len(firsts))
+        self._check(self._library.gm_step_choose(self._engine, program, cases, firsts, in_order, kernels))
+        return [
+            Kernel(_text(x.name), x.ops, x.candidate, x.candidates, x.staged_bytes, _text(x.trouble)) for x in kernels
+        ]
 
     def try_step(self, program: int, op: int, batch: Struct) -> None:
         self._check(self._library.gm_step_try(self._engine, program, op, batch.pointer))

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -80,6 +81,7 @@ def target_for(device: Device, precision: str, **switches: Any) -> Target:
         matrix_units=device.has_matrix_units,
         rank=device.comm.rank if device.comm else 0,
         ranks=device.comm.size if device.comm else 1,
+        room=device.memory // 2,  # the rest is for batches, and the libraries' scratch memory
         tiles=not device.settings.plain,
     )
     return replace(target, **switches)
@@ -159,6 +161,10 @@ class Engine:
     def _compile(self, purpose: Purpose, mixed: frozenset[int]) -> _Program:
         plan = self._planner.plan(purpose, mixed)
         try:
+            if self._planner.target.room:
+                with suppress(DeviceMemoryError):  # other programs may have filled the card
+                    return _Program(plan, self.device.add_program(plan), purpose.backward == "update", mixed)
+                plan = self._planner.plan(purpose, mixed, tight=True)
             return _Program(plan, self.device.add_program(plan), purpose.backward == "update", mixed)
         except DeviceMemoryError as error:
             needed, size = (self._planner.state.bytes + plan.spaces.work_bytes) >> 20, self._planner.minibatches.size

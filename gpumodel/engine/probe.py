@@ -1,4 +1,4 @@
-"""Runs one step of a GPU's program, op by op or whole, and reads what it has done."""
+"""Runs one step of a GPU's program, kernel by kernel or whole, and reads what it has done."""
 
 import zlib
 from collections.abc import Iterator, Mapping
@@ -13,9 +13,10 @@ from gpumodel.engine.device import Device
 from gpumodel.engine.feeds import Matrix
 from gpumodel.engine.library import EngineError
 from gpumodel.engine.marshal import batch_struct, output_arrays
-from gpumodel.engine.reference import STORED_TYPES, Reference, Values, widened
+from gpumodel.engine.reference import STORED, STORED_TYPES, Reference, Values, widened
 from gpumodel.plan import Plan, Position
 from gpumodel.plan.graph import Op, Space, Tensor
+from gpumodel.plan.joins import KernelOps
 from gpumodel.plan.placement import share_of
 from gpumodel.plan.rates import Rates
 from gpumodel.plan.steps import Step, Timetable
@@ -62,7 +63,7 @@ class Probe:
 
     def reference(self, op: Op) -> Reference:
         stored = self._stored(op) if op.kind == "store" else None
-        return Reference(op, self._plan, self._device.threads, self._batch, stored)
+        return Reference(op, self._plan, self._device.threads, self._batch, len(self._own_cases(op)), stored)
 
     @contextmanager
     def keeping_state(self) -> Iterator[None]:
@@ -99,20 +100,17 @@ class Probe:
     def state(self) -> Snapshot:
         return {tensor: self._read(tensor) for tensor in self._changed_state}
 
-    def inputs(self, op: Op) -> Snapshot:
-        """What the op reads, and the state that it writes."""
-        tensors = [*op.reads.values(), *(x for x in op.writes.values() if x.space == "state")]
-        return {x: self._read(x, op) for x in tensors if x.space != "constants"}
+    def inputs(self, kernel: KernelOps) -> Snapshot:
+        return {x: self._read(x, kernel.ops[0]) for x in kernel.inputs if x.space != "constants"}
 
-    def results(self, op: Op) -> Values:
-        if op.kind == "store":
-            return {"stored": self._stored(op).copy()}
-        results = {role: self._read(x, op) for role, x in op.writes.items()}
-        self.forget(op)
-        self._checksums |= {
-            _place(op.writes[role], values): zlib.crc32(values.data) for role, values in results.items()
-        }
-        return {role: widened(values, op.writes[role].type) for role, values in results.items()}
+    def results(self, kernel: KernelOps) -> Values:
+        if (first := kernel.ops[0]).kind == "store":
+            return {STORED: self._stored(first).copy()}
+        results = {x: self._read(x, first) for x in kernel.results}
+        for op in kernel.ops:
+            self.forget(op)
+        self._checksums |= {_place(x, values): zlib.crc32(values.data) for x, values in results.items()}
+        return {x: widened(values, x.type) for x, values in results.items()}
 
     def watch(self) -> None:
         """From now on, keeps a checksum of the state and of each result, to tell if another op spoils them."""

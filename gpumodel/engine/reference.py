@@ -1,9 +1,9 @@
-"""Computes one op of a GPU's plan on the CPU, and says whether the GPU's result is the same within rounding.
+"""Computes a GPU kernel's ops on the CPU, and says whether the GPU's results are the same within rounding.
 
 Both get the very same inputs, so no error builds up along the net, and each value can be held to a tight bound.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,12 +13,15 @@ from numpy.typing import NDArray
 from gpumodel.engine.device import Device, DeviceSettings
 from gpumodel.engine.structs import Struct
 from gpumodel.plan import Plan
+from gpumodel.plan.backward import WINNERS_PER_WORD
 from gpumodel.plan.graph import Op, Tensor, Type, aligned
+from gpumodel.plan.joins import KernelOps
 from gpumodel.plan.memory import Spaces
 from gpumodel.plan.methods import is_product
 from gpumodel.plan.stages import Stage
 
-Values = dict[str, NDArray[Any]]  # by the tensors' roles in the op. Floats are float32.
+Values = dict[Tensor, NDArray[Any]]  # floats are float32
+STORED = Tensor(0)  # stands for what a store gives the host
 
 # The error allowed, as a share of a value's size plus the typical size in its tensor. That of fp32 leaves room for
 # Winograd's method. The others are several roundings, since a library rounds a sum before its bias is added.
@@ -50,10 +53,12 @@ def _is_float(values: NDArray[Any]) -> bool:
 
 
 class Reference:
-    """`batch` has one step. `stored` is the array of it that the op fills, if it is a store."""
+    """Of one op. `batch` has one step, with `cases` for the op. `stored` is the array of it that a store fills."""
 
-    def __init__(self, op: Op, plan: Plan, threads: int, batch: Struct, stored: NDArray[np.float32] | None) -> None:
-        self._batch, self._stored = batch, stored
+    def __init__(
+        self, op: Op, plan: Plan, threads: int, batch: Struct, cases: int, stored: NDArray[np.float32] | None
+    ) -> None:
+        self._op, self._batch, self._cases, self._stored = op, batch, cases, stored
         self._tensors: dict[str, Tensor] = {}
         size = 0
         for role, tensor in op.tensors.items():
@@ -70,18 +75,30 @@ class Reference:
             Plan([Stage([twin])], Spaces(plan.spaces.constants, 0, 0), plan.max_cases)
         )
 
-    def compute(self, inputs: Values, like: Values) -> Values:
-        """The results, which have the roles and sizes of `like`."""
-        for role, values in inputs.items():
-            self._device.write_state(self._tensors[role].offset, values)
+    def compute(self, known: Values) -> Values:
+        for role, tensor in self._op.tensors.items():
+            if tensor in known:
+                self._device.write_state(self._tensors[role].offset, known[tensor])
         self._device.start(self._program, self._batch)
         self._device.finish()
         if self._stored is not None:
-            return {role: self._stored.copy() for role in like}
-        results = {role: np.empty_like(values) for role, values in like.items()}
-        for role, values in results.items():
-            self._device.read_state(self._tensors[role].offset, values)
+            return {STORED: self._stored.copy()}
+        results: Values = {}
+        for role, tensor in self._op.writes.items():
+            twin = self._tensors[role]
+            results[tensor] = np.empty(twin.size * (self._cases if twin.per_case else 1), STORED_TYPES[twin.type])
+            self._device.read_state(twin.offset, results[tensor])
         return results
+
+
+def _computed(references: Iterable[Reference], given: Values) -> Values:
+    """What the ops make in turn. Where the GPU's own value of a result is given, the next ops go on from that."""
+    results: Values = {}
+    for reference in references:
+        results |= reference.compute(
+            given | {x: new for x, new in results.items() if x not in given or x.space == "state"}
+        )
+    return results
 
 
 @dataclass(frozen=True)
@@ -92,13 +109,13 @@ class Bound:
     through_fp16: bool = False  # so it may have overflowed, or vanished
 
     @classmethod
-    def of(cls, op: Op, role: str) -> "Bound":
-        types: set[str] = {op.writes[role].type} if role in op.writes else {"f32"}
-        if is_product(op):
-            types |= {tensor.type for tensor in op.reads.values()}
-        if op.args.get("tf32"):
-            types.add("tf32")
-        return cls(max(TOLERANCES.get(name, 0) for name in types), "f16" in types)
+    def of_results(cls, ops: Iterable[Op]) -> dict[Tensor, "Bound"]:
+        """A kernel may skip a rounding between its ops, so a result is as inexact as anything that led to it."""
+        types: dict[Tensor, set[str]] = {STORED: {"f32"}}
+        for op in ops:
+            met = {name for x in op.reads.values() for name in types.get(x, [x.type] if is_product(op) else [])}
+            types |= {x: met | {x.type, "tf32" if op.args.get("tf32") else "f32"} for x in op.writes.values()}
+        return {x: cls(max(TOLERANCES.get(name, 0) for name in met), "f16" in met) for x, met in types.items()}
 
     def holds(
         self,
@@ -140,29 +157,71 @@ def _typical_size(values: NDArray[Any]) -> float:
     return sum(float(piece.sum(where=np.isfinite(piece), dtype=float)) for piece in magnitudes) / max(values.size, 1)
 
 
-def agrees(op: Op, inputs: Values, got: Values, compute: Callable[[Values, Values], Values]) -> bool:
-    """`inputs` holds what the op reads, and the earlier values of the state that it writes."""
-    wanted = compute(inputs, got)
-    changed = {role for role in got if role in inputs and op.writes[role].type == "f32"}
+def _picks_near_ties(pool: Op, x: NDArray[Any], got: NDArray[Any], wanted: NDArray[Any], tolerance: float) -> bool:
+    """Whether each window with other winners than the CPU's has only such as rounding could have made."""
+    rows, columns, channels = (pool.args[name] for name in ("rows", "columns", "channels"))
+    taps, relu = np.arange(rows["size"] * columns["size"]), bool(pool.args.get("relu"))
+    shape = -1, rows["count"], columns["count"], -(-taps.size // WINNERS_PER_WORD), channels
+    images, words, typical = (
+        x.reshape(-1, rows["extent"], columns["extent"], channels),
+        got.reshape(shape),
+        _typical_size(x),
+    )
+    differing = np.argwhere((words != wanted.reshape(shape)).any(axis=3))
+    for piece in _pieces(len(differing)):
+        image, row, column, channel = differing[piece].T[:, :, None]
+        down = rows["start"] + row * rows["stride"] + taps // columns["size"]
+        across = columns["start"] + column * columns["stride"] + taps % columns["size"]
+        y, x = down.clip(0, rows["extent"] - 1), across.clip(0, columns["extent"] - 1)
+        values = np.where((y == down) & (x == across), images[image, y, x, channel], -np.inf)
+        picked = (words[image, row, column, taps // WINNERS_PER_WORD, channel] >> taps % WINNERS_PER_WORD & 1) > 0
+        best, count = values.max(axis=1), picked.sum(axis=1)
+        allowed = tolerance * (np.abs(best) + typical) + FP16_SMALLEST
+        fits = np.where(count == 0, relu & (best <= allowed), (not relu) | (best >= -allowed))
+        fits &= (count <= 1) | (not pool.args["one_winner"])
+        if not fits.all() or (picked & (values < (best - allowed)[:, None])).any():
+            return False
+    return True
 
-    def holds(role: str, slack: NDArray[Any] | None = None) -> bool:
-        return Bound.of(op, role).holds(got[role], wanted[role], inputs[role] if role in changed else None, slack)
 
-    def effects(given: Values, results: Values) -> Values:
-        return {role: results[role] - given[role] if role in changed else results[role] for role in doubted}
+def agrees(kernel: KernelOps, inputs: Values, got: Values, references: Sequence[Reference]) -> bool:
+    """`inputs` holds what the ops read from outside, and the earlier values of the state that they write."""
+    read, bounds = {x for op in kernel.ops for x in op.reads.values()}, Bound.of_results(kernel.ops)
+    given = inputs | {x: values for x, values in got.items() if x in read and x.space == "work"}
+    wanted = _computed(references, given)
+    changed = {x for x in got if x in inputs and x.type == "f32"}
+    pools = {op.writes["winners"]: op for op in kernel.ops if "winners" in op.writes and op.reads["x"] in wanted}
 
-    doubted = [role for role in got if not holds(role)]
-    if not doubted or not all(_is_float(got[role]) for role in doubted):
+    def holds(x: Tensor, slack: NDArray[Any] | None = None) -> bool:
+        if pool := pools.get(x):
+            image = pool.reads["x"]
+            return _picks_near_ties(pool, (wanted | given)[image], got[x], wanted[x], bounds[image].tolerance)
+        return bounds[x].holds(got[x], wanted[x], inputs[x] if x in changed else None, slack)
+
+    def effects(start: Values, results: Values) -> Values:
+        return {x: results[x] - start[x] if x in changed else results[x] for x in doubted}
+
+    doubted = [x for x in got if not holds(x)]
+    # The ops after an overflow have nothing to be held to. Whatever reads their results reports it.
+    overflowed = {
+        x
+        for x in read & wanted.keys()
+        if doubted and x.type == "f16" and np.abs(wanted[x]).max(initial=0) > FP16_LARGEST
+    }
+    if overflowed:
+        return overflowed.isdisjoint(doubted)
+    if not doubted or not all(_is_float(got[x]) for x in doubted):
         return not doubted
-    usual, random = effects(inputs, wanted), np.random.default_rng(0)
-    spread = {role: np.zeros_like(got[role]) for role in doubted}
-    nudge = max(Bound.of(op, role).tolerance for role in doubted) / NUDGE_MARGIN
-    movable = [role for role, values in inputs.items() if _is_float(values) and role != "targets"]
+    usual, random = effects(given, wanted), np.random.default_rng(0)
+    spread = {x: np.zeros_like(got[x]) for x in doubted}
+    nudge = max(bounds[x].tolerance for x in doubted) / NUDGE_MARGIN
+    targets = {op.reads.get("targets") for op in kernel.ops}
+    movable = [x for x, values in given.items() if _is_float(values) and x not in targets]
     with np.errstate(all="ignore"):
         for _ in range(NUDGES):
-            signs = {role: 2 * random.integers(2, size=inputs[role].size, dtype=np.int8) - 1 for role in movable}
+            signs = {x: 2 * random.integers(2, size=given[x].size, dtype=np.int8) - 1 for x in movable}
             for direction in np.float32(nudge), np.float32(-nudge):  # one of the two crosses a kink that is near
-                nudged = inputs | {role: inputs[role] * (1 + direction * signs[role]) for role in movable}
-                for role, effect in effects(nudged, compute(nudged, got)).items():
-                    np.fmax(spread[role], np.abs(effect - usual[role]), out=spread[role])
-    return all(holds(role, NUDGE_MARGIN * spread[role] + _typical_size(spread[role])) for role in doubted)
+                nudged = given | {x: given[x] * (1 + direction * signs[x]) for x in movable}
+                for x, effect in effects(nudged, _computed(references, nudged)).items():
+                    np.fmax(spread[x], np.abs(effect - usual[x]), out=spread[x])
+    return all(holds(x, NUDGE_MARGIN * spread[x] + _typical_size(spread[x])) for x in doubted)

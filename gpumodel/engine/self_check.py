@@ -1,7 +1,7 @@
 """Holds a GPU against the CPU before its results are used.
 
-A step runs op by op, and the CPU repeats each op on the same inputs. An op that fails or disagrees takes its next
-kernel. Then the step runs whole, through its graph, and must give what it gave op by op.
+A step runs kernel by kernel, and the CPU repeats each one's ops on the same inputs. If a kernel fails or disagrees, its
+first op takes its next candidate. Then the step runs whole, through its graph, and must give the same.
 """
 
 import time
@@ -13,16 +13,16 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-from gpumodel.engine.device import PLAIN_TIER, Device, Kernel
+from gpumodel.engine.device import Device, Kernel
 from gpumodel.engine.feeds import Matrix, feed_form
 from gpumodel.engine.library import DeviceMemoryError, EngineError
 from gpumodel.engine.probe import WHOLE_STEP, Probe, Snapshot
 from gpumodel.engine.ranks import Ranks
-from gpumodel.engine.reference import Bound, Values, agrees, widened
+from gpumodel.engine.reference import STORED, Bound, Values, agrees, widened
 from gpumodel.engine.verdicts import Verdict, recall, remember, verdict_path
 from gpumodel.plan import Plan
 from gpumodel.plan.exchanges import EXCHANGES
-from gpumodel.plan.graph import Op
+from gpumodel.plan.joins import KernelOps, kernel_ops
 from gpumodel.plan.steps import Step
 from providers.cores import usable_memory
 
@@ -110,10 +110,10 @@ class _Trial:
         remembered = recall(self._path, len(self._ops)) if device.settings.self_check == "on" else None
         self.verdict = remembered or Verdict([0] * len(self._ops))
         if in_force:  # from cases of another form, which go on being served by the same kernels
-            self.verdict.tiers = list(map(max, self.verdict.tiers, in_force.tiers))
+            self.verdict.firsts = list(map(max, self.verdict.firsts, in_force.firsts))
             self.verdict.in_order |= in_force.in_order
         self.verdict.in_order = _anywhere(ranks, self.verdict.in_order)
-        self._kernels = self._choose()
+        self._choose()
         self._host_bytes = HOST_STATES * device.state_bytes + HOST_TENSORS * 4 * cases * _largest_case(plan)
         self._doubt = ""  # why the step can be neither passed nor failed
         self._suspicious = False  # some op has written where it should not, so the next round searches for it
@@ -157,62 +157,71 @@ class _Trial:
             probe.liven_state()
             start = probe.state()
             probe.watch()
-            stored = {op: self._hold_op(probe, index, op, searching) for index, op in enumerate(self._ops)}
+            stored = {i: self._hold_kernel(probe, i, searching) for i in range(len(self._ops)) if i in self._taken}
             self._suspicious |= probe.find_damage("state")
             if not _anywhere(self._ranks, (len(self.verdict.findings), self._suspicious) != before):
-                self._hold_step(probe, start, {op: values for op, values in stored.items() if values})
+                self._hold_step(probe, start, {i: values for i, values in stored.items() if values})
         return not _anywhere(self._ranks, (len(self.verdict.findings), self._suspicious) != before)
 
-    def _choose(self) -> list[Kernel]:
-        return self._device.choose_kernels(self._program, self._cases, self.verdict.tiers, self.verdict.in_order)
+    def _choose(self) -> None:
+        verdict = self.verdict
+        self._kernels: list[Kernel] = self._device.choose_kernels(
+            self._program, self._cases, verdict.firsts, verdict.in_order
+        )
+        self._taken = kernel_ops(self._ops, [kernel.ops for kernel in self._kernels])
 
-    def _hold_op(self, probe: Probe, index: int, op: Op, searching: bool) -> Values:
+    def _hold_kernel(self, probe: Probe, index: int, searching: bool) -> Values:
         """Gives what the op has stored for the host, if anything. `searching` looks at all memory after it."""
-        if op.kind in EXCHANGES:  # the CPU has nothing to hold these against
+        if (op := self._ops[index]).kind in EXCHANGES:  # the CPU has nothing to hold these against
             probe.run(index)
             probe.forget(op)
             return {}
-        before = probe.inputs(op)
-        self._suspicious |= not probe.are_intact(before)
-        inputs = {role: widened(before[x], x.type) for role, x in op.tensors.items() if x in before}
-        # Kernels are free to spread a NaN in different ways.
-        comparable = all(np.isfinite(values).all() for values in inputs.values())
-        if not comparable and not self._doubt:
-            self._doubt = f"{_named(op)} met a NaN or an infinity"
-            if any(tensor.type == "f16" for tensor in before):
-                self._doubt += ". fp16 holds no value above 65,504: normalise the input, or give --precision fp32"
         while True:
+            own = self._taken[index]
+            before = probe.inputs(own)
+            self._suspicious |= not probe.are_intact(before)
+            inputs = {x: widened(values, x.type) for x, values in before.items()}
+            comparable = self._are_comparable(own, inputs)
             if not (fault := _failure(probe, index)):
-                got = probe.results(op)
+                got = probe.results(own)
                 if searching and probe.find_damage("state", "work"):
                     fault = "writes outside its result"
-                elif not comparable or agrees(op, inputs, got, probe.reference(op).compute):
+                elif not comparable or agrees(own, inputs, got, list(map(probe.reference, own.ops))):
                     return got if op.kind == "store" else {}
             self._step_down(probe, index, before, fault or "disagrees with the CPU")
             if searching:
                 probe.find_damage("state", "work")  # or putting the inputs back would count against the next kernel
 
+    def _are_comparable(self, own: KernelOps, inputs: Values) -> bool:
+        """Kernels are free to spread a NaN in different ways."""
+        comparable = all(np.isfinite(values).all() for values in inputs.values())
+        if not comparable and not self._doubt:
+            self._doubt = f"{_named(own)} met a NaN or an infinity"
+            if any(tensor.type == "f16" for tensor in inputs):
+                self._doubt += ". fp16 holds no value above 65,504: normalise the input, or give --precision fp32"
+        return comparable
+
     def _step_down(self, probe: Probe, index: int, before: Snapshot, fault: str) -> None:
-        op, kernel = self._ops[index], self._kernels[index]
-        finding = f"the kernel '{kernel.name}' for {_named(op)} {fault}"
-        if kernel.tier == PLAIN_TIER:
+        kernel = self._kernels[index]
+        finding = f"the kernel '{kernel.name}' for {_named(self._taken[index])} {fault}"
+        if kernel.candidate == kernel.candidates - 1:
             raise GpuFault(f"{finding}, and the op has no other")
-        self.verdict.tiers[index] = kernel.tier + 1
+        self.verdict.firsts[index] = kernel.candidate + 1
         self._recover(probe, before, finding, "the op takes its next kernel")
 
-    def _hold_step(self, probe: Probe, start: Snapshot, stored: dict[Op, Values]) -> None:
+    def _hold_step(self, probe: Probe, start: Snapshot, stored: dict[int, Values]) -> None:
         wanted = probe.state()
 
         def is_the_same() -> bool:
             states = ((got, wanted[x], start[x]) for x, got in probe.state().items() if x.type == "f32")
-            outputs = ((probe.results(op)["stored"], values["stored"], None) for op, values in stored.items())
+            outputs = ((probe.results(self._taken[i])[STORED], values[STORED], None) for i, values in stored.items())
             return all(Bound().holds(*arrays) for arrays in chain(outputs, states))
 
         probe.write(start)
         fault = _failure(probe)
         if fault and self._ranks:  # the others may be waiting for this rank within their step
             finding = f"GPU self-check: a step's CUDA graph {fault}, so {WITHOUT_GRAPH}."
-            remember(self._path, Verdict(self.verdict.tiers, True, [*self.verdict.findings, finding]))
+            remember(self._path, Verdict(self.verdict.firsts, True, [*self.verdict.findings, finding]))
             raise GpuFault(f"a whole step {fault}. The next start will do without its CUDA graph")
         fault = fault or "gives other results than its ops do one by one" * (not is_the_same())
         if self._ranks:
@@ -229,7 +238,7 @@ class _Trial:
         try:
             self._device.require_alive()
             probe.write(before)
-            self._kernels = self._choose()
+            self._choose()
         except DeviceMemoryError:
             raise
         except EngineError:
@@ -255,8 +264,9 @@ def _largest_case(plan: Plan) -> int:
     return max((x.size for op in plan.ops for x in op.tensors.values() if x.per_case), default=0)
 
 
-def _named(op: Op) -> str:
-    return op.kind + f" of {_layers([op.layer])}" * bool(op.layer)
+def _named(own: KernelOps) -> str:
+    layers = list(dict.fromkeys(op.layer for op in own.ops if op.layer))
+    return own.kinds + (f" of {_layers(layers)}" if layers else "")
 
 
 def _layers(names: Sequence[str]) -> str:

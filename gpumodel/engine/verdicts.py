@@ -8,12 +8,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from gpumodel.engine.cache import cache_folder
-from gpumodel.engine.device import PLAIN_TIER, Device
+from gpumodel.engine.device import Device
 from gpumodel.engine.wheels import loaded_files
 from gpumodel.plan import Plan
 from providers.atomic import replacing
 
-VERSION = 1
+VERSION = 2
 # A driver's update, or a new build of ours, changes these files and not always a version that they report.
 LIBRARIES = ["libcuda.so", "libgpumodel_cuda"]
 
@@ -22,7 +22,7 @@ LIBRARIES = ["libcuda.so", "libgpumodel_cuda"]
 class Verdict:
     """Of one plan's step, for one case count."""
 
-    tiers: list[int]  # where each op's choice of kernel starts
+    firsts: list[int]  # where each op's choice among its candidates starts
     in_order: bool = False  # the step runs on one stream, without a graph
     findings: list[str] = field(default_factory=list)  # why, for the log
     passed: list[str] = field(default_factory=list)  # the kernels that agreed with the CPU, once all have
@@ -32,7 +32,13 @@ def verdict_path(device: Device, plan: Plan, step: object) -> Path:
     """`step` is whatever else the kernels depend on."""
     files = [(path, (info := Path(path).stat()).st_size, info.st_mtime_ns) for path in _library_files()]
     ops = [
-        (op.kind, op.args, op.share, [(role, x.size, x.type, x.space, x.offset) for role, x in op.tensors.items()])
+        (
+            op.kind,
+            op.args,
+            op.share,
+            op.joined,
+            [(role, x.size, x.type, x.space, x.offset) for role, x in op.tensors.items()],
+        )
         for op in plan.ops
     ]
     key = device.name, device.identity, files, device.settings.plain, ops, step
@@ -50,10 +56,10 @@ def recall(path: Path, ops: int) -> Verdict | None:
     except (OSError, ValueError):
         return None
     match stored:
-        case {"tiers": list(tiers), "in_order": bool(in_order), "findings": list(findings), "passed": list(passed)}:
-            fit = len(tiers) == ops and all(tier in range(PLAIN_TIER + 1) for tier in tiers)
+        case {"firsts": list(firsts), "in_order": bool(in_order), "findings": list(findings), "passed": list(passed)}:
+            fit = len(firsts) == ops and all(isinstance(first, int) and 0 <= first < 2**31 for first in firsts)
             if stored.get("version") == VERSION and fit:
-                return Verdict(list(map(int, tiers)), in_order, list(map(str, findings)), passed)
+                return Verdict(firsts, in_order, list(map(str, findings)), passed)
     return None
 
 

@@ -33,6 +33,7 @@ class Tensor:
     # Each use of a trainable array is a tensor of its own, which gets its own gradient, over one storage.
     parameter: Parameter | None = None
     alias_of: "Tensor | None" = None
+    start: int = 0  # in bytes, of a part within the work tensor that it is an alias of
     shares: int = 1  # how many ranks divide its cases between them
 
     @property
@@ -67,10 +68,16 @@ class Op:
     differentiable: bool = True
     share: tuple[int, int] = (0, 1)  # this rank's share of the cases, and how many there are
     steady: bool = False  # its plan changes none of the arrays that it reads, so they are packed only once
+    joined: bool = False  # on a GPU, one kernel may take it together with the op before it
 
     @property
     def tensors(self) -> dict[str, Tensor]:
         return self.reads | self.writes
+
+    @property
+    def result(self) -> Tensor | None:
+        """The first that it writes."""
+        return next(iter(self.writes.values()), None)
 
     @property
     def has_cases(self) -> bool:

@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from gpumodel.plan.graph import Tensor
+from gpumodel.plan.joins import kernel_ops
 from gpumodel.plan.methods import flops_per_case, is_product
 from gpumodel.plan.planner import Plan
 from gpumodel.text import table
+
+JOINED = "joined"  # in place of the kernel of an op that an earlier op's kernel takes
 
 
 def list_ops(plan: Plan) -> str:
@@ -23,7 +27,13 @@ def list_ops(plan: Plan) -> str:
         for op in stage.ops:
             neuron = "relu" if op.args.get("relu") else op.args.get("activation")
             notes = [op.args.get("kind"), op.args.get("method"), neuron and f"+{neuron}"]
-            words = [f"  {op.kind:<18}{op.layer:<14}", show(op.reads), "->", show(op.writes), *notes]
+            words = [
+                f"{' +' if op.joined else '  '}{op.kind:<18}{op.layer:<14}",
+                show(op.reads),
+                "->",
+                show(op.writes),
+                *notes,
+            ]
             lines.append(" ".join(word for word in words if word))
     return "\n".join(lines)
 
@@ -42,15 +52,19 @@ def list_profile(
     """`timings` holds each op's kernel and its seconds over all the steps."""
     total = sum(seconds for _, seconds in timings)
     rows = [["layer", "op", "kernel", "us/step", "share", "GFLOP/s", "GB/s", "of limit"]]
-    for op, (kernel, seconds) in zip(plan.ops, timings, strict=True):
+    firsts = [index for index, (kernel, _) in enumerate(timings) if kernel != JOINED]
+    taken = [0] * len(timings)
+    for first, end in pairwise([*firsts, len(timings)]):
+        taken[first] = end - first
+    for first, own in kernel_ops(plan.ops, taken).items():
+        kernel, seconds = timings[first]
         per_second = 1 / seconds if seconds else 0
-        moved = per_second * sum(x.bytes() * (cases if x.per_case else steps) for x in op.tensors.values())
-        flops = per_second * flops_per_case(op) * cases
-        rates = f"{flops / 1e9:.0f}" * is_product(op), f"{moved / 1e9:.1f}"
+        moved = per_second * own.moved_bytes(cases, steps)
+        flops = per_second * sum(map(flops_per_case, own.ops)) * cases
+        rates = f"{flops / 1e9:.0f}" * any(map(is_product, own.ops)), f"{moved / 1e9:.1f}"
         of_limit = f"{max(flops / limits.flops, moved / limits.bytes):.0%}" if limits else ""
-        rows.append(
-            [op.layer, op.kind, kernel, f"{1e6 * seconds / steps:.1f}", f"{seconds / total:.1%}", *rates, of_limit]
-        )
+        shares = f"{1e6 * seconds / steps:.1f}", f"{seconds / total:.1%}"
+        rows.append([own.ops[0].layer, own.kinds, kernel, *shares, *rates, of_limit])
     flops = sum(map(flops_per_case, plan.ops)) * cases / total
     rows.append(["total", "", "", f"{1e6 * total / steps:.1f}", f"{1:.1%}", f"{flops / 1e9:.0f}", "", ""])
     if not limits:

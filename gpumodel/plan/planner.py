@@ -11,7 +11,8 @@ from gpumodel.plan.exchanges import exchanged_bytes, own_ops
 from gpumodel.plan.forward import Recorder
 from gpumodel.plan.fusion import cost_from_scores, fuse, join_norms, repeat_in_place
 from gpumodel.plan.graph import Op, Tensor, copy_op, prune, writers
-from gpumodel.plan.memory import Spaces, place_tensors
+from gpumodel.plan.join_rules import joined_for_gpu
+from gpumodel.plan.memory import Spaces, place_for_streams, place_tensors
 from gpumodel.plan.methods import choose_method, flops_per_case, is_product
 from gpumodel.plan.placement import Group, Placement, place_layers
 from gpumodel.plan.precision import lower_precision, match_factors
@@ -97,8 +98,8 @@ class Planner:
         # Up to so many, tiles would leave threads idle, and large weights are read for little work.
         self.few_cases = min(max(1, target.threads // 2), self.state.step_cases) if shares else 0
 
-    def plan(self, purpose: Purpose, mixed: frozenset[int] = frozenset()) -> Plan:
-        """`mixed` names the matrices that hold mixed labels."""
+    def plan(self, purpose: Purpose, mixed: frozenset[int] = frozenset(), tight: bool = False) -> Plan:
+        """`mixed` names the matrices that hold mixed labels. A `tight` plan takes the least memory that it can."""
         cases = self.few_cases if purpose.few else self.state.step_cases
         outputs: list[Output] = []
         ops = self._forward(purpose, mixed, outputs)
@@ -125,15 +126,14 @@ class Planner:
         ops = sorted(prune(ops), key=lambda op: op.kind == "remember")  # last, where it ends no stage
         ports = frozenset(op.args["port"] for op in ops if op.kind == "load")
         ops = self._alone(ops) if self.target.ranks == 1 else self._among_ranks(ops, passes)
-        return replace(
-            self._finish(ops, cases, tiles=not purpose.few), outputs=outputs, rate_columns=columns, ports=ports
-        )
+        plan = self._finish(ops, cases, tiles=not purpose.few, room=0 if tight else self.target.room)
+        return replace(plan, outputs=outputs, rate_columns=columns, ports=ports)
 
     def smaller_plans(self, purpose: Purpose) -> Iterator[tuple[int, Plan]]:
         """For each power of two below the minibatch's size, from the largest."""
         masked = [slot for slot, array in self.state.arrays.items() if array.mask]
         for power in reversed(range((self.minibatches.size - 1).bit_length())):
-            yield 1 << power, Planner(self.net, self.target, 1 << power, masked).plan(purpose)
+            yield 1 << power, Planner(self.net, self.target, 1 << power, masked).plan(purpose, tight=True)
 
     def _alone(self, ops: list[Op]) -> list[Op]:
         if self.target.fuses_on_cpu:
@@ -178,14 +178,20 @@ class Planner:
             lower_precision(ops, self.target.precision)
         return ops
 
-    def _finish(self, ops: list[Op], cases: int, tiles: bool = True) -> Plan:
+    def _finish(self, ops: list[Op], cases: int, tiles: bool = True, room: int = 0) -> Plan:
         for op in ops:
             if self.target.tf32 and (is_product(op) or op.kind == "matmul"):
                 op.args["tf32"] = True
         _mark_steady(ops)
+        if self.target.fuse and self.target.device == "cuda":
+            ops = joined_for_gpu(ops)
         stages = make_stages(ops, self.target if tiles else replace(self.target, tiles=False), cases)
         if self.target.reuse_memory:
             stages = recompute_cheap_ops(stages)
+        if room and self.target.reuse_memory:
+            spaces = place_for_streams([op for stage in stages for op in stage.ops], cases)
+            if self.state.bytes + spaces.work_bytes <= room:
+                return Plan(stages, spaces, cases)
         return Plan(stages, place_tensors(stages, cases, self.target.reuse_memory), cases)
 
 

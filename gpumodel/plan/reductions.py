@@ -18,7 +18,7 @@ def _bucket(layer: str, parts: Sequence[Tensor]) -> Op:
     """The parts are computed straight into one tensor."""
     bucket = Tensor(0, per_case=False)
     for part in parts:
-        part.alias_of, part.offset = bucket, bucket.bytes()
+        part.alias_of, part.start = bucket, bucket.bytes()
         bucket.size += aligned(part.bytes()) // TYPE_BYTES[part.type]
     return _reduce(layer, bucket)
 

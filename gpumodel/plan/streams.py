@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpumodel.plan.exchanges import EXCHANGES
-from gpumodel.plan.graph import TYPE_BYTES, Op, Tensor
+from gpumodel.plan.graph import TYPE_BYTES, Op, Tensor, readers
+from gpumodel.plan.joins import joins_of, last_readers
 
 NO_OP = -1
 LARGEST_INDEX = 2**31 - 1  # of the tuned kernels
@@ -29,9 +30,11 @@ class Turn(NamedTuple):
     stream: Stream
     after: list[int]
     huge: bool
+    joined: bool
+    last_reader: int
 
 
-def stream_of(op: Op) -> Stream:
+def _own_stream(op: Op) -> Stream:
     if op.kind in EXCHANGES:
         return Stream.EXCHANGES
     if op.kind == "conv_grad_weights":
@@ -39,6 +42,18 @@ def stream_of(op: Op) -> Stream:
     if op.kind in ("sum_rows", "cost", "store"):
         return Stream.SUMS
     return Stream.MAIN if op.has_cases or op.kind in ("post_moments", "merge_moments") else Stream.UPDATES
+
+
+def streams_of(ops: list[Op]) -> list[Stream]:
+    """All ops of a join have one."""
+    read_by, own = readers(ops), {op: _own_stream(op) for op in ops}
+    for op in ops:
+        if op.kind == "load" and all(reader.kind.startswith("cost") for reader in read_by[op.writes["x"]]):
+            own[op] = Stream.SUMS
+    # The last weight gradient would queue behind the others, while the main stream has nothing left to do.
+    if passes := [op for op in ops if own[op] in (Stream.MAIN, Stream.WEIGHT_GRADIENTS)]:
+        own[passes[-1]] = Stream.MAIN
+    return [stream for join in joins_of(ops) for stream in [min(own[op] for op in join)] * len(join)]
 
 
 def schedule(ops: list[Op], cases: int) -> list[Turn]:
@@ -61,8 +76,7 @@ def schedule(ops: list[Op], cases: int) -> list[Turn]:
     last_write, last_use = np.full((2, len(Stream), len(piece_from)), NO_OP)
     awaited = np.full((len(Stream), len(Stream)), NO_OP)
     turns = []
-    for index, op in enumerate(ops):
-        stream = stream_of(op)
+    for index, (op, stream, last_reader) in enumerate(zip(ops, streams_of(ops), last_readers(ops), strict=True)):
         # An await does nothing on a GPU: whatever needs the exchange's result waits for the exchange itself.
         reads, writes = ([], []) if op.kind == "await" else (pieces(op.reads.values()), pieces(op.writes.values()))
         after = awaited[stream].copy()
@@ -71,7 +85,8 @@ def schedule(ops: list[Op], cases: int) -> list[Turn]:
                 np.maximum(after, last[:, place].max(axis=1), out=after)
         after[stream] = NO_OP
         huge = any(x.held_bytes(cases) // TYPE_BYTES[x.type] > LARGEST_INDEX for x in op.tensors.values())
-        turns.append(Turn(stream, np.where(after > awaited[stream], after, NO_OP).tolist(), huge))
+        waits = np.where(after > awaited[stream], after, NO_OP).tolist()
+        turns.append(Turn(stream, waits, huge, op.joined, last_reader))
         awaited[stream] = after
         for place in writes:
             last_write[stream, place] = index

@@ -21,6 +21,7 @@ class Target:
     rank: int = 0
     ranks: int = 1
     share_norm: bool = False  # batch norm takes its moments over all ranks' cases
+    room: int = 0  # bytes of a GPU that a net may fill so that its streams overlap; a larger one is packed tightly
 
     # Optimisations, which tests turn off to hold the results against each other.
     fuse: bool = True

@@ -103,7 +103,7 @@ def test_it_changes_no_bit(card, precision):
         ("MaxPool", "pool of layer 'pool'"),
         ("MomentParts", "moments of layer 'norm'"),
         ("NormaliseGrad", "batch_norm_grad of layer 'norm'"),
-        ("WideUpdate", "update"),
+        ("WideUpdate", "update of layers"),
         ("cuDNN", "conv of layer 'conv1'"),
         ("cuBLASLt", "conv of layer 'local'"),
     ],
@@ -300,7 +300,7 @@ def test_a_remembered_fault_is_passed_over_and_said_again(emulator):
 
 
 @pytest.mark.parametrize(
-    "damage", [{"version": 2}, {"tiers": [0]}, {"tiers": None}, {"passed": []}, "{", "[]"], ids=str
+    "damage", [{"version": 1}, {"firsts": [0]}, {"firsts": None}, {"passed": []}, "{", "[]"], ids=str
 )
 def test_a_damaged_verdict_is_made_anew(emulator, verdicts, damage):
     run(start(), pixel_batch(MINI))

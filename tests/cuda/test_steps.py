@@ -75,7 +75,7 @@ def test_one_graph_loads_pixels_and_floats(resident):
 def test_a_profile_times_every_op():
     engine, purpose = start(profile=True), Purpose(training=True, backward="update")
     run(engine, pixel_batch(2 * MINI), purpose)
-    assert all(name and seconds > 0 for name, seconds in engine.timings(purpose))
+    assert all(name and (seconds > 0) != (name == "joined") for name, seconds in engine.timings(purpose))
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])

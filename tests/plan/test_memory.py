@@ -5,13 +5,20 @@ import itertools
 import pytest
 
 from gpumodel.plan import Planner, Purpose, Target
+from gpumodel.plan.joins import joins_of
 from gpumodel.plan.memory import ELEMENTWISE
 from tests.helpers.net_files import around, net_from
 from tests.helpers.random_nets import random_net
 
 MINI = 6
 TRAIN = Purpose(training=True, backward="update")
-TARGETS = Target(threads=2), Target(tiles=False), Target(threads=3, precision="bf16"), Target("cuda")
+TARGETS = (
+    Target(threads=2),
+    Target(tiles=False),
+    Target(threads=3, precision="bf16"),
+    Target("cuda"),
+    Target("cuda", "bf16", room=1 << 30),
+)
 
 
 def extent(tensor, stage):
@@ -47,6 +54,10 @@ def play(plan):
                         assert op.kind in ELEMENTWISE and coincide(written, other), (op.layer, op.kind)
                 intact = {tensor for tensor in intact if not overlap(tensor, written, stage)} | {written}
             sums.update(tensor for tensor in writes if stage.tile and not tensor.per_case)
+
+        for join in (ops for ops in joins_of(stage.ops) if len(ops) > 1):
+            own = {x for op in join for x in temporary(op.tensors)}
+            assert not any(overlap(a, b, stage) for a, b in itertools.combinations(own, 2))
 
         # The threads of a tiled stage may be at any of its ops at once.
         shared = {x for op in stage.ops for x in op.tensors.values() if x.space == "work" and stage.tile}

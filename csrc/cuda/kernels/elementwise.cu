@@ -2,7 +2,6 @@
 #include "cuda/kernels/pack.h"
 #include "ops/loss_scale.h"
 #include "ops/neuron.h"
-#include "ops/update.h"
 
 namespace gm::cuda {
 namespace {
@@ -49,33 +48,6 @@ struct WideRescale {
     }
 };
 
-struct WideUpdate {
-    gm_update a;
-    Slice s;
-
-    GM_DEVICE void operator()(int pack) const {
-        const Descent descent(a, s);
-        if (!descent.rate.due) return;
-        const int i = pack * kWide;
-        const View summed = s(Update::summed(a));
-        const auto g = summed ? load<kWide>(summed, i) : Pack<kWide>{};
-        auto w = load<kWide>(s(a.w), i), inc = load<kWide>(s(a.inc), i);
-        if (a.kind == GM_UPDATE_ADAMW) {
-            auto mean = load<kWide>(s(a.mean), i), squares = load<kWide>(s(a.squares), i);
-            const auto root = [](float x) { return sqrtf(x); };
-            unrolled<kWide>([&](int k) { descent.adamw(g[k], w[k], inc[k], mean[k], squares[k], root); });
-            store(s(a.mean), i, mean);
-            store(s(a.squares), i, squares);
-        } else {
-            unrolled<kWide>([&](int k) { descent.with_momentum(g[k], w[k], inc[k]); });
-        }
-        store(s(a.inc), i, inc);
-        store(s(a.w), i, w);
-        if (given(a.pending)) store(summed, i, Pack<kWide>{});
-        if (given(a.copy)) store(s(a.copy), i, w);
-    }
-};
-
 template <class Body, class Args> MaybeKernel over(const gm_tensor &result, int cases, const Args &args) {
     return thread_per_pack<Body>(args, values_in(result, cases), values_in(result, cases));
 }
@@ -103,7 +75,6 @@ MaybeKernel make_elementwise_kernel(const gm_op &op, int cases) {
     if (op.kind == GM_OP_COMBINE && a.combine.kind == GM_COMBINE_SUM)
         return over<WeightedSum>(a.combine.y, cases, a.combine);
     if (op.kind == GM_OP_RESCALE) return over<WideRescale>(a.rescale.y, cases, a.rescale);
-    if (op.kind == GM_OP_UPDATE) return over<WideUpdate>(a.update.w, cases, a.update);
     return {};
 }
 

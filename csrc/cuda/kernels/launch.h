@@ -16,8 +16,26 @@ constexpr int kBlockThreads = 256, kWarpThreads = 32;
 // For a positive base. Its error is a few parts in a million.
 GM_DEVICE float quick_power(float base, float exponent) { return __powf(base, exponent); }
 
+// Reads past the multiprocessor's own cache, which may not know what another block of this launch has written.
+GM_DEVICE float fresh(const float *value) { return __ldcg(value); }
+
 // A block of whole warps that works on one item. All its threads must make the same calls.
 struct Team {
+    GM_DEVICE int place() const { return int(threadIdx.x); }
+    GM_DEVICE void wait() const { __syncthreads(); }
+
+    // Whether this is the last of so many teams to come here with that ticket, which is then 0 again. If so, it sees
+    // what they have all written, through `fresh`.
+    GM_DEVICE bool is_last(unsigned *ticket, int teams) const {
+        __shared__ bool last;
+        __threadfence();
+        __syncthreads();
+        if (threadIdx.x == 0) last = atomicInc(ticket, unsigned(teams - 1)) == unsigned(teams - 1);
+        __syncthreads();
+        __threadfence();
+        return last;
+    }
+
     template <class Call> GM_DEVICE void each(int count, Call call) const {
         for (unsigned k = threadIdx.x; k < unsigned(count); k += blockDim.x) call(int(k));
     }

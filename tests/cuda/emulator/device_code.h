@@ -7,6 +7,7 @@
 #include <cstring>
 #include <tuple>
 #include <typeinfo>
+#include <utility>
 
 #include "grid.h"
 
@@ -48,6 +49,13 @@ template <class... Arguments> const std::string &kernel_name() {
 }  // namespace emulator
 
 inline void __syncthreads(int line = __builtin_LINE()) { emulator::block_barrier(line); }
+
+// One thread runs at a time, and there is no cache.
+inline void __threadfence() {}
+inline float __ldcg(const float *value) { return *value; }
+inline unsigned atomicInc(unsigned *counter, unsigned most) {
+    return std::exchange(*counter, *counter >= most ? 0 : *counter + 1);
+}
 
 template <class T> T __shfl_xor_sync(unsigned mask, T value, int distance) {
     emulator::Shuffle<T> shuffle{value, {}, distance};
