@@ -37,12 +37,12 @@ public:
         std::copy_n(static_cast<const char *>(program.constants), program.constant_bytes, constants_.data());
     }
 
-    int run(const gm_batch &batch, Brake &brake) override {
+    int run(const gm_batch &batch, Flight &flight) override {
         const ClosedArenas closed(machine_);
         if (std::exchange(machine_.undisturbed, this) != this)
             for (Entry &entry : entries_) entry.begun = false;
         int done = 0;
-        for (; done < batch.step_count && !brake.stops(); ++done) {
+        for (; done < batch.step_count && !flight.brake.stops(); ++done) {
             const Run run{batch, batch.steps[done]};
             Slice own{{nullptr, machine_.state.data(), constants_.data(), machine_.work.data(), nullptr}, &run, 0, 0};
             for (const Stage &stage : stages_) {

@@ -20,29 +20,61 @@ Ports::Ports(const std::vector<gm_op> &ops) {
     }
 }
 
-DeviceBatch::DeviceBatch(const gm_batch &batch, const Ports &ports, Machine &machine)
-    : host_(batch), ports_(ports), machine_(machine) {
-    for (int port : ports.feeds) {
-        const gm_feed &feed = batch.feeds[port];
+// After a failure, queued steps may still be using the blocks.
+DeviceBatch::~DeviceBatch() {
+    if (has_turn_) cudaStreamSynchronize(machine_.main());
+}
+
+bool DeviceBatch::begin() {
+    const bool is_ahead = flight_.has_leader();
+    if (is_ahead) check(cudaSetDevice(machine_.card), "opening the GPU on another thread");
+    flight_.await_leader(Flight::kUploaded);  // which so has the first claim on memory
+    if (!upload(!is_ahead) && !(flight_.is_wanted() && upload(true))) return false;
+    flight_.reach(Flight::kUploaded);
+
+    flight_.await_leader(Flight::kQueued);
+    has_turn_ = true;
+    if (!flight_.may_change_state([this] { return copy_state(); })) return false;
+    copy(machine_.cursor.data(), cursor_, sizeof(Cursor), machine_.main());
+    return true;
+}
+
+// Unless the batch is `needed` now, this fails where there is no room to spare.
+bool DeviceBatch::upload(bool needed) {
+    Link &link = machine_.uploads;
+    link.finish();  // a batch that failed may have left copies on their way
+    for (int port : ports_.feeds) {
+        const gm_feed &feed = host_.feeds[port];
+        const auto fill = [&](char *target) { link.upload(target, feed.pixels, pixel_bytes(feed)), link.finish(); };
         if (!feed.values && feed.resident)
-            kept_pixels_[port] = machine.heap.resident(feed.resident, feed.pixels, pixel_bytes(feed), machine.main());
+            kept_pixels_[port] = machine_.heap.resident(feed.resident, pixel_bytes(feed), fill);
     }
     lay_out(nullptr);
-    machine.batch.reserve(machine.heap, bytes_);
-    const Cursor cursor{{lay_out(machine.batch.data()), {}}, 0};
-    upload(machine.cursor.data(), &cursor, sizeof cursor, machine.main());
+    block_ = machine_.heap.for_batch(bytes_, needed);
+    if (!block_) return false;
+    lay_out(block_.get());
+    link.finish();
+    return true;
+}
+
+Block DeviceBatch::copy_state() {
+    state_copy_ = machine_.heap.for_state_copy(machine_.state_bytes);
+    if (!state_copy_) return nullptr;
+    copy(state_copy_.get(), machine_.state.data(), machine_.state_bytes, machine_.main());
+    record(machine_.state_copied, machine_.main());
+    return state_copy_;
 }
 
 // Takes room for `count` items, and fills it if there is a source.
 template <class T> T *DeviceBatch::place(const T *source, int64_t count) {
     char *target = base_ ? base_ + bytes_ : nullptr;
-    if (target && source) upload(target, source, count * sizeof(T), machine_.main());
+    if (target && source) machine_.uploads.upload(target, source, count * sizeof(T));
     bytes_ += round_up(count * sizeof(T), 256);
     return reinterpret_cast<T *>(target);
 }
 
-// The batch with the GPU's pointers. Without a base this only measures it.
-gm_batch DeviceBatch::lay_out(char *base) {
+// Uploads the batch, with the GPU's pointers in it. Without a base this only measures it.
+void DeviceBatch::lay_out(char *base) {
     base_ = base;
     bytes_ = 0;
     std::vector<gm_feed> feeds(greater(host_.feed_count, 0));
@@ -57,7 +89,8 @@ gm_batch DeviceBatch::lay_out(char *base) {
     batch.order = place(host_.order, host_.cases);
     batch.steps = place(host_.steps, host_.step_count);
     batch.rates = place(host_.rates, int64_t(greater(host_.rate_rows, 0)) * host_.rate_columns);
-    return batch;
+    const Cursor cursor{{batch, {}}, 0};
+    cursor_ = place(&cursor, 1);
 }
 
 gm_feed DeviceBatch::lay_out(gm_feed feed, const Block &kept_pixels) {
@@ -82,10 +115,16 @@ gm_feed DeviceBatch::lay_out(gm_feed feed, const Block &kept_pixels) {
     return feed;
 }
 
-void DeviceBatch::fetch_outputs(int steps) const {
+void DeviceBatch::finish(int steps) {
+    const Event done = make_sleepy_event();
+    record(done, machine_.main());
+    has_turn_ = false;
+    flight_.reach(Flight::kQueued);
+    synchronize(done);
+
     const auto fetch = [this](int port, int64_t first, int64_t count) {
-        download(host_.outputs[port].values + first, outputs_[port].values + first, count * sizeof(float),
-                 machine_.main());
+        const auto *source = reinterpret_cast<const char *>(outputs_[port].values + first);
+        machine_.downloads.download(host_.outputs[port].values + first, source, count * sizeof(float));
     };
     // One copy for each run of steps that follow one another in the batch: as a rule, one in all.
     for (int i = 0; i < steps;) {
@@ -95,7 +134,6 @@ void DeviceBatch::fetch_outputs(int steps) const {
         for (const auto &[port, tensor] : ports_.outputs)
             fetch(port, tensor.per_case ? first * tensor.size : 0, values_in(tensor, end - first));
     }
-    synchronize(machine_.main());
 }
 
 }  // namespace gm::cuda

@@ -7,10 +7,7 @@
 namespace gm::cuda {
 namespace {
 
-constexpr int kOldestCapability = 75;
-constexpr int kOldestDriver = 580;
-
-int count_cards() {
+int count_cards(int oldest_driver) {
     int version = 0, count = 0;
     cudaDriverGetVersion(&version);
     if (version == 0) throw std::runtime_error("no NVIDIA driver was found");
@@ -18,7 +15,7 @@ int count_cards() {
     if (status == cudaErrorInsufficientDriver)
         throw std::runtime_error("the NVIDIA driver is for CUDA " + std::to_string(version / 1000) + ", but CUDA " +
                                  std::to_string(CUDART_VERSION / 1000) + " is needed; update the driver to release " +
-                                 std::to_string(kOldestDriver) + " or later");
+                                 std::to_string(oldest_driver) + " or later");
     if (status == cudaErrorNoDevice)
         throw std::runtime_error("the NVIDIA driver shows no GPU; see `nvidia-smi` and $CUDA_VISIBLE_DEVICES");
     check(status, "looking for GPUs");
@@ -36,28 +33,31 @@ Card read_card(int number) {
     return {number, card.name, capability, double(width) * card.multiProcessorCount * kilohertz};
 }
 
-std::string listing(const std::vector<Card> &cards) {
+std::string listing(const std::vector<Card> &cards, int oldest) {
     std::string text;
     for (const Card &card : cards)
         text += (text.empty() ? "; the GPUs here are " : ", ") + std::to_string(card.number) + " (" + card.name +
-                (card.capability < kOldestCapability ? ", too old)" : ")");
+                (card.capability < oldest ? ", too old)" : ")");
     return text;
 }
 
 }  // namespace
 
-Card choose_card(int number) {
+Card choose_card(const gm_settings &settings) {
+    const int number = settings.gpu, oldest = settings.oldest_capability;
     std::vector<Card> cards;
-    for (int i = 0, count = count_cards(); i < count; ++i) cards.push_back(read_card(i));
+    for (int i = 0, count = count_cards(settings.oldest_driver); i < count; ++i) cards.push_back(read_card(i));
     if (number >= int(cards.size()))
-        throw std::runtime_error("there is no GPU " + std::to_string(number) + listing(cards));
+        throw std::runtime_error("there is no GPU " + std::to_string(number) + listing(cards, oldest));
 
     const Card *chosen = nullptr;
     for (const Card &card : cards) {
-        const bool allowed = card.capability >= kOldestCapability && (number < 0 || number == card.number);
+        const bool allowed = card.capability >= oldest && (number < 0 || number == card.number);
         if (allowed && (!chosen || card.speed > chosen->speed)) chosen = &card;
     }
-    if (!chosen) throw std::runtime_error("a GPU of compute capability 7.5 or more is needed" + listing(cards));
+    if (!chosen)
+        throw std::runtime_error("a GPU of compute capability " + std::to_string(oldest / 10) + "." +
+                                 std::to_string(oldest % 10) + " or more is needed" + listing(cards, oldest));
     return *chosen;
 }
 

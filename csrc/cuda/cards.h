@@ -2,6 +2,8 @@
 
 #include <string>
 
+#include "runtime/api.h"
+
 namespace gm::cuda {
 
 struct Card {
@@ -11,7 +13,7 @@ struct Card {
     double speed;    // only good for comparing cards
 };
 
-// The card of that number, or for a negative one the fastest. Throws if there is none that can be used.
-Card choose_card(int number);
+// The card that the settings ask for. Throws if there is none that can be used.
+Card choose_card(const gm_settings &settings);
 
 }  // namespace gm::cuda

@@ -12,8 +12,8 @@ namespace {
 constexpr int kBf16Capability = 80;  // and TF32's
 
 // The choice holds for the calling thread, which is this engine's alone.
-Card open_card(int number) {
-    const Card card = choose_card(number);
+Card open_card(const gm_settings &settings) {
+    const Card card = choose_card(settings);
     check(cudaSetDevice(card.number), ("opening GPU " + std::to_string(card.number)).c_str());
     return card;
 }
@@ -31,10 +31,10 @@ std::string identity_of(const Card &card) {
     return text.str();
 }
 
-class CudaDevice final : public Device {
+class CudaDevice final : public Device, StateCopies {
 public:
     explicit CudaDevice(const gm_settings &settings)
-        : card_(open_card(settings.gpu)), machine_{settings.plain != 0, settings.profile != 0} {
+        : card_(open_card(settings)), machine_{card_.number, settings.plain != 0, settings.profile != 0} {
         machine_.cursor.reserve(machine_.heap, sizeof(Cursor));
     }
 
@@ -52,6 +52,7 @@ public:
 
     void allocate_state(int64_t bytes) override {
         machine_.state.reserve(machine_.heap, bytes);
+        machine_.state_bytes = bytes;
         if (bytes) check(cudaMemsetAsync(machine_.state.data(), 0, bytes, machine_.main()), "clearing the state");
         synchronize(machine_.main());
     }
@@ -61,13 +62,25 @@ public:
     }
 
     void read_state(int64_t offset, void *target, int64_t bytes) override {
-        download(target, machine_.state.data() + offset, bytes, machine_.main());
         synchronize(machine_.main());
+        machine_.downloads.download(target, machine_.state.data() + offset, bytes);
     }
 
     std::unique_ptr<Program> compile(const gm_program &program) override { return make_program(program, machine_); }
 
+    StateCopies &state_copies() override { return *this; }
+
 private:
+    void read(const char *source, void *target, int64_t bytes) override {
+        synchronize(machine_.state_copied);
+        machine_.downloads.download(target, source, bytes);
+    }
+
+    void restore(const char *state) override {
+        copy(machine_.state.data(), state, machine_.state_bytes, machine_.main());
+        synchronize(machine_.main());
+    }
+
     const Card card_;
     Machine machine_;
 };

@@ -17,9 +17,7 @@ Kernel make_exchange_kernel(const gm_op &op, int cases, const Nccl &nccl) {
     for (const Parcel &p : nccl.ranks().parcels(a, cases)) (p.from == p.to ? staying : leaving).push_back(p);
     const auto launch = [=, &nccl](const Work &work) {
         char *x = work(a.x).as<char>(), *y = work(a.y).as<char>();
-        for (const Parcel &p : staying)
-            check(cudaMemcpyAsync(y + p.y_offset, x + p.x_offset, p.bytes, cudaMemcpyDeviceToDevice, work.stream),
-                  "copying");
+        for (const Parcel &p : staying) copy(y + p.y_offset, x + p.x_offset, p.bytes, work.stream);
         if (!leaving.empty()) nccl.exchange(x, y, leaving, work.stream);
     };
     return {"NCCL", launch};

@@ -39,6 +39,9 @@ inline Event make_event(unsigned flags = cudaEventDisableTiming) {
     return Event(event);
 }
 
+// A thread that waits for it sleeps, and leaves its core to the loading of the next batch.
+inline Event make_sleepy_event() { return make_event(cudaEventDisableTiming | cudaEventBlockingSync); }
+
 inline void record(const Event &event, cudaStream_t stream) {
     check(cudaEventRecord(event.get(), stream), "recording an event");
 }
@@ -49,16 +52,26 @@ inline void wait_for(const Event &event, cudaStream_t stream) {
 
 inline void synchronize(cudaStream_t stream) { check(cudaStreamSynchronize(stream), "running the net"); }
 
+inline void synchronize(const Event &event) { check(cudaEventSynchronize(event.get()), "running the net"); }
+
 // Throws if something on the stream has failed so far.
 inline void check_stream(cudaStream_t stream) {
     const cudaError_t status = cudaStreamQuery(stream);
     if (status != cudaErrorNotReady) check(status, "running the net");
 }
 
+inline void start_upload(void *target, const void *source, int64_t bytes, cudaStream_t stream) {
+    if (bytes) check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyHostToDevice, stream), "copying to the GPU");
+}
+
 // The source has been read by the time that this returns, which CUDA does not promise even of pageable memory.
 inline void upload(void *target, const void *source, int64_t bytes, cudaStream_t stream) {
-    if (bytes) check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyHostToDevice, stream), "copying to the GPU");
+    start_upload(target, source, bytes, stream);
     synchronize(stream);
+}
+
+inline void copy(void *target, const void *source, int64_t bytes, cudaStream_t stream) {
+    if (bytes) check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDeviceToDevice, stream), "copying");
 }
 
 // The target is complete only once the stream has been synchronised.

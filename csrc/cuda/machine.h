@@ -3,6 +3,7 @@
 #include <array>
 #include <optional>
 
+#include "cuda/link.h"
 #include "cuda/memory.h"
 #include "cuda/nccl.h"
 #include "cuda/products/cudnn.h"
@@ -11,7 +12,7 @@
 
 namespace gm::cuda {
 
-// What all programs of an engine share. Only one runs at a time, and the GPU is idle between the engine's calls.
+// What all programs of an engine share. The streams and buffers are for the one batch whose turn it is.
 struct Machine {
     struct StreamState {
         Stream handle = make_stream();
@@ -20,12 +21,15 @@ struct Machine {
         Cudnn cudnn;  // one for each, since a handle has one stream
     };
 
+    int card;
     bool plain, profile;
-    Heap heap{};
-    Buffer state{}, work{}, cursor{}, tickets{};
-    Buffer batch{};  // the feeds, tables and outputs of the batch under way
-    Cublas cublas{};
     std::array<StreamState, GM_STREAMS> streams{};
+    Heap heap{main()};
+    Buffer state{}, work{}, cursor{}, tickets{};
+    int64_t state_bytes = 0;
+    Event state_copied = make_sleepy_event();  // for the latest batch that ran ahead
+    Link uploads{}, downloads{};
+    Cublas cublas{};
     std::optional<Nccl> nccl{};
 
     // Each step ends by joining the other streams to this one.

@@ -8,7 +8,7 @@
 namespace gm::cuda {
 namespace {
 
-// Kept pixels leave this share of the card free: the driver and the libraries allocate too, and cannot evict.
+// What is merely kept leaves this share of the card free: the driver and the libraries allocate too, and cannot evict.
 constexpr int kSpareShare = 4;
 constexpr int64_t kMiB = 1 << 20;
 
@@ -33,11 +33,23 @@ Block try_allocate(int64_t bytes) {
     return Block(static_cast<char *>(data), cudaFree);
 }
 
+Block try_to_spare(int64_t bytes) {
+    const Room left = room();
+    return left.free - bytes >= left.total / kSpareShare ? try_allocate(bytes) : nullptr;
+}
+
+bool is_idle(const Block &block) { return block.use_count() == 1; }
+
 }  // namespace
 
 int64_t total_memory() { return room().total; }
 
 Block Heap::allocate(int64_t bytes) {
+    const std::lock_guard lock(mutex_);
+    return make_room_for(bytes);
+}
+
+Block Heap::make_room_for(int64_t bytes) {
     do {
         if (Block block = try_allocate(bytes)) return block;
     } while (evict());
@@ -48,20 +60,43 @@ Block Heap::allocate(int64_t bytes) {
 }
 
 // New pixels never replace kept ones: batches come round in a cycle, so each would be gone before its next turn.
-Block Heap::resident(int64_t key, const uint8_t *pixels, int64_t bytes, cudaStream_t stream) {
-    if (const auto found = kept_.find({key, bytes}); found != kept_.end()) return found->second;
-    const Room left = room();
-    const Block block = left.free - bytes >= left.total / kSpareShare ? try_allocate(bytes) : nullptr;
+Block Heap::resident(int64_t key, int64_t bytes, const std::function<void(char *)> &fill) {
+    std::unique_lock lock(mutex_);
+    if (const auto found = pixels_.find({key, bytes}); found != pixels_.end()) return found->second;
+    const Block block = try_to_spare(bytes);
     if (!block) return nullptr;
-    upload(block.get(), pixels, bytes, stream);
-    return kept_[{key, bytes}] = block;
+    lock.unlock();
+    fill(block.get());
+    lock.lock();
+    return pixels_[{key, bytes}] = block;
 }
 
-// Keys rise with time, so the first is the likeliest to name an array that no longer exists.
+Block Heap::for_batch(int64_t bytes, bool needed) {
+    const std::lock_guard lock(mutex_);
+    const auto worth = [](const Lent &lent) { return lent.block.use_count() > 1 ? -1 : lent.bytes; };
+    return grow(batches_[worth(batches_[1]) > worth(batches_[0])], bytes, needed);
+}
+
+Block Heap::for_state_copy(int64_t bytes) {
+    const std::lock_guard lock(mutex_);
+    return grow(state_copy_, greater<int64_t>(bytes, 1), false);
+}
+
+Block Heap::grow(Lent &lent, int64_t bytes, bool needed) {
+    if (bytes <= lent.bytes) return lent.block;
+    lent = {};
+    const Block block = needed ? make_room_for(bytes) : try_to_spare(bytes);
+    if (block) lent = {block, bytes};
+    return block;
+}
+
 bool Heap::evict() {
-    const auto idle = std::find_if(kept_.begin(), kept_.end(), [](auto &kept) { return kept.second.use_count() == 1; });
-    if (idle == kept_.end()) return false;
-    kept_.erase(idle);
+    for (Lent *lent : {&batches_[0], &batches_[1], &state_copy_})
+        if (is_idle(lent->block)) return *lent = {}, true;
+    // Keys rise with time, so the first is the likeliest to name an array that no longer exists.
+    const auto idle = std::find_if(pixels_.begin(), pixels_.end(), [](auto &kept) { return is_idle(kept.second); });
+    if (idle == pixels_.end()) return false;
+    pixels_.erase(idle);
     return true;
 }
 

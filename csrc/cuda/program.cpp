@@ -17,14 +17,11 @@ constexpr size_t kKeptShortSteps = 8;
 // Keeps enough steps queued that the GPU never waits for the host, and so few that a stop acts soon.
 class Throttle {
 public:
-    Throttle() {
-        // The waiting thread sleeps, and leaves its core to the loading of the next batch.
-        for (Event &event : ends_) event = make_event(cudaEventDisableTiming | cudaEventBlockingSync);
-    }
+    Throttle() { std::generate(ends_.begin(), ends_.end(), make_sleepy_event); }
 
     void wait_for_room() {
         while (queued_ - finished_ >= depth_) {
-            check(cudaEventSynchronize(ends_[finished_++ % kMostQueued].get()), "running the net");
+            synchronize(ends_[finished_++ % kMostQueued]);
             const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start_;
             depth_ = int(std::clamp<double>(kQueuedSeconds * finished_ / spent.count(), 2, kMostQueued));
         }
@@ -71,20 +68,22 @@ public:
         full_step_.reserve();  // so that a net that does not fit is refused before any batch
     }
 
-    int run(const gm_batch &batch, Brake &brake) override {
-        const DeviceBatch on_device(batch, ports_, machine_);
+    int run(const gm_batch &batch, Flight &flight) override {
+        DeviceBatch on_device(batch, ports_, machine_, flight);
+        if (!on_device.begin()) return 0;
         Throttle throttle;
         Step *step = nullptr;
         int done = 0;
         for (; done < batch.step_count; ++done) {
             throttle.wait_for_room();
-            if (brake.stops([this] { check_stream(machine_.main()); })) break;
+            if (flight.brake.stops([this] { check_stream(machine_.main()); })) break;
             if (!step || step->cases() != batch.steps[done].cases) step = &prepare(batch.steps[done].cases);
+            const auto frozen = step->needs_capture() ? machine_.heap.freeze() : std::unique_lock<std::mutex>();
             if (machine_.profile) step->run_timed(seconds_);
             else step->launch();
             throttle.note_step(machine_.main());
         }
-        on_device.fetch_outputs(done);
+        on_device.finish(done);
         return done;
     }
 
@@ -122,7 +121,9 @@ private:
 
     void try_step(int op, const gm_batch &batch) override {
         const Ports ports = op < 0 ? ports_ : Ports({script_.ops[op]});
-        const DeviceBatch on_device(batch, ports, machine_);
+        Flight flight;
+        DeviceBatch on_device(batch, ports, machine_, flight);
+        on_device.begin();
         const int cases = batch.steps[0].cases;
         // One op runs without a word to the other ranks, since they have other ops.
         Step &step = op < 0 ? prepare(cases) : step_for(cases);
@@ -132,7 +133,7 @@ private:
             check(cudaMemsetAsync(machine_.work.data(), 0xff, script_.work_bytes, machine_.main()), "clearing memory");
         if (op < 0) step.launch(true);
         else step.run_op(op);
-        on_device.fetch_outputs(1);
+        on_device.finish(1);
     }
 
     char *work(int64_t offset) {
@@ -157,14 +158,16 @@ private:
     Step &step_for(int cases) { return cases == full_step_.cases() ? full_step_ : short_step(cases); }
 
     Step &prepare(int cases) {
-        synchronize(machine_.main());  // what follows may free buffers and graphs that queued steps use
         Step &step = step_for(cases);
         step.reserve();
         if (machine_.nccl) {
             const Ranks &ranks = machine_.nccl->ranks();
             int32_t capturing = step.needs_capture();
-            ranks.wait(ranks.start_sum(&capturing, 1, 0));
-            if (capturing) step.drop_graph();
+            ranks.wait(ranks.start_sum(&capturing, 1, 0), [this] { check_stream(machine_.main()); });
+            if (capturing) {
+                machine_.heap.await_steps();
+                step.drop_graph();
+            }
         }
         return step;
     }
@@ -174,7 +177,10 @@ private:
         const auto found = std::find_if(steps.begin(), steps.end(), [=](Step &step) { return step.cases() == cases; });
         if (found != steps.end()) steps.splice(steps.begin(), steps, found);
         else steps.emplace_front(script_, machine_, cases, choice_for(cases));
-        if (steps.size() > kKeptShortSteps) steps.pop_back();
+        if (steps.size() > kKeptShortSteps) {
+            machine_.heap.await_steps();
+            steps.pop_back();
+        }
         return steps.front();
     }
 

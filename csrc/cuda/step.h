@@ -20,7 +20,7 @@ public:
     Candidates candidates(int op) const;
     void choose(const Choice &choice);
 
-    // Grows the machine's buffers to what this step needs. The GPU must be idle.
+    // Grows the machine's buffers to what this step needs.
     void reserve() const;
     // Whether the next launch would capture the step anew, which ranks must do together; and a way to make it.
     bool needs_capture() const { return !graph_ || captured_ != addresses(); }

@@ -47,6 +47,7 @@ typedef struct {
     int32_t profile;   /* time each op */
     int32_t denormals; /* a CPU keeps them, as a GPU does, though that is slow */
     char vectors[16];  /* a CPU instruction set; empty: the best that runs here */
+    int32_t oldest_capability, oldest_driver; /* of a GPU that may be used: 75 for 7.5, and the driver's release */
 } gm_settings;
 
 typedef struct {
@@ -133,6 +134,11 @@ int32_t gm_work_read(gm_engine *engine, int32_t program, int64_t offset, void *t
 
 /* Returns at once. All that `batch` points to must stay as it is until the batch has finished. */
 int32_t gm_batch_start(gm_engine *engine, int32_t program, const gm_batch *batch);
+/* Names the batch that is likely to be started next, so that a GPU without ranks can upload it, and run it as soon as
+ * the latest one ends. This changes no result. gm_batch_start takes it over if given the very same pointer,
+ * gm_state_read gives the state from before it, and any call that needs the GPU takes it back.
+ * Only one can be ahead. What it points to must stay as it is until the next batch that is started has finished. */
+int32_t gm_batch_queue(gm_engine *engine, int32_t program, const gm_batch *batch);
 /* Waits up to `milliseconds`. `steps` is how many ran, or -1 if the batch is still under way. */
 int32_t gm_batch_finish(gm_engine *engine, int32_t milliseconds, int32_t *steps);
 /* How many steps of the latest batch have begun, for a progress bar. Safe from any thread. */

@@ -1,11 +1,12 @@
-// What each library implements. The engine has checked every argument, and makes all calls from one thread.
+// What each library implements. The engine has checked every argument, and makes all calls from one thread,
+// except that a batch that is ahead runs on a thread of its own.
 #pragma once
 
 #include <memory>
 #include <stdexcept>
 #include <vector>
 
-#include "runtime/ranks.h"
+#include "runtime/flight.h"
 
 namespace gm {
 
@@ -27,9 +28,20 @@ public:
     virtual ~Program() = default;
 
     // Runs steps until they are done or the brake stops them, fills the outputs, and returns how many ran.
-    virtual int run(const gm_batch &batch, Brake &brake) = 0;
+    virtual int run(const gm_batch &batch, Flight &flight) = 0;
     virtual gm_timing timing(int op) const = 0;
     virtual Probe &probe() { throw std::invalid_argument("only a GPU's programs can be probed"); }
+};
+
+// The copy of the state that a batch makes before it runs ahead: see Flight.
+class StateCopies {
+public:
+    // From a place in the copy, beside the batch's steps.
+    virtual void read(const char *source, void *target, int64_t bytes) = 0;
+    virtual void restore(const char *copy) = 0;
+
+protected:
+    ~StateCopies() = default;
 };
 
 class Device {
@@ -45,6 +57,7 @@ public:
     virtual void read_state(int64_t offset, void *target, int64_t bytes) = 0;
     // Keeps nothing that `program` points to. The result does not outlive the device.
     virtual std::unique_ptr<Program> compile(const gm_program &program) = 0;
+    virtual StateCopies &state_copies() { throw std::invalid_argument("only a GPU runs a batch ahead"); }
 };
 
 std::unique_ptr<Device> open_device(const gm_settings &settings);

@@ -18,39 +18,60 @@ struct gm_engine {
         int64_t work_bytes;
     };
 
+    struct Ahead {
+        int program;
+        const gm_batch *batch;
+        std::shared_ptr<gm::Flight> flight;
+        std::future<int> steps;
+    };
+
     gm::Worker worker;
     std::unique_ptr<gm::Ranks> ranks;
     std::unique_ptr<gm::Device> device;
     std::vector<Entry> programs;
     int64_t state_bytes = 0;
     std::future<int> batch;
-    std::atomic<bool> stop{false};
-    std::atomic<int32_t> steps_begun{0};
-    std::optional<gm::Brake> brake;  // kept past an exception, since MPI may still write to it
+    std::shared_ptr<gm::Flight> flight;  // the latest batch's; kept past an exception, since MPI may still write to it
+    std::optional<Ahead> ahead;
 
     ~gm_engine() {
-        stop = true;
+        if (flight) flight->stop = true;
+        if (ahead) ahead->flight->cancel();
         if (batch.valid()) batch.wait();
+        if (ahead) ahead->steps.wait();
         worker.call([this] {
             programs.clear();
             device.reset();
         });
     }
 
-    void require_idle() const { require(!batch.valid(), "a batch is under way; finish it first"); }
+    void require_finished() const { require(!batch.valid(), "a batch is under way; finish it first"); }
+
+    // Takes back the batch that is ahead, if there is one. Its errors go with it, unless the GPU is lost.
+    void require_idle() {
+        require_finished();
+        if (!ahead) return;
+        const gm::Flight::StateCopy before = ahead->flight->cancel();
+        ahead->steps.wait();
+        ahead.reset();
+        if (before) worker.call([&] { device->state_copies().restore(before.get()); });
+    }
 
     void require_state(int64_t offset, int64_t bytes) const {
-        require_idle();
         require(offset >= 0 && bytes >= 0 && offset <= state_bytes - bytes, "outside the state");
     }
 
-    const Entry &entry(int id) const {
-        require_idle();
+    const Entry &find(int id) const {
         require(id >= 0 && size_t(id) < programs.size(), "no such program");
         return programs[id];
     }
 
-    gm::Probe &probe_of_work(int id, int64_t offset, int64_t bytes) const {
+    const Entry &entry(int id) {
+        require_idle();
+        return find(id);
+    }
+
+    gm::Probe &probe_of_work(int id, int64_t offset, int64_t bytes) {
         require(offset >= 0 && bytes >= 0 && offset <= entry(id).work_bytes - bytes, "outside the work space");
         return entry(id).program->probe();
     }
@@ -76,6 +97,16 @@ template <class Call> int32_t guarded(Call call) {
         last_error = "an unknown error";
     }
     return GM_FAILED;
+}
+
+// The job that runs a batch. However that ends, the one behind it gets its turn.
+auto flying(gm::Program &program, const gm_batch *batch, std::shared_ptr<gm::Flight> flight) {
+    return [&program, batch, flight] {
+        const std::shared_ptr<void> at_exit(nullptr, [&](void *) { flight->reach(gm::Flight::kQueued); });
+        const int steps = program.run(*batch, *flight);
+        flight->brake.finish();
+        return steps;
+    };
 }
 
 }  // namespace
@@ -116,6 +147,7 @@ int32_t gm_state_allocate(gm_engine *engine, int64_t bytes) {
 
 int32_t gm_state_write(gm_engine *engine, int64_t offset, const void *source, int64_t bytes) {
     return guarded([&] {
+        engine->require_idle();
         engine->require_state(offset, bytes);
         engine->worker.call([&] { engine->device->write_state(offset, source, bytes); });
     });
@@ -123,8 +155,16 @@ int32_t gm_state_write(gm_engine *engine, int64_t offset, const void *source, in
 
 int32_t gm_state_read(gm_engine *engine, int64_t offset, void *target, int64_t bytes) {
     return guarded([&] {
+        engine->require_finished();
         engine->require_state(offset, bytes);
-        engine->worker.call([&] { engine->device->read_state(offset, target, bytes); });
+        const auto read = [&](const char *copy) {
+            engine->worker.call([&] {
+                if (copy) engine->device->state_copies().read(copy + offset, target, bytes);
+                else engine->device->read_state(offset, target, bytes);
+            });
+        };
+        if (engine->ahead) engine->ahead->flight->read_state_before(read);
+        else read(nullptr);
     });
 }
 
@@ -195,16 +235,28 @@ int32_t gm_work_read(gm_engine *engine, int32_t program, int64_t offset, void *t
 
 int32_t gm_batch_start(gm_engine *engine, int32_t program, const gm_batch *batch) {
     return guarded([&] {
+        engine->require_finished();
+        if (auto &ahead = engine->ahead; ahead && ahead->program == program && ahead->batch == batch) {
+            ahead->flight->adopt();
+            std::atomic_store(&engine->flight, ahead->flight);
+            engine->batch = std::move(ahead->steps);
+            return ahead.reset();
+        }
         const gm_engine::Entry &entry = engine->entry(program);
         gm::validate_batch(*batch, entry.demands, entry.max_cases);
-        engine->stop = false;
-        engine->steps_begun = 0;
-        engine->batch = engine->worker.start([=, &entry] {
-            engine->brake.emplace(engine->stop, engine->steps_begun, engine->ranks.get());
-            const int steps = entry.program->run(*batch, *engine->brake);
-            engine->brake->finish();
-            return steps;
-        });
+        std::atomic_store(&engine->flight, std::make_shared<gm::Flight>(engine->ranks.get()));
+        engine->batch = engine->worker.start(flying(*entry.program, batch, engine->flight));
+    });
+}
+
+int32_t gm_batch_queue(gm_engine *engine, int32_t program, const gm_batch *batch) {
+    return guarded([&] {
+        engine->device->state_copies();
+        require(engine->flight && !engine->ahead && !engine->ranks, "no batch can be queued ahead now");
+        const gm_engine::Entry &entry = engine->find(program);
+        gm::validate_batch(*batch, entry.demands, entry.max_cases);
+        const auto flight = std::make_shared<gm::Flight>(engine->flight);
+        engine->ahead = {program, batch, flight, std::async(std::launch::async, flying(*entry.program, batch, flight))};
     });
 }
 
@@ -216,6 +268,11 @@ int32_t gm_batch_finish(gm_engine *engine, int32_t milliseconds, int32_t *steps)
     });
 }
 
-int32_t gm_batch_steps_begun(gm_engine *engine) { return engine->steps_begun; }
+int32_t gm_batch_steps_begun(gm_engine *engine) {
+    const auto flight = std::atomic_load(&engine->flight);
+    return flight ? flight->steps_begun.load() : 0;
+}
 
-void gm_batch_interrupt(gm_engine *engine) { engine->stop = true; }
+void gm_batch_interrupt(gm_engine *engine) {
+    if (const auto flight = std::atomic_load(&engine->flight)) flight->stop = true;
+}

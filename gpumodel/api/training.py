@@ -194,8 +194,6 @@ def _array_options(
         )
         starter.write(scratch)
         options |= {key.lstrip("-"): value for key, value in starter.options.items()}
-        if "patience" in given:  # it ends on a test that is worse than an earlier one
-            options.pop("best-of", None)
         options |= {"layer-def": scratch / LAYERS_FILE, "layer-params": scratch / PARAMS_FILE}
     # A test and a checkpoint follow each epoch. A run needs a test range even without test cases.
     ranges = {"train-range": list(parts[TRAIN]), "test-range": list(parts.get(TEST, [1]))}

@@ -66,6 +66,8 @@ class TrainingLoop:
         self.__is_sound = True  # the weights are finite, and match the position and the progress
         self.__early_end: tuple[Status, str] | None = None  # as an observer has asked, and why
         self.__waited = 0.0  # seconds in which nothing computed while a batch was loaded
+        self.__batch_end = 0.0  # when `finish_batch` last returned
+        self.__next_batch: Any = None  # for training, once it is loaded
         self.__clock_zero = time.perf_counter() - progress.seconds
         self.__host_is_stale = self.__is_running = self.__has_run = self.__work_began = False
 
@@ -89,6 +91,12 @@ class TrainingLoop:
         """Starts on `(epoch, batchnum, data)`. A DataProviderException from here promises that nothing changed."""
         raise NotImplementedError(f"{type(self).__name__} must define start_batch")
 
+    def foresee_batch(self, batch_data: Any, position: BatchPosition | None) -> None:
+        """Hears, while a batch computes, which is likely to be started next. A test batch has no `position`.
+
+        That batch may never come, or come after other work, so nothing that can be seen may change.
+        """
+
     def finish_batch(self) -> Output:
         """Waits, and returns the cost sums and the case count of the steps that ran since `start_batch`."""
         raise NotImplementedError(f"{type(self).__name__} must define finish_batch")
@@ -98,6 +106,10 @@ class TrainingLoop:
 
     def get_interrupted_step(self) -> int | None:
         """After `finish_batch`: None if the batch is complete, else its steps so far, `skip_steps` included."""
+        return None
+
+    def get_queue_time(self) -> float | None:
+        """After `finish_batch`: the `time.perf_counter()` at which the batch was queued, if `foresee_batch` did so."""
         return None
 
     def get_finish_time(self) -> float | None:
@@ -248,20 +260,23 @@ class TrainingLoop:
         if not (self.__store.latest or self.train_outputs) and self.fit_before_training():
             self.epoch, self.batchnum = 0, self.train_batch_feed.batch_range[-1]
             self.run_progress.steps_done, self.run_progress.test_pending = None, True
+        self.__next_batch = None
         self.__finish_round(time.perf_counter(), resumed=True)
-        batch = None
         while not self.__is_past_end(self.next_position):
             self.__attend_to_signals()
             started = time.perf_counter()
-            computed = self.__train_batch(self.load_batch(train=True) if batch is None else batch)
+            computed = self.__train_batch(
+                self.load_batch(train=True) if self.__next_batch is None else self.__next_batch
+            )
             if computed.failure:
                 self.notify(events.RoundFinished(time.perf_counter() - started, tested=False))
                 raise computed.failure
-            batch = computed.next_batch
+            self.__next_batch = computed.next_batch
             self.__finish_round(started)
-        is_closed = self.run_progress.extra_tests or not self.has_test_data
-        if self.__early_end and self.watching.best_of == "ends" and not is_closed:
-            self.__test(scheduled=False)  # or all the training since epoch 0 could not become the best
+        if self.__early_end:
+            if self.run_progress.test_pending and self.has_test_data:  # it was asked for when the round was over
+                self.__test(scheduled=False)
+            self.notify(events.EndingEarly())
         self.__save_now()
 
     def __train_batch(self, batch: Any) -> Computed:
@@ -272,7 +287,7 @@ class TrainingLoop:
             progress.steps_done, progress.partial_output, progress.test_pending = 0, None, False
         self.__drop_extra_tests()
         self.__begin_work()
-        started, self.__waited = time.perf_counter(), 0.0
+        started, last_end, self.__waited = time.perf_counter(), self.__batch_end, 0.0
         try:
             self.notify(events.BatchStarted(*self.__position))
             computed = self.__compute_all_steps(batch)
@@ -284,6 +299,8 @@ class TrainingLoop:
         self.train_outputs.append(computed.output)
         progress.steps_done, progress.partial_output, progress.test_pending = None, None, True
         self.__is_sound = self.has_unsaved_work = True
+        if queued := self.get_queue_time():  # it began when the one before ended
+            started = max(queued, last_end)
         seconds = time.perf_counter() - started
         self.notify(events.BatchFinished(*self.__position, computed.output, seconds, self.__waited))
         self.__check_cost(computed.output, "The cost of")
@@ -331,20 +348,35 @@ class TrainingLoop:
             started = time.perf_counter()
             try:
                 next_batch = self.__load(feed) if load_next else None
+                self.__foresee(feed, next_batch)
                 self.__store.poll()
             except BaseException as error:
                 failure = error
             loaded = time.perf_counter()
             output = self.finish_batch()
+            self.__batch_end = time.perf_counter()
             self.__waited += max(loaded - max(self.get_finish_time() or loaded, started), 0.0)
             return Computed(output, next_batch, failure)
+
+    def __foresee(self, feed: Feed, next_batch: Any) -> None:
+        """Names the batch that follows the running one, unless a signal or an observer decides otherwise."""
+        if next_batch is not None and not feed.trains:
+            self.foresee_batch(next_batch, None)
+        elif next_batch is not None and not (self.__test_is_scheduled and self.has_test_data):
+            self.foresee_batch(next_batch, feed.after(self.__position))
+        elif feed is self.test_batch_feed and self.__next_batch is not None and not self.__early_end:
+            self.foresee_batch(self.__next_batch, self.next_position)  # it runs while the checkpoint is taken
+
+    @property
+    def __test_is_scheduled(self) -> bool:
+        return self.get_num_batches_done() % self.testing_freq == 0
 
     def __load(self, feed: Feed) -> Any:
         return self.load_aside(feed) if feed is self.__valid_feed else self.load_batch(train=feed.trains)
 
     def __finish_round(self, started: float, resumed: bool = False) -> None:
         """Tests and saves if it is time. A resumed run first repeats the test that it was stopped in."""
-        scheduled = self.get_num_batches_done() % self.testing_freq == 0
+        scheduled = self.__test_is_scheduled
         testing = self.run_progress.test_pending and (scheduled or self.__is_past_end(self.next_position))
         if testing:
             self.__begin_work()

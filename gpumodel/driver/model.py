@@ -286,8 +286,11 @@ class IGPUModel(TrainingLoop):
         return batch_data
 
     def get_progress(self) -> float:
-        total = self.num_epochs * len(self.train_batch_range)
-        return min(max((self.get_num_batches_done() - 1) / total, 0.0), 1.0)
+        return self.progress_before(self.get_num_batches_done())
+
+    def progress_before(self, batch_count: int) -> float:
+        """The share of the run that is done when its batch of that number, counting from 1, begins."""
+        return min(max((batch_count - 1) / (self.num_epochs * len(self.train_batch_range)), 0.0), 1.0)
 
     # Tests and checkpoints
 

@@ -59,9 +59,10 @@ def _text(characters: Any) -> str:
     return str(ffi().string(characters).decode(errors="replace"))
 
 
-def _destroy(destroy_engine: Callable[[Any], None], engine: Any, held: list[Struct]) -> None:
-    destroy_engine(engine)  # waits for the batch under way
-    held.clear()
+def _destroy(destroy_engine: Callable[[Any], None], engine: Any, *held: list[Struct]) -> None:
+    destroy_engine(engine)  # waits for the batches under way
+    for batches in held:
+        batches.clear()
 
 
 class Device:
@@ -78,11 +79,13 @@ class Device:
         vectors = (settings.vectors or os.environ.get("GPUMODEL_VECTORS", "")).encode()[:15]
         fields = {name: getattr(settings, name) for name in ("gpu", "plain", "profile", "denormals")}
         fields |= {"threads": self.threads, "vectors": vectors}
+        fields |= {"oldest_capability": nvidia.OLDEST_CAPABILITY, "oldest_driver": nvidia.NEEDED_DRIVER}
         handle, found = ffi().new("gm_engine **"), ffi().new("gm_device *")
         self._check(self._library.gm_engine_create(ffi().new("gm_settings *", fields), handle, found))
         self._engine = handle[0]
-        self._held: list[Struct] = []  # the batch that the library is reading
-        weakref.finalize(self, _destroy, self._library.gm_engine_destroy, self._engine, self._held)
+        self._held: list[Struct] = []  # the batches that the library may be reading
+        self._ahead: list[Struct] = []
+        weakref.finalize(self, _destroy, self._library.gm_engine_destroy, self._engine, self._held, self._ahead)
 
         self.name = _text(found.name)
         self.vectors = _text(found.vectors)
@@ -166,6 +169,12 @@ class Device:
     def start(self, program: int, batch: Struct) -> None:
         self._held.append(batch)  # first, since a KeyboardInterrupt may come just after the call
         self._check(self._library.gm_batch_start(self._engine, program, batch.pointer))
+        self._ahead.clear()
+
+    def queue(self, program: int, batch: Struct) -> None:
+        """See gm_batch_queue. Another thread may be in `finish`."""
+        self._ahead.append(batch)
+        self._check(self._library.gm_batch_queue(self._engine, program, batch.pointer))
 
     def finish(self) -> int:
         """Waits for the batch, and gives the number of steps that ran."""

@@ -1,5 +1,6 @@
 """A net on a device: batches are started and finished, and the state is read and written."""
 
+import time
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -18,6 +19,7 @@ from gpumodel.engine.limits import measure_limits
 from gpumodel.engine.marshal import batch_struct, output_arrays
 from gpumodel.engine.ranks import Ranks, own_places
 from gpumodel.engine.self_check import GpuFault, Note, SelfCheck
+from gpumodel.engine.structs import Struct
 from gpumodel.net.builder import Slot
 from gpumodel.net.masks import masked_slots
 from gpumodel.plan import Network, Plan, Planner, Position, Purpose, Target, list_profile, make_timetable
@@ -30,8 +32,11 @@ from providers.pixels import MixedLabels
 
 TRAIN = Purpose(training=True, backward="update")
 TEST = Purpose(training=False)
+AT_START = Progress()
 # By the names that users know, the type that activations are held in.
 ACTIVATION_TYPES: dict[str, Precision] = {"fp32": "f32", "tf32": "f32", "bf16": "bf16", "fp16": "f16"}
+
+Order = NDArray[np.integer]
 
 
 @dataclass
@@ -55,11 +60,43 @@ class _Program:
 
 
 @dataclass
-class _Running:
+class _Batch:
+    """As the device gets it."""
+
     program: _Program
     steps: list[Step]
     timetable: Timetable
     outputs: list[Floats]
+    struct: Struct
+
+
+@dataclass
+class _Ahead:
+    """A batch that a GPU has been told to expect."""
+
+    batch: _Batch
+    matrices: tuple[Matrix, ...]  # held, since the request has only their identities
+    request: tuple[object, ...]
+    time: float = field(default_factory=time.perf_counter)
+
+
+def _mixed_ports(matrices: Sequence[Matrix]) -> frozenset[int]:
+    return frozenset(port for port, matrix in enumerate(matrices) if isinstance(matrix, MixedLabels))
+
+
+def _feeds(program: _Program, matrices: Sequence[Matrix], order: Order | None) -> tuple[dict[int, Matrix], Order]:
+    """The matrices that the program reads, by port, and the order of their cases."""
+    ports = program.plan.ports
+    if max(ports, default=0) >= len(matrices):
+        raise EngineError(f"the net reads matrix {max(ports)}, but the batch has only {len(matrices)}")
+    feeds = {port: matrices[port] for port in ports}
+    for port in program.mixed & ports:
+        if isinstance(labels := feeds[port], np.ndarray):
+            feeds[port] = MixedLabels(np.pad(labels, ((0, 2), (0, 0))))
+    counts = {matrix.shape[1] for matrix in feeds.values()} | ({len(order)} if order is not None else set())
+    if len(counts) != 1:
+        raise EngineError(f"the batch's matrices must have one case count, not {sorted(counts)}")
+    return feeds, np.arange(counts.pop()) if order is None else order
 
 
 def _exact_sums(values: Floats) -> list[float]:
@@ -119,6 +156,7 @@ class Engine:
         self.seed = seed
         self.position = Position()  # to be saved and restored with the layers
         self.supervisor = Supervisor()
+        self.queue_time: float | None = None  # when the latest batch to be started was queued ahead, if it was
         self._open(device, net, layers, target, minibatch)
         self._arrays.write_loss_scale(loss_scale or LossScale())
 
@@ -132,7 +170,8 @@ class Engine:
         copies = self._planner.plan_copies()
         self._copies = _Program(copies, device.add_program(copies), trains=False)
         self._programs: dict[Purpose, _Program] = {}
-        self._running: _Running | None = None
+        self._running: _Batch | None = None
+        self._ahead: _Ahead | None = None
         self._self_check = SelfCheck(device, self._ranks) if device.kind == "cuda" else None
         self.write_state(layers)
 
@@ -152,7 +191,7 @@ class Engine:
     def _refresh_copies(self) -> None:
         """Left until a batch starts, so that a fault of the GPU shows in one place."""
         while self._copies_are_stale:
-            self._start(self._copies, {}, np.arange(1), Progress(), skip_steps=0)
+            self._start(self._copies, {}, np.arange(1), AT_START, skip_steps=0)
             self._copies_are_stale = not self.finish_batch().complete
 
     def read_state(self, layers: Layers) -> None:
@@ -202,7 +241,7 @@ class Engine:
             self._programs[purpose] = self._compile(purpose, mixed)
         return self._programs[purpose]
 
-    def own_cases(self, order: NDArray[np.integer], purpose: Purpose, matrix: int | None = None) -> NDArray[np.integer]:
+    def own_cases(self, order: Order, purpose: Purpose, matrix: int | None = None) -> Order:
         """The cases that this rank reads of any matrix, or of that one. The others' values do not matter."""
         planner, steps = self._planner, list(self._planner.minibatches.steps(len(order)))
         groups = {group for port, group in planner.loading_groups if matrix in (None, port)}
@@ -215,7 +254,7 @@ class Engine:
         matrices: Sequence[Matrix],
         purpose: Purpose,
         progress: Progress | float = 0.0,
-        order: NDArray[np.integer] | None = None,
+        order: Order | None = None,
         skip_steps: int = 0,
     ) -> None:
         """Returns at once. The matrices, (dims, cases), must not change until the batch is finished.
@@ -223,6 +262,7 @@ class Engine:
         `order` lists the cases as they are to be taken; `skip_steps` goes on with a batch that was interrupted.
         A GPU first checks any step that is new to it, which takes a moment.
         """
+        progress = progress if isinstance(progress, Progress) else Progress(progress, progress, progress)
         try:
             self._start_batch(matrices, purpose, progress, order, skip_steps)
         except GpuFault as fault:
@@ -231,44 +271,77 @@ class Engine:
             self._start_batch(matrices, purpose, progress, order, skip_steps)
 
     def _start_batch(
-        self,
-        matrices: Sequence[Matrix],
-        purpose: Purpose,
-        progress: Progress | float,
-        order: NDArray[np.integer] | None,
-        skip_steps: int,
+        self, matrices: Sequence[Matrix], purpose: Purpose, progress: Progress, order: Order | None, skip_steps: int
     ) -> None:
-        program = self._program(purpose, frozenset(i for i, x in enumerate(matrices) if isinstance(x, MixedLabels)))
-        ports = program.plan.ports
-        if max(ports, default=0) >= len(matrices):
-            raise EngineError(f"the net reads matrix {max(ports)}, but the batch has only {len(matrices)}")
-        feeds = {port: matrices[port] for port in ports}
-        for port in program.mixed & ports:
-            if isinstance(labels := feeds[port], np.ndarray):
-                feeds[port] = MixedLabels(np.pad(labels, ((0, 2), (0, 0))))
-        counts = {matrix.shape[1] for matrix in feeds.values()} | ({len(order)} if order is not None else set())
-        if len(counts) != 1:
-            raise EngineError(f"the batch's matrices must have one case count, not {sorted(counts)}")
-        progress = progress if isinstance(progress, Progress) else Progress(progress, progress, progress)
+        program = self._program(purpose, _mixed_ports(matrices))
+        feeds, order = _feeds(program, matrices, order)
         self._refresh_copies()
-        self._start(program, feeds, np.arange(counts.pop()) if order is None else order, progress, skip_steps)
+        ahead = self._ahead
+        if (
+            ahead
+            and not skip_steps
+            and ahead.request == self._request(program, matrices, progress, order, self.position)
+        ):
+            self._launch(ahead.batch)
+            self.queue_time = ahead.time
+        else:
+            self._start(program, feeds, order, progress, skip_steps)
 
     def _start(
+        self, program: _Program, feeds: dict[int, Matrix], order: Order, progress: Progress, skip_steps: int
+    ) -> None:
+        batch = self._prepare(program, feeds, order, progress, self.position, skip_steps)
+        if self._self_check:
+            self._self_check.check(program.identity, program.plan, feeds, order, batch.steps, self.supervisor.tell)
+        self._launch(batch)
+
+    def _prepare(
         self,
         program: _Program,
         feeds: dict[int, Matrix],
-        order: NDArray[np.integer],
+        order: Order,
         progress: Progress,
-        skip_steps: int,
-    ) -> None:
+        position: Position,
+        skip_steps: int = 0,
+    ) -> _Batch:
         plan, minibatches = program.plan, self._planner.minibatches
         steps = list(minibatches.steps(len(order)))[skip_steps:]
-        timetable = make_timetable(steps, minibatches, plan.rate_columns, progress, self.position)
-        if self._self_check:
-            self._self_check.check(program.identity, plan, feeds, order, steps, self.supervisor.tell)
+        timetable = make_timetable(steps, minibatches, plan.rate_columns, progress, position)
         outputs = output_arrays(plan, len(order))
-        self.device.start(program.identity, batch_struct(feeds, outputs, order, timetable, self.seed))
-        self._running = _Running(program, steps, timetable, outputs)
+        return _Batch(program, steps, timetable, outputs, batch_struct(feeds, outputs, order, timetable, self.seed))
+
+    def _launch(self, batch: _Batch) -> None:
+        self.device.start(batch.program.identity, batch.struct)
+        self._running, self._ahead, self.queue_time = batch, None, None
+
+    @property
+    def runs_ahead(self) -> bool:
+        """Whether `queue_batch` does anything. A profile would count the steps that are taken back."""
+        return self.device.kind == "cuda" and not self._ranks and not self.device.settings.profile
+
+    def queue_batch(
+        self, matrices: Sequence[Matrix], purpose: Purpose, progress: Progress = AT_START, order: Order | None = None
+    ) -> None:
+        """Says what `start_batch` is likely to get next, so that a GPU can go on to it without a pause.
+
+        It changes no result: until then the state reads as it was before, and any other use of the GPU takes the batch
+        back. The matrices must not change from now on. Another thread may be in `finish_batch`.
+        """
+        program, running = self._programs.get(purpose), self._running
+        if self._ahead or not (self.runs_ahead and program and _mixed_ports(matrices) <= program.mixed):
+            return
+        position = running.timetable.positions[-1] if running and running.program.trains else self.position
+        feeds, order = _feeds(program, matrices, order)
+        batch = self._prepare(program, feeds, order, progress, position)
+        if self._self_check and self._self_check.has_seen(program.identity, feeds, batch.steps):
+            self.device.queue(program.identity, batch.struct)
+            self._ahead = _Ahead(batch, tuple(matrices), self._request(program, matrices, progress, order, position))
+
+    def _request(
+        self, program: _Program, matrices: Sequence[Matrix], progress: Progress, order: Order, position: Position
+    ) -> tuple[object, ...]:
+        """All that a batch's results follow from, but for the state."""
+        return program.identity, [*map(id, matrices)], progress, order.astype(np.int32).tobytes(), position, self.seed
 
     @property
     def share_done(self) -> float:
@@ -289,12 +362,13 @@ class Engine:
             raise DeviceMemoryError(f"{error}. Use smaller batch files, or a smaller --mini.") from None
         assert self._running
         program, timetable, outputs = self._running.program, self._running.timetable, self._running.outputs
-        ran, self._running = self._running.steps[:steps], None
+        ran = self._running.steps[:steps]
         cases = timetable.positions[steps].cases - timetable.positions[0].cases
         program.steps += steps
         program.cases += cases
         if program.trains:
             self.position = timetable.positions[steps]
+        self._running = None  # last, since `queue_batch` may be looking
 
         result = BatchResult(cases, steps, complete=steps == len(timetable.steps))
         first = timetable.steps[0][0] if steps else 0

@@ -81,6 +81,10 @@ class SelfCheck:
             text = f"The GPU passed its self-check {when}: the {len(plan.ops)} ops of a {kind} step agree with the CPU."
             tell(Note(text, warning=False))
 
+    def has_seen(self, program: int, feeds: Mapping[int, Matrix], steps: Sequence[Step]) -> bool:
+        forms = [feed_form(feeds[port]) for port in sorted(feeds)]
+        return all((program, step.cases, *forms) in self._seen for step in steps)
+
     def _say(self, findings: list[str], tell: Callable[[Note], None]) -> None:
         for text in findings:
             if text not in self._said:

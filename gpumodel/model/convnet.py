@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gpumodel import example
 from gpumodel.checkpoint import Checkpoint, Output
 from gpumodel.driver import IGPUModel
-from gpumodel.driver.feeds import Feed
+from gpumodel.driver.feeds import BatchPosition, Feed
 from gpumodel.engine import TRAIN
 from gpumodel.errors import ModelStateException
 from gpumodel.inference import Predictor, TrainedNet
@@ -28,7 +28,7 @@ from gpumodel.model.hardware import Hardware, stored_loss_scale
 from gpumodel.model.head_fit import require_head
 from gpumodel.model.layers import Layers
 from gpumodel.model.libmodel import LibModel
-from gpumodel.model.modes import Driver, OutputRules, driver_class
+from gpumodel.model.modes import Driver, OutputRules, TrainingDriver, driver_class
 from gpumodel.model.monitor import Monitor
 from gpumodel.model.narration import NetNarrator
 from gpumodel.model.origin import NetBuilder, data_spec
@@ -51,6 +51,7 @@ from providers.paths import expand_home
 from providers.preprocessing import TRAINED_ON, Preprocessing
 
 HOOKS_THAT_SEE_MATRICES = ("get_next_batch", "parse_batch_data", "start_batch")
+HOOKS_THAT_ORDER_BATCHES = ("load_batch", "get_training_turn", "get_case_order", "get_progress")
 
 
 class ConvNet(IGPUModel):
@@ -362,6 +363,17 @@ class ConvNet(IGPUModel):
         self._batch_name = name_batch(batch_data[1], train, self.data_path)
         self.driver.on_start_batch(batch_data, train)
 
+    def foresee_batch(self, batch_data: Any, position: BatchPosition | None) -> None:
+        """A script's hooks are called only at their usual time, so nothing that depends on them is foreseen."""
+        if not self.session.engine.runs_ahead or self._replaces(*HOOKS_THAT_SEE_MATRICES, *HOOKS_THAT_ORDER_BATCHES):
+            return
+        batch = batch_data[2]
+        if position:
+            done, order = self.train_batch_feed.count_through(position), self._case_order(*position, batch.cases)
+            self.session.queue_training(batch, TrainingTurn(self._span(self.progress_before(done)), order, 0, False))
+        elif type(self.driver) is TrainingDriver:
+            self.session.queue_test(batch)
+
     def check_for_engine(self, matrices: Sequence[Any]) -> Checked:
         """Checks the matrices of the batch that is being started, unless that has been done."""
         return self.check_matrices(matrices, self._batch_name)
@@ -372,10 +384,12 @@ class ConvNet(IGPUModel):
 
     def get_training_turn(self, cases: int, progress: float | None = None) -> TrainingTurn:
         """The place in the run of the training batch that is being started. A script may state its own progress."""
-        start = self.get_progress() if progress is None else progress
-        span = Progress(start, start, start + 1 / (self.num_epochs * len(self.train_batch_range)))
+        span = self._span(self.get_progress() if progress is None else progress)
         opens_run = self.get_num_batches_done() == 1 < len(self.train_batch_range)
         return TrainingTurn(span, self.get_case_order(cases), self.skip_steps, opens_run)
+
+    def _span(self, start: float) -> Progress:
+        return Progress(start, start, start + 1 / (self.num_epochs * len(self.train_batch_range)))
 
     def get_case_order(self, cases: int) -> NDArray[np.integer]:
         """The order in which the training batch under way is taken."""
@@ -445,6 +459,9 @@ class ConvNet(IGPUModel):
     def get_rates_at(self, progress: float) -> dict[str, float]:
         names = {layer.weight_rates[0]: name for name, layer in reversed(self.net.trainable.items())}
         return {name: rate.at(progress) * self._tuning.rate_factor for rate, name in names.items()}
+
+    def get_queue_time(self) -> float | None:
+        return self.session.engine.queue_time
 
     def get_finish_time(self) -> float | None:
         return self.session.finish_time

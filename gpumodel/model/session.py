@@ -173,6 +173,13 @@ class Session:
         if self._may_be_starved:  # otherwise the thread is spared
             self._waiter = Waiter(self.engine)
 
+    def queue_training(self, batch: Checked, turn: TrainingTurn) -> None:
+        """Says what `start_training` is likely to get next. That changes no result."""
+        self.engine.queue_batch(batch, TRAIN, turn.progress, turn.order)
+
+    def queue_test(self, batch: Checked) -> None:
+        self.engine.queue_batch(batch, self.test_purpose)
+
     def _is_too_few(self, cases: int, batch_cases: int, opens_run: bool) -> bool:
         """Whether a minibatch is such a scrap of a whole one that learning from it would do harm.
 

@@ -27,6 +27,7 @@ class EvaluatedModel(ObservedModel, Protocol):
     test_one: int
     num_epochs: int
     has_test_data: bool
+    has_unsaved_work: bool
     model_state: dict[str, Any]
     test_data_provider: DataProvider
 
@@ -189,6 +190,7 @@ class BestKeeper(Bystander):
     model: EvaluatedModel
     subject = "The link to the best checkpoint"
     state_types: ClassVar = {"loss": Real}
+    _passed_over: events.Judged | None = None  # the test of the present weights, if it did not compete
 
     def __init__(self, model: EvaluatedModel) -> None:
         super().__init__(model)
@@ -213,18 +215,14 @@ class BestKeeper(Bystander):
             case events.TrainingStarted(folder) if model.load_dic and model.load_dic.path:
                 if model.load_dic.path.parent.resolve() == folder.resolve():
                     self._take_up(folder)
-            case events.Judged(title, basis, value, loss, scheduled) if math.isfinite(loss) and self._competes(
-                scheduled
-            ):
-                if state.get("basis", basis) != basis:
-                    if self._keeps:
-                        model.notify(events.Notice(f"The best is now judged by {basis}, so the search starts afresh."))
-                    state.clear()
-                if loss < state.get("loss", math.inf):
-                    state.update(basis=basis, loss=loss, position=(model.epoch, model.batchnum))
-                    model.measure("best", {title: value})
-                    if self._keeps:
-                        model.notify(events.Detail(f"Best so far: {title} = {value:.6f}"))
+            case events.Judged(loss=loss) if math.isfinite(loss) and self._competes(event):
+                self._consider(event)
+            case events.Judged(loss=loss) if math.isfinite(loss):
+                self._passed_over = event
+            case events.BatchStarted() | events.TrainingEnded():
+                self._passed_over = None
+            case events.EndingEarly() if self._passed_over:  # so it was the last after all
+                model.has_unsaved_work |= self._consider(self._passed_over)
             case events.CheckpointSaved(path):
                 self._link_if_best(path)
 
@@ -233,10 +231,26 @@ class BestKeeper(Bystander):
         chosen = self.model.watching.keep_best
         return self.model.is_steered() if chosen is None else bool(chosen)
 
-    def _competes(self, scheduled: bool) -> bool:
+    def _competes(self, test: events.Judged) -> bool:
+        """Under patience every test does, since such a run ends on one that is worse than an earlier one."""
         model = self.model
-        is_last = model.epoch >= model.num_epochs and model.batchnum == model.train_batch_range[-1]
-        return model.watching.best_of == "all" or model.epoch == 0 or is_last or not scheduled
+        is_end = model.epoch == 0 or (model.epoch >= model.num_epochs and model.batchnum == model.train_batch_range[-1])
+        return model.watching.best_of == "all" or bool(model.watching.stop_patience) or is_end or not test.scheduled
+
+    def _consider(self, test: events.Judged) -> bool:
+        """Whether it is the best so far."""
+        model, state = self.model, self.state
+        if state.get("basis", test.basis) != test.basis:
+            if self._keeps:
+                model.notify(events.Notice(f"The best is now judged by {test.basis}, so the search starts afresh."))
+            state.clear()
+        if test.loss >= state.get("loss", math.inf):
+            return False
+        state.update(basis=test.basis, loss=test.loss, position=(model.epoch, model.batchnum))
+        model.measure("best", {test.title: test.value})
+        if self._keeps:
+            model.notify(events.Detail(f"Best so far: {test.title} = {test.value:.6f}"))
+        return True
 
     def _take_up(self, folder: Path) -> None:
         """Sets the link right on a resume: the run may have died before it set it, or --keep-best may have changed."""

@@ -103,6 +103,11 @@ class RoundFinished(Event):
 
 
 @dataclass(frozen=True)
+class EndingEarly(Event):
+    """After `end_training`: the last test is over, and what is still unsaved is about to be saved."""
+
+
+@dataclass(frozen=True)
 class CostNotFinite(Event):
     """The batch or test just reported ends the run."""
 

@@ -3,6 +3,7 @@
 python -m tests.cuda.emulation python convnet.py --train-range 1 --test-range 6 --device cuda
 """
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -76,8 +77,20 @@ class Emulator:
         self._controls.emulator_clear_sticky_error()
 
     def count(self, what):
-        """So far in this process: captures, replays, graphs (that still exist) or uploaded (bytes)."""
+        """So far in this process: captures, replays, or graphs (that still exist).
+
+        Or bytes: uploaded, or unpinned (copied to or from the host's ordinary memory).
+        """
         return self._controls.emulator_count(what.encode())
+
+    @contextlib.contextmanager
+    def paused(self):
+        """No step ends meanwhile. Work can be queued, and copies that wait for no step go on."""
+        self._controls.emulator_pause(1)
+        try:
+            yield
+        finally:
+            self._controls.emulator_pause(0)
 
 
 if __name__ == "__main__":

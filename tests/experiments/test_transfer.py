@@ -339,11 +339,3 @@ def test_a_run_that_is_stopped_early_keeps_its_fine_tuned_net_if_that_is_better(
     model = gpumodel.train("photos", callbacks=[lambda epoch: epoch.number == 6 and epoch.stop()], **settings)
     skills = [line["values"]["brier-skill"] for line in measurements("run", "valid")]
     assert skills[6] > skills[0] and model.checkpoint.name == "6.1"
-
-
-def test_with_patience_every_epoch_on_arrays_competes():
-    rng, y = np.random.default_rng(0), np.arange(60) % 3
-    x = (rng.integers(200, size=(60, 40, 40, 3)) + 12 * np.eye(3)[y][:, None, None]).astype(np.uint8)
-    settings = {"model": "net", "epochs": 2, "run_folder": "run", "options": {"patience": 1}}
-    gpumodel.train(x[:40], y[:40], test=(x[40:], y[40:]), device="cpu", **settings)
-    assert load_checkpoint("run").op.get_value("best_of") == "all"

@@ -14,7 +14,7 @@ from providers import save_pickle
 from providers.digests import DIGESTS_KEY
 from providers.folder import read_meta
 from tests.helpers.running import NEW_RUN, refusal, run
-from tests.helpers.scripted_runs import RUN, checkpoints, interrupt, scripted
+from tests.helpers.scripted_runs import RUN, checkpoints, interrupt, scripted, watched_by
 
 ERRORS = 0.5, 0.25, 0.75, 0.375, 0.125
 
@@ -30,11 +30,26 @@ def used_and_ranked(folder="run", metric=""):
         ("--keep-best", (2, 0.25)),
         ("--patience 9", (2, 0.25)),
         ("--patience 9 --keep-best 0", (4, 0.375)),
+        ("--keep-best --best-of ends", (4, 0.375)),
+        ("--patience 9 --best-of ends", (2, 0.25)),
     ],
 )
 def test_a_run_is_ranked_by_the_checkpoint_that_is_used(words, expected):
     run(f"{RUN} --epochs 4 {words}", scripted(*ERRORS))
     assert used_and_ranked() == used_and_ranked(metric="max:logprob") == expected
+
+
+@pytest.mark.parametrize("step", [3, 4])
+@pytest.mark.parametrize("kind", [events.BatchFinished, events.RoundFinished])
+def test_the_end_of_a_run_that_is_stopped_early_competes(kind, step):
+    def stop(model, event):
+        if isinstance(event, kind) and model.get_num_batches_done() == step:
+            model.end_training("stopped early", "Enough.")
+
+    run(f"{RUN} --epochs 1 --keep-best --best-of ends", scripted(*ERRORS))
+    run("-f run --epochs 4", watched_by(stop, scripted(*ERRORS)))
+    assert used_and_ranked() == (2, 0.25)
+    assert load_for_use("run").progress["observers"]["BestKeeper"]["loss"] == 0.25
 
 
 def test_an_untested_checkpoint_has_no_metric():

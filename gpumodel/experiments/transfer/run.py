@@ -221,6 +221,5 @@ def _apply(starter: Starter, folder: Path, op: OptionsParser) -> None:
 def _superseded(known: Mapping[str, Any]) -> Iterator[str]:
     """The recipe's options that another of the user's takes the place of."""
     rivals = {"--scheme": ["--epochs"], "--inner-size": ["--data-provider", "--crop-border"]}
-    rivals["--patience"] = ["--best-of"]
     for flag, others in rivals.items():
         yield from others * known[flag].value_given

@@ -9,30 +9,53 @@
 #include "ops/slice.h"
 
 using emulator::cards;
+using emulator::context;
 using emulator::report;
 
 namespace {
 
 constexpr int64_t kPage = 4096;
 
-struct Mapping {
-    char *start;
-    int64_t length, bytes;
-};
+using Mapping = emulator::Context::Mapping;
+using Mappings = std::map<void *, Mapping>;
 
-// Each engine has a thread of its own, and so a card of its own.
-thread_local std::map<void *, Mapping> blocks;
 thread_local int current_card;
 std::mutex counts_mutex;
 std::map<std::string, int64_t> counts;
 
-bool on_card(const void *data, size_t bytes) {
+bool lies_in(const Mappings &blocks, const void *data, size_t bytes) {
+    const std::lock_guard lock(context()->mutex);
     auto block = blocks.upper_bound(const_cast<void *>(data));
     if (block-- == blocks.begin()) return false;
     return static_cast<const char *>(data) + bytes <= static_cast<char *>(block->first) + block->second.bytes;
 }
 
+bool on_card(const void *data, size_t bytes) { return lies_in(context()->blocks, data, bytes); }
+
+void *map(Mappings &blocks, size_t bytes) {
+    const int64_t length = gm::round_up(bytes, kPage);
+    char *start = static_cast<char *>(mmap(nullptr, length + kPage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    mprotect(start, length, PROT_READ | PROT_WRITE);
+    void *data = start + length - gm::round_up(bytes, 256);
+    const std::lock_guard lock(context()->mutex);
+    blocks[data] = {start, length, int64_t(bytes)};
+    return data;
+}
+
+cudaError_t unmap(Mappings &blocks, void *data) {
+    const std::lock_guard lock(context()->mutex);
+    const Mapping &mapping = blocks.at(data);
+    mmap(mapping.start, mapping.length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    blocks.erase(data);
+    return report();
+}
+
 }  // namespace
+
+std::shared_ptr<emulator::Context> &emulator::context() {
+    thread_local auto own = std::make_shared<Context>();
+    return own;
+}
 
 void emulator::count(const std::string &what, int64_t amount) {
     const std::lock_guard lock(counts_mutex);
@@ -46,7 +69,8 @@ EMULATOR_EXPORT int64_t emulator_count(const char *what) {
 
 std::vector<emulator::Allocation> emulator::allocations() {
     std::vector<Allocation> found;
-    for (const auto &[data, mapping] : blocks) found.push_back({static_cast<char *>(data), mapping.bytes});
+    for (const auto &[data, mapping] : context()->blocks)
+        found.push_back({static_cast<char *>(data), mapping.bytes});
     return found;
 }
 
@@ -64,7 +88,8 @@ cudaError_t cudaGetDeviceCount(int *count) {
 
 cudaError_t cudaMemGetInfo(size_t *free, size_t *total) {
     *free = *total = std::stoull(emulator::setting("EMULATED_MEMORY", "4000000000"));
-    for (const auto &[data, mapping] : blocks) *free -= mapping.bytes;
+    const std::lock_guard lock(context()->mutex);
+    for (const auto &[data, mapping] : context()->blocks) *free -= std::min<size_t>(*free, mapping.bytes);
     return report();
 }
 
@@ -73,21 +98,15 @@ cudaError_t cudaMalloc(void **data, size_t bytes) {
     if (const cudaError_t error = cudaMemGetInfo(&free, &total)) return error;
     if (emulator::is_capturing()) return report(cudaErrorStreamCaptureUnsupported);
     if (bytes > free) return report(cudaErrorMemoryAllocation);
-    const int64_t length = gm::round_up(bytes, kPage);
-    char *start = static_cast<char *>(mmap(nullptr, length + kPage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-    mprotect(start, length, PROT_READ | PROT_WRITE);
-    memset(start, 0xff, length);
-    *data = start + length - gm::round_up(bytes, 256);
-    blocks[*data] = {start, length, int64_t(bytes)};
+    const std::lock_guard lock(context()->mutex);
+    const Mapping &mapping = context()->blocks[*data = map(context()->blocks, bytes)];
+    memset(mapping.start, 0xff, mapping.length);
     return cudaSuccess;
 }
 
-cudaError_t cudaFree(void *data) {
-    const Mapping &mapping = blocks.at(data);
-    mmap(mapping.start, mapping.length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
-    blocks.erase(data);
-    return report();
-}
+cudaError_t cudaMallocHost(void **data, size_t bytes) { return *data = map(context()->pinned, bytes), report(); }
+cudaError_t cudaFree(void *data) { return unmap(context()->blocks, data); }
+cudaError_t cudaFreeHost(void *data) { return unmap(context()->pinned, data); }
 
 cudaError_t cudaMemsetAsync(void *target, int value, size_t bytes, cudaStream_t stream) {
     if (!on_card(target, bytes)) return report(cudaErrorInvalidValue);
@@ -98,6 +117,8 @@ cudaError_t cudaMemcpyAsync(void *target, const void *source, size_t bytes, cuda
     const bool upload = kind == cudaMemcpyHostToDevice;
     if (!on_card(upload ? target : source, bytes)) return report(cudaErrorInvalidValue);
     if (upload) emulator::count("uploaded", bytes);
+    if (kind != cudaMemcpyDeviceToDevice && !lies_in(context()->pinned, upload ? source : target, bytes))
+        emulator::count("unpinned", bytes);
     emulator::enqueue(stream, [=] { memcpy(target, source, bytes); });
     return report();
 }

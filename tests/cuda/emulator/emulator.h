@@ -5,6 +5,9 @@
 
 #include <cstdlib>
 #include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
 #include <random>
 #include <string>
 #include <string_view>
@@ -24,6 +27,18 @@ inline std::mt19937 &random() {
     thread_local std::mt19937 generator(std::stoul(setting("EMULATED_SEED", "0")));
     return generator;
 }
+
+// Each engine has a card of its own. A thread starts with a new one, and moves to that of any stream that it waits for.
+struct Context {
+    struct Mapping {
+        char *start;
+        int64_t length, bytes;
+    };
+
+    std::recursive_mutex mutex;  // also held while work runs
+    std::map<void *, Mapping> blocks, pinned;
+};
+std::shared_ptr<Context> &context();
 
 // The job runs only when the host waits for something that depends on it.
 void enqueue(cudaStream_t stream, std::function<void()> job);

@@ -1,8 +1,10 @@
 // Streams, events and graphs. Work runs as late as CUDA would allow and in a random order that CUDA would allow,
 // so a missing dependency or wait gives a wrong result.
 #include <algorithm>
+#include <atomic>
 #include <memory>
 #include <set>
+#include <thread>
 
 #include "emulator.h"
 
@@ -34,11 +36,14 @@ struct Point {
     Jobs live;
     std::set<size_t> captured;  // nodes of the graph being captured
     int capture = 0;            // which capture those belong to
+    bool has_steps = false;     // a graph has been launched before it
 };
 
 }  // namespace
 
-struct CUstream_st : Point {};
+struct CUstream_st : Point {
+    const std::shared_ptr<emulator::Context> context = emulator::context();
+};
 struct CUevent_st : Point {};
 
 struct CUgraph_st {
@@ -54,12 +59,20 @@ struct CUgraphExec_st : CUgraph_st {};
 namespace {
 
 thread_local std::unique_ptr<CUgraph_st> capturing;
-thread_local int captures = 0;
+thread_local int own_capture = 0;
+std::atomic<int> captures = 0;
+std::atomic<bool> paused = false;
 
-bool in_capture(const Point &point) { return capturing && point.capture == captures; }
+bool in_capture(const Point &point) { return capturing && point.capture == own_capture; }
 
 cudaError_t wait(const Point &point) {
     if (capturing) return report(cudaErrorStreamCaptureUnsupported);
+    std::unique_lock lock(emulator::context()->mutex);
+    while (paused && point.has_steps && point.live.at(0)->run) {
+        lock.unlock();
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        lock.lock();
+    }
     finish(point.live);
     return report();
 }
@@ -68,6 +81,9 @@ template <class T> cudaError_t make(T **handle) { return *handle = new T, report
 template <class T> cudaError_t destroy(T *handle) { return delete handle, report(); }
 
 }  // namespace
+
+// While paused, whoever waits for a step does not return.
+EMULATOR_EXPORT void emulator_pause(int pause) { paused = pause; }
 
 bool emulator::is_capturing() { return capturing != nullptr; }
 
@@ -86,7 +102,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) { return destroy(stream); }
 cudaError_t cudaEventDestroy(cudaEvent_t event) { return destroy(event); }
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return destroy(graph); }
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph) { return emulator::count("graphs", -1), destroy(graph); }
-cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return wait(*stream); }
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return emulator::context() = stream->context, wait(*stream); }
 cudaError_t cudaStreamQuery(cudaStream_t stream) { return wait(*stream); }
 cudaError_t cudaEventSynchronize(cudaEvent_t event) { return wait(*event); }
 
@@ -105,7 +121,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
     if (in_capture(*event)) {
         if (!in_capture(*stream)) stream->captured.clear();
-        stream->capture = captures;
+        stream->capture = own_capture;
         stream->captured.insert(event->captured.begin(), event->captured.end());
         return report();
     }
@@ -118,7 +134,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
     if (const cudaError_t error = report()) return error;
     capturing = std::make_unique<CUgraph_st>();
-    stream->capture = ++captures;
+    stream->capture = own_capture = ++captures;
     stream->captured.clear();
     return cudaSuccess;
 }
@@ -143,6 +159,7 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t *ready, cudaGraph_t graph, unsi
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
     emulator::count("replays");
+    stream->has_steps = true;
     const bool unordered = emulator::has_fault("unordered", "graph");
     return emulator::launch("graph", stream, [=] {
         Jobs jobs;
