@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 LIBRARY_WHEELS = "nvidia-cublas", "nvidia-cudnn-cu13"
 
 
-def need_toolchain():
+def need_toolchain() -> None:
     """Skips the test where `make cuda` has not brought the wheels, or fails it if $REQUIRE_CUDA_TOOLCHAIN is set."""
     wheels = LIBRARY_WHEELS if os.environ.get("NVCC") else (*LIBRARY_WHEELS, "nvidia-cuda-nvcc")
     if missing := [wheel for wheel in wheels if not any(metadata.distributions(name=wheel))]:
@@ -21,7 +21,7 @@ def need_toolchain():
         stop(f"needs {', '.join(missing)}, which `make cuda` installs")
 
 
-def make(makefile, goal, folder):
+def make(makefile: Path, goal: str, folder: Path) -> None:
     """Builds `goal`, whose name starts with cuda, into `folder`. Of pytest-xdist's workers, one builds at a time."""
     need_toolchain()
     folder.mkdir(parents=True, exist_ok=True)

@@ -33,5 +33,5 @@ FOR_ALL = {
 }
 
 
-def description(card):
+def description(card: str) -> str:
     return json.dumps(FOR_ALL | {key: values[CARDS.index(card)] for key, values in BY_CARD.items()})

@@ -74,6 +74,7 @@ MaybeKernel make_cudnn_kernel(int kind, const gm_conv &a, int cases, Cudnn &cudn
     const int64_t frame = kernel.take_scratch(in_frame ? int64_t(frame_values) * type_bytes(a.x.type) : 0);
     const int64_t rounded_gradient = kernel.take_scratch(rounds_gradient ? a.w.size * factor_bytes : 0);
     const int64_t rounded_bias = kernel.take_scratch(rounds_bias ? a.bias.size * factor_bytes : 0);
+    kernel.repeated_bytes = unfinished ? 2 * values_in(a.y, cases) * factor_bytes : 0;
     const Box image_box{0, 0, a.rows.extent, a.columns.extent};
     const Box frame_box{a.rows.start, a.columns.start, c.rows.extent, c.columns.extent};
 

@@ -41,7 +41,7 @@ struct Context {
 std::shared_ptr<Context> &context();
 
 // The job runs only when the host waits for something that depends on it.
-void enqueue(cudaStream_t stream, std::function<void()> job);
+void enqueue(cudaStream_t stream, std::function<void()> job, std::string_view name = "copy");
 bool is_capturing();
 
 // Enqueues work that computes something, with the faults that are aimed at its name.

@@ -59,6 +59,6 @@ cudaError_t emulator::launch(std::string_view name, cudaStream_t stream, Job job
     }
     if (has_fault("idle", name)) job = [] {};
     if (has_fault("illegal", name)) job = [] { set_sticky_error(cudaErrorIllegalAddress); };
-    enqueue(stream, std::move(job));
+    enqueue(stream, std::move(job), name);
     return cudaSuccess;
 }

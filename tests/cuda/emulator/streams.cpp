@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <memory>
+#include <mutex>
 #include <set>
 #include <thread>
 
@@ -51,6 +52,7 @@ struct CUgraph_st {
         std::function<void()> run;
         std::set<size_t> after;
         cudaStream_t stream;
+        std::string name;
     };
     std::vector<Node> nodes;
 };
@@ -87,9 +89,9 @@ EMULATOR_EXPORT void emulator_pause(int pause) { paused = pause; }
 
 bool emulator::is_capturing() { return capturing != nullptr; }
 
-void emulator::enqueue(cudaStream_t stream, std::function<void()> job) {
+void emulator::enqueue(cudaStream_t stream, std::function<void()> job, std::string_view name) {
     if (in_capture(*stream)) {
-        capturing->nodes.push_back({job, stream->captured, stream});
+        capturing->nodes.push_back({job, stream->captured, stream, std::string(name)});
         stream->captured = {capturing->nodes.size() - 1};
     } else {
         stream->live = {std::make_shared<Job>(Job{job, stream->live})};
@@ -149,8 +151,21 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *result) {
     return report();
 }
 
+static std::string last_graph;
+static std::mutex last_graph_mutex;
+
+// A line for each node: its name and the nodes that it comes after, with tabs between them.
+EMULATOR_EXPORT const char *emulator_last_graph() { return last_graph.c_str(); }
+
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t *ready, cudaGraph_t graph, unsigned long long) {
     if (const cudaError_t error = report()) return error;
+    const std::lock_guard lock(last_graph_mutex);
+    last_graph.clear();
+    for (const auto &node : graph->nodes) {
+        last_graph += node.name;
+        for (const size_t earlier : node.after) last_graph += "\t" + std::to_string(earlier);
+        last_graph += "\n";
+    }
     emulator::count("captures");
     emulator::count("graphs");
     *ready = new CUgraphExec_st{*graph};
