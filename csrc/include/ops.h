@@ -57,6 +57,11 @@ typedef struct {
     /* For Winograd: the side of a square of outputs, which is 4, or with 3x3 filters also 2 or 5; and whether
      * transformed bf16 activations, and the weights, may be rounded to bf16 again. */
     int32_t square, rounds_points;
+    /* Optional, on a CPU without the library: between the bias, which is then per filter, and the neuron come a batch
+     * norm with fixed moments and an addend, as in gm_batch_norm. */
+    gm_tensor mean, variance, scale, shift, addend;
+    int32_t activation;
+    float epsilon;
 } gm_conv;
 
 /* y[j] is the sum of x[i] over all cases and all i with i mod y.size = j. */

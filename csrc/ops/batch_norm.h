@@ -9,7 +9,8 @@ namespace gm {
 struct Normaliser {
     float mean, inverse_deviation, gain, shift;
 
-    GM_HD Normaliser(const gm_batch_norm &a, const Slice &s, int64_t c)
+    template <class Args>
+    GM_HD Normaliser(const Args &a, const Slice &s, int64_t c)
         : mean(s(a.mean)[c]),
           inverse_deviation(1 / sqrtf(s(a.variance)[c] + a.epsilon)),
           gain(s(a.scale)[c] * inverse_deviation),
@@ -19,12 +20,16 @@ struct Normaliser {
     GM_HD float standardise(float x) const { return (x - mean) * inverse_deviation; }
 };
 
-GM_HD gm_neuron activation_of(const gm_batch_norm &a) {
+template <class Args> GM_HD gm_neuron activation_of(const Args &a) {
     gm_neuron neuron{};
     neuron.kind = a.activation == GM_ACTIVATION_SILU   ? GM_NEURON_SILU
                   : a.activation == GM_ACTIVATION_GELU ? GM_NEURON_GELU
                                                        : GM_NEURON_HARDSWISH;
     return neuron;
+}
+
+template <class Args> GM_HD float activated(const Args &a, float x) {
+    return a.relu ? rectify(x) : a.activation ? Neuron::value(activation_of(a), x) : x;
 }
 
 // How many values each channel's moments are of.
@@ -104,7 +109,7 @@ struct BatchNorm : BatchNormBase {
 
     GM_HD static void run(const gm_batch_norm &a, const Slice &s, int64_t i) {
         const float y = Normaliser(a, s, i % a.mean.size)(s(a.x)[i]) + (given(a.addend) ? s(a.addend)[i] : 0);
-        s(a.y).set(i, a.relu ? rectify(y) : a.activation ? Neuron::value(activation_of(a), y) : y);
+        s(a.y).set(i, activated(a, y));
     }
 };
 

@@ -1,7 +1,7 @@
 // Convolutional, locally connected and fully connected layers, one output value at a time.
 #pragma once
 
-#include "ops/checker.h"
+#include "ops/batch_norm.h"
 
 namespace gm {
 
@@ -23,6 +23,8 @@ inline bool suits_winograd(const gm_conv &a) {
            (a.square == 4 || (a.rows.size == 3 && (a.square == 2 || a.square == 5))) &&
            (!given(a.bias) || a.bias.size == a.filters);
 }
+
+inline bool is_folded(const gm_conv &a) { return given(a.mean) || given(a.addend) || a.activation; }
 
 struct ConvBase {
     static constexpr auto args = &gm_args::conv;
@@ -47,7 +49,7 @@ struct ConvBase {
         check.written(result);
         require(left.type == right.type || (&right == &a.w && right.type == GM_F32 && a.method != GM_LIBRARY),
                 "the factors differ in type");
-        require(&result == &a.y || !(a.relu || given(a.bias)), "a gradient has no bias or neuron");
+        require(&result == &a.y || !(a.relu || given(a.bias) || is_folded(a)), "a gradient has no bias or neuron");
     }
 
     // Index of the first weight of one filter's tap (ky, kx), at the output pixel (oy, ox).
@@ -58,7 +60,15 @@ struct ConvBase {
 };
 
 struct Conv : ConvBase {
-    static void check(const gm_conv &a, Checker &check) { check_product(a, check, a.x, a.w, a.y); }
+    static void check(const gm_conv &a, Checker &check) {
+        check_product(a, check, a.x, a.w, a.y);
+        if (!is_folded(a)) return;
+        require(a.method != GM_LIBRARY && (!given(a.bias) || a.bias.size == a.filters), "nothing folds into this");
+        require(a.activation >= 0 && a.activation <= (a.relu ? 0 : GM_ACTIVATION_HARDSWISH), "no such neuron");
+        if (given(a.mean))
+            for (const gm_tensor &t : {a.mean, a.variance, a.scale, a.shift}) check.exact(t, a.filters);
+        if (given(a.addend)) check.like(a.addend, a.y);
+    }
     static int64_t count(const gm_conv &a, const Slice &s) { return s.count(a.y); }
 
     GM_HD static void run(const gm_conv &a, const Slice &s, int64_t i) {
@@ -75,7 +85,9 @@ struct Conv : ConvBase {
                 const View weights = w + tap(a, z, f, oy, ox, ky, kx);
                 for (int c = 0; c < z.group_channels; ++c) sum += pixel[c] * weights[c];
             }
-        s(a.y).set(i, a.relu ? rectify(sum) : sum);
+        if (given(a.mean)) sum = Normaliser(a, s, f)(sum);
+        if (given(a.addend)) sum += s(a.addend)[i];
+        s(a.y).set(i, activated(a, sum));
     }
 };
 

@@ -1,6 +1,8 @@
 """Joins neighbouring ops."""
 
-from gpumodel.plan.graph import Op, readers, writers
+from typing import Any
+
+from gpumodel.plan.graph import Op, Tensor, readers, writers
 
 ACTIVATIONS = {"silu", "gelu", "hardswish"}  # as in gm_activation
 
@@ -54,6 +56,42 @@ def join_norms(ops: list[Op]) -> list[Op]:
         else:
             (norm.reads["addend"],) = (x for x in op.reads.values() if x is not norm.writes["y"])
         norm.writes["y"], places[norm] = op.writes["y"], places.pop(op)
+    return sorted(places, key=places.__getitem__)
+
+
+def _takes_a_fold(op: Op) -> bool:
+    """The library's kernels and the depthwise one take none."""
+    if op.kind != "conv" or op.args["method"] == "library" or op.args.get("relu"):
+        return False
+    filters, bias = op.args["filters"], op.reads.get("bias")
+    depthwise = 1 < op.args["groups"] == op.args["channels"] == filters
+    return not depthwise and (bias is None or bias.size == filters)
+
+
+def _folded(product: Op, op: Op) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
+    """The tensors and arguments with which the product does the op's work too."""
+    if op.kind == "neuron" and op.args["kind"] in ACTIVATIONS:
+        return {}, {"activation": op.args["kind"]}
+    others = {role: x for role, x in op.reads.items() if x is not product.writes["y"]}
+    if op.kind != "batch_norm" or not op.args["fixed"] or "x" in others:
+        return None
+    args = {name: value for name, value in op.args.items() if name in ("epsilon", "relu", "activation")}
+    return (others, args) if op.reads["mean"].size == product.args["filters"] else None
+
+
+def fold_into_products(ops: list[Op]) -> list[Op]:
+    """A product takes in the fixed batch norm or the smooth neuron that alone reads it, and moves to that op's place.
+
+    A backward pass would read it too, so this finds prediction, tests and frozen layers.
+    """
+    read_by, places = readers(ops), {op: place for place, op in enumerate(ops)}
+    for product in filter(_takes_a_fold, ops):
+        if len(followers := read_by[product.writes["y"]]) != 1 or not (folded := _folded(product, op := followers[0])):
+            continue
+        changed = {x.storage for passed in ops[places[product] : places[op]] for x in passed.writes.values()}
+        if op.share == product.share and changed.isdisjoint(x.storage for x in product.reads.values()):
+            product.reads, product.args = product.reads | folded[0], product.args | folded[1]
+            product.writes, places[product] = op.writes, places.pop(op)
     return sorted(places, key=places.__getitem__)
 
 

@@ -9,7 +9,7 @@ from gpumodel.net.builder import Builder, Slot, Value
 from gpumodel.plan.backward import Backward
 from gpumodel.plan.exchanges import exchanged_bytes, own_ops
 from gpumodel.plan.forward import Recorder
-from gpumodel.plan.fusion import cost_from_scores, fuse, join_norms, repeat_in_place
+from gpumodel.plan.fusion import cost_from_scores, fold_into_products, fuse, join_norms, repeat_in_place
 from gpumodel.plan.graph import Op, Tensor, copy_op, prune, writers
 from gpumodel.plan.join_rules import joined_for_gpu
 from gpumodel.plan.memory import Spaces, place_for_streams, place_tensors
@@ -182,6 +182,8 @@ class Planner:
         for op in ops:
             if self.target.tf32 and (is_product(op) or op.kind == "matmul"):
                 op.args["tf32"] = True
+        if self.target.fuses_on_cpu:
+            ops = fold_into_products(ops)
         _mark_steady(ops)
         if self.target.fuse and self.target.device == "cuda":
             ops = joined_for_gpu(ops)

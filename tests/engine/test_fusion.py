@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from gpumodel.net import DataSpec, Shape
-from gpumodel.plan import Planner, Target
+from gpumodel.plan import Planner, Purpose, Target
 from tests.helpers.backends import GRADIENTS, PLAIN, VECTORS, Backend, features
 from tests.helpers.cases import Case, busy_state
 from tests.helpers.compare import assert_close
 from tests.helpers.net_files import around, net_from
-from tests.helpers.tuned_kernels import MINI, PRECISIONS, TOLERANCES, check, observe
+from tests.helpers.tuned_kernels import MINI, PRECISIONS, TOLERANCES, WINOGRAD_TOLERANCE, check, observe
 
 NORM = "[n] type=batchnorm inputs=in"
 SQUEEZE = "[s] type=pool pool=avg inputs=n global=true [e] type=neuron neuron=logistic inputs=s"
@@ -84,3 +84,37 @@ def test_smooth_neurons_are_right_over_their_whole_range(name, vectors, precisio
     engine = Backend(vectors=vectors, precision=precision).engine(net, busy_state(net), 1)
     got = features(engine, [x[:, None].astype(np.float32)], "x")[0]
     np.testing.assert_allclose(got, x * gate, rtol=2e-6 if precision == "fp32" else 8e-3, atol=5e-6)
+
+
+PRODUCT = "[c] type=conv inputs=in filterSize=3 padding=1 initW=0.1 filters=24"
+AFTER = "[n] type=batchnorm inputs=c"
+# The layers, and the ops other than products that prediction is left with.
+FOLDS = {
+    "relu": (f"{PRODUCT} {AFTER} [x] type=neuron inputs=n neuron=relu", []),
+    "silu": (f"{PRODUCT}0 groups=3 {AFTER} [x] type=neuron inputs=n neuron=silu", []),
+    "residual": (f"{PRODUCT} {AFTER} [s] type=eltsum inputs=in,n [x] type=neuron inputs=s neuron=relu", []),
+    "two": (f"{PRODUCT} [d] type=conv inputs=in filterSize=1 initW=0.1 filters=24 {AFTER} "
+            "[m] type=batchnorm inputs=d [x] type=eltsum inputs=n,m", []),
+    "gelu": ("[c] type=conv inputs=in filterSize=1 initW=0.3 filters=131 [x] type=neuron inputs=c neuron=gelu", []),
+    "fc": (f"[c] type=fc inputs=in outputs=301 initW=0.03 {AFTER} [x] type=neuron inputs=n neuron=hardswish", []),
+    "read-twice": (f"{PRODUCT} {AFTER} [x] type=eltsum inputs=c,n", ["batch_norm"]),
+    "relu-first": (f"{PRODUCT} neuron=relu [x] type=batchnorm inputs=c", ["batch_norm"]),
+    "own-biases": (f"{PRODUCT} sharedBiases=false [x] type=batchnorm inputs=c", ["batch_norm"]),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", FOLDS)
+def test_prediction_folds_norms_and_neurons_into_products(name):
+    layers, left = FOLDS[name]
+    case = Case(layers, image=IMAGES[1])
+    net, matrices = case.net(), case.matrices(MINI + 2)
+    ops = Planner(net, Target(), MINI).plan(Purpose(training=False, features=("x",))).ops
+    assert [op.kind for op in ops if op.kind in ("batch_norm", "neuron", "combine")] == left
+
+    state = busy_state(net)
+    wanted = {"x": features(PLAIN.but(fuse=False).engine(net, state, MINI), matrices, "x")}
+    ways = itertools.product(VECTORS, PRECISIONS, [("patches", True), ("patches", False), ("winograd", True)])
+    tuned = [Backend(vectors=v, precision=p, method=method, tiles=tiles, threads=3) for v, p, (method, tiles) in ways]
+    for backend in PLAIN, *tuned:
+        got = {"x": features(backend.engine(net, state, MINI), matrices, "x")}
+        assert_close(got, wanted, max(TOLERANCES[backend.precision], WINOGRAD_TOLERANCE), backend.precision)

@@ -28,7 +28,7 @@ def test_only_ops_whose_arrays_stay_are_steady():
         ops = Planner(tower(FROZEN).net(), Target(), MINI).plan(purpose).ops
         return {op.layer for op in ops if op.steady}
 
-    assert steady(TEST) == {"in", "c", "n", "d", "x", "out"}
+    assert steady(TEST) == {"in", "c", "d", "x", "out"}  # the norm is folded into c
     assert steady(TRAIN) == {"c", "n"}
 
 

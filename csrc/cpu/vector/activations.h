@@ -1,4 +1,4 @@
-// Neurons that run alone or at the end of a batch norm. `gradient` takes the neuron's input.
+// Neurons that run alone or at the end of a batch norm or a product. `gradient` takes the neuron's input.
 #pragma once
 
 #include "cpu/vector/functions.h"
@@ -101,11 +101,20 @@ using RoughGelu = Gelu;
 #endif
 
 // These give make(neuron), with one that is as exact as the tensor's type needs.
-template <class Make> KernelPtr with_silu(const gm_tensor &t, const Make &make) {
+template <class Make> auto with_silu(const gm_tensor &t, const Make &make) {
     return t.type == GM_BF16 ? make(RoughSilu()) : make(Silu());
 }
-template <class Make> KernelPtr with_gelu(const gm_tensor &t, const Make &make) {
+template <class Make> auto with_gelu(const gm_tensor &t, const Make &make) {
     return t.type == GM_BF16 ? make(RoughGelu()) : make(Gelu());
+}
+// For the neuron at the end of a batch norm or a product.
+template <class Args, class Make> auto with_activation(const Args &a, const gm_tensor &t, const Make &make) {
+    switch (a.activation) {
+        case GM_ACTIVATION_SILU: return with_silu(t, make);
+        case GM_ACTIVATION_GELU: return with_gelu(t, make);
+        case GM_ACTIVATION_HARDSWISH: return make(Hardswish());
+        default: return a.relu ? make(Relu()) : make(Identity());
+    }
 }
 
 }  // namespace gm::cpu::GM_VECTORS

@@ -63,6 +63,8 @@ protected:
 struct Forward final : Banks {
     using Banks::Banks;
 
+    void begin(const Work &work) override { outputs->begin(work); }
+
     void run(const Work &work) override {
         each_block(work, banks(), work.cases, z.group_filters, [&](Block b) {
             const int64_t filter = b.matrix * z.group_filters + b.columns.begin;
@@ -73,9 +75,11 @@ struct Forward final : Banks {
                 b.sums.add = true;
             });
             if (!b.sums.add) clear(b.sums, b.rows.size(), b.columns.size());
-            write_outputs(a, work, b.sums, b.rows.begin * a.y.size + filter, a.y.size, b.rows.size(), b.columns.size());
+            outputs->write(work, b.sums, b.rows.begin * a.y.size + filter, a.y.size, b.rows.size(), b.columns.size());
         });
     }
+
+    const std::unique_ptr<Outputs> outputs = make_outputs(a);
 };
 
 // Each piece of an image's row collects from the windows over it.

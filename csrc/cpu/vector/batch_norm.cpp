@@ -205,12 +205,7 @@ KernelPtr make_batch_norm(int kind, const gm_batch_norm &a, const Teams &teams) 
         if (kind == GM_OP_BATCH_NORM_SUMS) return std::make_unique<SumsKernel<decltype(neuron)>>(a, teams);
         return std::make_unique<MapKernel<decltype(neuron), false>>(a);
     };
-    switch (a.activation) {
-        case GM_ACTIVATION_SILU: return with_silu(given(a.y) ? a.y : a.dy, make);
-        case GM_ACTIVATION_GELU: return with_gelu(given(a.y) ? a.y : a.dy, make);
-        case GM_ACTIVATION_HARDSWISH: return make(Hardswish());
-        default: return a.relu ? make(Relu()) : make(Identity());
-    }
+    return with_activation(a, given(a.y) ? a.y : a.dy, make);
 }
 
 }  // namespace gm::cpu::GM_VECTORS

@@ -1,7 +1,7 @@
 // What the kernels that compute a convolution term by term share.
 #pragma once
 
-#include "cpu/vector/multiply.h"
+#include "cpu/vector/outputs.h"
 #include "ops/conv.h"
 
 namespace gm::cpu::GM_VECTORS {
@@ -55,23 +55,6 @@ template <class Body> GM_INLINE void each_stretch(const gm_conv &a, int oy, int 
 inline void store_rows(View to, int64_t step, const Result sums, int rows, int columns) {
     typed(to, [&](auto p) {
         for (int64_t i = 0; i < rows; ++i) copy(p + i * step, sums.data + i * sums.row, columns);
-    });
-}
-
-// Stores rows of sums in y, from its index `first` and `step` apart, with the bias and the neuron.
-inline void write_outputs(const gm_conv &a, const Work &work, const Result sums, int64_t first, int64_t step, int rows,
-                          int columns) {
-    const float *bias = work(a.bias).as<float>();
-    const int64_t biases = bias ? a.bias.size : 1, bias_step = step % biases;
-    const Vec least = broadcast(a.relu ? 0 : -INFINITY);
-    typed(work(a.y) + first, [&](auto y) {
-        for (int64_t i = 0, own = first % biases; i < rows;
-             ++i, own += bias_step - (own + bias_step < biases ? 0 : biases))
-            each_vector(columns, [&](int64_t f, int64_t lanes) GM_LAMBDA {
-                const Vec sum =
-                    load(sums.data + i * sums.row + f, lanes) + (bias ? load(bias + own + f, lanes) : Vec{});
-                store(y + (i * step + f), least > sum ? least : sum, lanes);
-            });
     });
 }
 

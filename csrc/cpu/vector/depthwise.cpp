@@ -272,7 +272,7 @@ private:
 }  // namespace
 
 KernelPtr make_depthwise(int kind, const gm_conv &a, const Teams &teams) {
-    if (a.local || a.groups == 1 || a.groups != a.channels || a.groups != a.filters) return nullptr;
+    if (a.local || a.groups == 1 || a.groups != a.channels || a.groups != a.filters || is_folded(a)) return nullptr;
     if (kind == GM_OP_CONV_GRAD_WEIGHTS) return std::make_unique<WeightGradient>(a, teams);
     return std::make_unique<Filtering>(kind, a);
 }

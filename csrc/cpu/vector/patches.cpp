@@ -101,6 +101,7 @@ public:
     }
 
     void begin(const Work &work) override {
+        outputs->begin(work);
         each_panel(work, z.group_filters, taps.size(), [&](int64_t group, int first, int columns, float *panel) {
             const Operand w{work(a.w), z.depth, Operand::kAlong};
             for (int k = 0; k < z.depth; k += staging.run(), panel += terms.count(staging.run()) * kPanel)
@@ -127,7 +128,7 @@ public:
                     const int columns = int(round_up(portion.filters.size(), kLanes)), depth = int(taps.size());
                     if (in_place) multiply(in_place->from(first, 0), weights, sums, rows, columns, depth, terms);
                     else multiply(patches.from(first, 0), weights, sums, rows, columns, depth, terms);
-                    write_outputs(a, work, sums, corner + first * a.filters, a.filters, rows, portion.filters.size());
+                    outputs->write(work, sums, corner + first * a.filters, a.filters, rows, portion.filters.size());
                 });
             }
         });
@@ -139,6 +140,7 @@ private:
     std::vector<int64_t> taps;  // of each term
     const int64_t sums_row;
     int64_t packed_size;
+    const std::unique_ptr<Outputs> outputs = make_outputs(a);
 };
 
 // The product gives each patch's gradient, which is added to the pixels under it.

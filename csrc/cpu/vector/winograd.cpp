@@ -129,6 +129,7 @@ public:
     }
 
     void begin(const Work &work) override {
+        outputs->begin(work);
         if (!keeps_weights) return;
         const int64_t pieces = divide_up(depth, kLanes);
         parallel_for(panels * pieces, [&](int64_t i, int) {
@@ -216,7 +217,7 @@ private:
                 const Result sums{room + y * t.outputs * row, row};
                 const int64_t first = corner.index + y * channels * out.width + c;
                 if (backward) store_rows(work(a.x) + first, channels, sums, width, columns);
-                else write_outputs(a, work, sums, first, channels, width, columns);
+                else outputs->write(work, sums, first, channels, width, columns);
             }
         }
     }
@@ -224,6 +225,7 @@ private:
     const bool backward;
     const int depth, panels, piece_depth;
     const int64_t weight_stride;
+    const std::unique_ptr<Outputs> outputs = make_outputs(a);
 };
 
 // The forward formula's own derivative: dw = G'[sum over squares of (A dy) * (B d)].
