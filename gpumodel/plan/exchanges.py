@@ -73,8 +73,3 @@ def _own_part(op: Op, placement: Placement) -> Op | None:
     if placement.rank not in group:
         return None
     return replace(op, share=(group.index(placement.rank), len(group))) if op.has_cases else op
-
-
-def exchanged_bytes(ops: list[Op], cases: int) -> int:
-    """What one rank puts into sums and moves in a step. A ring sends nearly twice what is summed."""
-    return sum(op.tensors["x"].held_bytes(cases) for op in ops if op.kind in ("reduce", "move") and "x" in op.tensors)

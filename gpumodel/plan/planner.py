@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 
 from gpumodel.net.builder import Builder, Slot, Value
 from gpumodel.plan.backward import Backward
-from gpumodel.plan.exchanges import exchanged_bytes, own_ops
+from gpumodel.plan.exchanges import own_ops
 from gpumodel.plan.forward import Recorder
 from gpumodel.plan.fusion import cost_from_scores, fold_into_products, fuse, join_norms, repeat_in_place
 from gpumodel.plan.graph import Op, Tensor, copy_op, prune, writers
@@ -73,10 +73,6 @@ class Plan:
     @property
     def ops(self) -> list[Op]:
         return [op for stage in self.stages for op in stage.ops]
-
-    @property
-    def exchanged_bytes(self) -> int:
-        return exchanged_bytes(self.ops, self.max_cases)
 
 
 class Planner:
