@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from gpumodel.plan.graph import Tensor
 from gpumodel.plan.joins import kernel_ops
-from gpumodel.plan.methods import flops_per_case, is_product
+from gpumodel.plan.methods import computed_flops_per_case, flops_per_case, is_product
 from gpumodel.plan.planner import Plan
 from gpumodel.text import table
 
@@ -56,17 +56,21 @@ def list_profile(
     taken = [0] * len(timings)
     for first, end in pairwise([*firsts, len(timings)]):
         taken[first] = end - first
+    least_seconds = 0.0  # that the step would take with every op at its limit
     for first, own in kernel_ops(plan.ops, taken).items():
         kernel, seconds = timings[first]
         per_second = 1 / seconds if seconds else 0
         moved = per_second * own.moved_bytes(cases, steps)
         flops = per_second * sum(map(flops_per_case, own.ops)) * cases
         rates = f"{flops / 1e9:.0f}" * any(map(is_product, own.ops)), f"{moved / 1e9:.1f}"
-        of_limit = f"{max(flops / limits.flops, moved / limits.bytes):.0%}" if limits else ""
+        computed = per_second * sum(map(computed_flops_per_case, own.ops)) * cases
+        of_limit = max(computed / limits.flops, moved / limits.bytes) if limits else 0
+        least_seconds += seconds * min(of_limit, 1)
         shares = f"{1e6 * seconds / steps:.1f}", f"{seconds / total:.1%}"
-        rows.append([own.ops[0].layer, own.kinds, kernel, *shares, *rates, of_limit])
+        rows.append([own.ops[0].layer, own.kinds, kernel, *shares, *rates, f"{of_limit:.0%}"])
     flops = sum(map(flops_per_case, plan.ops)) * cases / total
-    rows.append(["total", "", "", f"{1e6 * total / steps:.1f}", f"{1:.1%}", f"{flops / 1e9:.0f}", "", ""])
+    shares = f"{1e6 * total / steps:.1f}", f"{1:.1%}"
+    rows.append(["total", "", "", *shares, f"{flops / 1e9:.0f}", "", f"{least_seconds / total:.0%}"])
     if not limits:
         return table([row[:-1] for row in rows], text_columns=3)
     best = f"{limits.flops / 1e9:.0f}", f"{limits.bytes / 1e9:.1f}"

@@ -42,6 +42,13 @@ def winograd_points(op: Op) -> int:
     return int(square + op.args["rows"]["size"] - 1 + (op.args["rounds_points"] and square > 2)) ** 2
 
 
+def computed_flops_per_case(op: Op) -> int:
+    """Those that the op's method really multiplies and adds, without Winograd's transforms."""
+    if op.args.get("method") != "winograd":
+        return flops_per_case(op)
+    return int(2 * winograd_points(op) * winograd_squares(op) * op.args["channels"] * op.args["filters"])
+
+
 def _suits_winograd(op: Op) -> bool:
     rows, columns, bias = op.args["rows"], op.args["columns"], op.reads.get("bias")
     return (

@@ -15,6 +15,16 @@ def test_an_op_is_held_against_the_nearer_limit():
         ["of", "limit"],
         ["0.3", "50%"],
         ["8.0", "80%"],
-        ["100.0%", "49"],
+        ["49", "51%"],
         ["100", "10.0"],
     ]
+
+
+def test_winograd_is_held_to_the_multiplications_that_it_makes():
+    axis = {"size": 3, "count": 8}
+    args = {"rows": axis, "columns": axis, "channels": 100, "filters": 100, "local": False}
+    args |= {"method": "winograd", "square": 4, "rounds_points": False}
+    product = Op("conv", "c", {"x": Tensor(6400), "w": Tensor(90_000, per_case=False)}, {"y": Tensor(6400)}, args)
+    plan = Plan([Stage([product])], Spaces(b"", 0, 0), 1000)
+    row = list_profile(plan, [("a", 0.0576)], steps=1, cases=1000, limits=Limits(100e9, 100e9)).splitlines()[1].split()
+    assert (row[-3], row[-1]) == ("200", "50%")  # 36 products for each 16 outputs, in place of 144
