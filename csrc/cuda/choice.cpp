@@ -46,21 +46,24 @@ Candidates list_candidates(const Script &script, int op, int cases, Machine &mac
     return candidates;
 }
 
+MaybeKernel try_to_make(const Candidate &candidate, std::string &trouble) try {
+    return candidate.make();
+} catch (const OutOfMemory &) {
+    throw;
+} catch (const std::runtime_error &error) {
+    if (trouble.find(error.what()) == trouble.npos) (trouble += trouble.empty() ? "" : "; ") += error.what();
+    return {};
+}
+
 ChosenKernel choose_kernel(const Script &script, int op, int cases, int first, Machine &machine) {
     const Candidates candidates = list_candidates(script, op, cases, machine);
     const int count = int(candidates.size());
     std::string trouble;
     if (script.turns[op].huge && !machine.plain && !is_exchange(script.ops[op].kind))
         trouble = "a tensor has 2^31 values or more; use a smaller --mini";
-    for (int i = greater(first, 0); i < count - 1; ++i) {
-        try {
-            if (const MaybeKernel kernel = candidates[i].make()) return {*kernel, candidates[i].ops, i, count, trouble};
-        } catch (const OutOfMemory &) {
-            throw;
-        } catch (const std::runtime_error &error) {
-            if (trouble.find(error.what()) == trouble.npos) (trouble += trouble.empty() ? "" : "; ") += error.what();
-        }
-    }
+    for (int i = greater(first, 0); i < count - 1; ++i)
+        if (const MaybeKernel kernel = try_to_make(candidates[i], trouble))
+            return {*kernel, candidates[i].ops, i, count, trouble};
     return {*candidates.back().make(), 1, count - 1, count, trouble};
 }
 

@@ -23,6 +23,8 @@ struct ChosenKernel : Kernel {
 
 // For so many cases of this rank's own. The last candidate takes only that op, and always gives a kernel.
 Candidates list_candidates(const Script &script, int op, int cases, Machine &machine);
+// Nothing also if a library refuses, which is added to `trouble`.
+MaybeKernel try_to_make(const Candidate &candidate, std::string &trouble);
 // A `first` past the end stands for the last.
 ChosenKernel choose_kernel(const Script &script, int op, int cases, int first, Machine &machine);
 

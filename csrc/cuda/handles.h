@@ -54,6 +54,13 @@ inline void synchronize(cudaStream_t stream) { check(cudaStreamSynchronize(strea
 
 inline void synchronize(const Event &event) { check(cudaEventSynchronize(event.get()), "running the net"); }
 
+// Both must have been reached.
+inline double seconds_between(const Event &first, const Event &last) {
+    float milliseconds;
+    check(cudaEventElapsedTime(&milliseconds, first.get(), last.get()), "timing a kernel");
+    return milliseconds / 1000.;
+}
+
 // Throws if something on the stream has failed so far.
 inline void check_stream(cudaStream_t stream) {
     const cudaError_t status = cudaStreamQuery(stream);

@@ -59,6 +59,11 @@ Block Heap::make_room_for(int64_t bytes) {
                       std::to_string(left.total / kMiB) + " MiB are free");
 }
 
+Block Heap::spare(int64_t bytes) {
+    const std::lock_guard lock(mutex_);
+    return try_to_spare(bytes);
+}
+
 // New pixels never replace kept ones: batches come round in a cycle, so each would be gone before its next turn.
 Block Heap::resident(int64_t key, int64_t bytes, const std::function<void(char *)> &fill) {
     std::unique_lock lock(mutex_);

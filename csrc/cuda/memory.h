@@ -25,7 +25,8 @@ public:
     // No block is made or freed while the result lives. Either may wait for the whole GPU, which a capture forbids.
     std::unique_lock<std::mutex> freeze() { return std::unique_lock(mutex_); }
 
-    // The next three give null if there is no room to spare.
+    // The rest give null if there is no room to spare.
+    Block spare(int64_t bytes);
     // The GPU's copy of pixels that never change. `fill` is called if it is new.
     Block resident(int64_t key, int64_t bytes, const std::function<void(char *)> &fill);
     // One that no other batch holds. If it is `needed`, room is made for it.
@@ -53,6 +54,7 @@ private:
 class Buffer {
 public:
     char *data() const { return block_.get(); }
+    int64_t bytes() const { return bytes_; }
 
     // Growing waits for the queued steps, and loses the contents even if it fails.
     void reserve(Heap &heap, int64_t bytes) {

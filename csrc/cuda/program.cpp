@@ -78,6 +78,7 @@ public:
             throttle.wait_for_room();
             if (flight.brake.stops([this] { check_stream(machine_.main()); })) break;
             if (!step || step->cases() != batch.steps[done].cases) step = &prepare(batch.steps[done].cases);
+            most_cases_run_ = greater(most_cases_run_, step->cases());
             const auto frozen = step->needs_capture() ? machine_.heap.freeze() : std::unique_lock<std::mutex>();
             if (machine_.profile) step->run_timed(seconds_);
             else step->launch();
@@ -87,9 +88,13 @@ public:
         return done;
     }
 
+    // Each case count has kernels of its own, and an evenly cut batch may have no full step.
     gm_timing timing(int op) const override {
+        const Step *largest = &full_step_;
+        for (const Step &step : short_steps_)
+            if (step.cases() == most_cases_run_) largest = &step;
         gm_timing result{seconds_[op], {}};
-        snprintf(result.kernel, sizeof result.kernel, "%s", full_step_.kernel(op).name.c_str());
+        snprintf(result.kernel, sizeof result.kernel, "%s", largest->kernel(op).name.c_str());
         return result;
     }
 
@@ -98,7 +103,7 @@ public:
 private:
     std::vector<gm_candidate> candidates(int cases, int op) override {
         std::vector<gm_candidate> listed;
-        for (const Candidate &candidate : step_for(cases).candidates(op)) {
+        for (const Candidate &candidate : candidates_of(op, cases)) {
             gm_candidate &entry = listed.emplace_back(gm_candidate{{}, candidate.ops});
             snprintf(entry.name, sizeof entry.name, "%s", candidate.name.c_str());
         }
@@ -134,6 +139,27 @@ private:
         if (op < 0) step.launch(true);
         else step.run_op(op);
         on_device.finish(1);
+    }
+
+    // Without the step, whose making would plan its first candidates.
+    Candidates candidates_of(int op, int cases) {
+        const gm_stage &stage = script_.stages[op];
+        return list_candidates(script_, op, share_of(cases, stage.share, stage.shares).size(), machine_);
+    }
+
+    double time(const gm_trial &trial, const gm_batch &batch) override {
+        const int cases = batch.steps[0].cases;
+        const Candidate candidate = candidates_of(trial.op, cases).at(trial.candidate);
+        std::string trouble;
+        const MaybeKernel kernel = try_to_make(candidate, trouble);
+        if (!kernel) return -1;
+        const Ports ports({&script_.ops[trial.op], &script_.ops[trial.op] + candidate.ops});
+        Flight flight;
+        DeviceBatch on_device(batch, ports, machine_, flight);
+        on_device.begin();
+        const Step &step = step_for(cases);
+        step.reserve();
+        return step.time(*kernel, trial);
     }
 
     char *work(int64_t offset) {
@@ -191,6 +217,7 @@ private:
     Step full_step_;
     std::list<Step> short_steps_;  // the last used first
     std::vector<double> seconds_;
+    int most_cases_run_ = 0;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <cstdio>
 
+#include "cuda/timing.h"
 #include "runtime/out_of_memory.h"
 
 namespace gm::cuda {
@@ -18,8 +19,6 @@ Step::Step(const Script &script, Machine &machine, int cases, const Choice &choi
             if (earlier >= 0 && !finished_[earlier]) finished_[earlier] = make_event();
     choose(choice);
 }
-
-Candidates Step::candidates(int op) const { return list_candidates(script_, op, share_for(op).size(), machine_); }
 
 // Only the ops whose choice has changed are planned again, since cuDNN takes its time.
 void Step::choose(const Choice &choice) {
@@ -104,39 +103,24 @@ void Step::enqueue() const {
     }
 }
 
-// Nothing runs during a capture, so one that fails has changed nothing, and the step can do without a graph.
 void Step::capture(bool must_succeed) {
     graph_.reset();
-    std::string failure;
-    check(cudaStreamBeginCapture(machine_.main(), cudaStreamCaptureModeThreadLocal), "starting a capture");
     try {
-        enqueue();
-    } catch (const std::exception &error) {
-        failure = error.what();
-    }
-    cudaGraph_t graph = nullptr;
-    cudaGraphExec_t ready = nullptr;
-    cudaError_t status = cudaStreamEndCapture(machine_.main(), &graph);
-    if (status == cudaSuccess && failure.empty()) status = cudaGraphInstantiate(&ready, graph, 0);
-    if (graph) cudaGraphDestroy(graph);
-
-    capturable_ = status == cudaSuccess && failure.empty();
-    if (capturable_) {
-        graph_.reset(ready);
+        graph_ = capture_graph(machine_.main(), [this] { enqueue(); });
         captured_ = addresses();
-        return;
+    } catch (const NotCaptured &failure) {
+        capturable_ = false;
+        // NCCL needs all ranks to replay a graph, or none.
+        if (must_succeed || machine_.nccl)
+            throw std::runtime_error(std::string("a step could not be captured: ") + failure.what());
+        fprintf(stderr, "Steps of %d cases run without a CUDA graph, which is slower: %s\n", cases_, failure.what());
     }
-    cudaGetLastError();
-    if (failure.empty()) failure = cudaGetErrorString(status);
-    // NCCL needs all ranks to replay a graph, or none.
-    if (must_succeed || machine_.nccl) throw std::runtime_error("a step could not be captured: " + failure);
-    fprintf(stderr, "Steps of %d cases run without a CUDA graph, which is slower: %s\n", cases_, failure.c_str());
 }
 
 // Libraries load and allocate on first use, which a capture forbids. So the first step is queued directly.
 void Step::launch(bool needs_graph) {
     if (warm_ && capturable_ && !choice_.in_order && needs_capture()) capture(needs_graph);
-    if (graph_) check(cudaGraphLaunch(graph_.get(), machine_.main()), "launching a step");
+    if (graph_) launch_graph(graph_, machine_.main());
     else enqueue();
     warm_ = true;
 }
@@ -155,6 +139,19 @@ void Step::run_op(int op) {
     warm_ |= size_t(op + kernels_[op].ops) == kernels_.size();
 }
 
+// Only a candidate that wins may grow the stream's scratch memory for good.
+double Step::time(const Kernel &kernel, const gm_trial &trial) const {
+    Work work = work_for(trial.op);
+    work.stream = machine_.main();
+    Block scratch;
+    if (kernel.scratch_bytes > machine_.streams[script_.turns[trial.op].stream].scratch.bytes()) {
+        if (!(scratch = machine_.heap.spare(kernel.scratch_bytes))) throw OutOfMemory("no room to time a kernel");
+        work.scratch = scratch.get();
+    }
+    advance(cursor_of(machine_), machine_.main());
+    return time_kernel(kernel, work, trial);
+}
+
 void Step::run_timed(std::vector<double> &seconds) const {
     std::vector<Event> marks;
     for (size_t i = 0; i <= kernels_.size(); ++i) marks.push_back(make_event(cudaEventDefault));
@@ -165,11 +162,8 @@ void Step::run_timed(std::vector<double> &seconds) const {
         record(marks[i + kernels_[i].ops], machine_.main());
     }
     synchronize(machine_.main());
-    for (size_t i = 0; i < kernels_.size(); i += kernels_[i].ops) {
-        float milliseconds;
-        check(cudaEventElapsedTime(&milliseconds, marks[i].get(), marks[i + kernels_[i].ops].get()), "timing an op");
-        seconds[i] += milliseconds / 1000;
-    }
+    for (size_t i = 0; i < kernels_.size(); i += kernels_[i].ops)
+        seconds[i] += seconds_between(marks[i], marks[i + kernels_[i].ops]);
 }
 
 }  // namespace gm::cuda

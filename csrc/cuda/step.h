@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/choice.h"
+#include "cuda/graph.h"
 
 namespace gm::cuda {
 
@@ -17,7 +18,6 @@ public:
 
     int cases() const { return cases_; }
     const ChosenKernel &kernel(int op) const { return kernels_[op]; }
-    Candidates candidates(int op) const;
     void choose(const Choice &choice);
 
     // Grows the machine's buffers to what this step needs.
@@ -29,6 +29,8 @@ public:
     void launch(bool needs_graph = false);
     // Runs one op's kernel, on its own stream, and waits.
     void run_op(int op);
+    // Of a kernel that need not be the chosen one: see gm_step_time.
+    double time(const Kernel &kernel, const gm_trial &trial) const;
     // Runs it one kernel at a time, and adds to the seconds of each one's first op.
     void run_timed(std::vector<double> &seconds) const;
 
@@ -49,7 +51,7 @@ private:
     std::vector<ChosenKernel> kernels_;
     std::vector<Event> finished_;  // of the ops that another stream waits for
     bool warm_ = false, capturable_ = true;
-    Owned<cudaGraphExec_t, cudaGraphExecDestroy> graph_;
+    Graph graph_;
     Addresses captured_{};  // of the buffers that can move, as the graph has them
 };
 

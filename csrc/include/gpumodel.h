@@ -100,7 +100,7 @@ int32_t gm_state_read(gm_engine *engine, int64_t offset, void *target, int64_t b
 int32_t gm_program_add(gm_engine *engine, const gm_program *program, int32_t *id);
 int32_t gm_program_timing(gm_engine *engine, int32_t id, int32_t op, gm_timing *timing);
 
-/* ---- For holding a GPU's kernels against the CPU's. These too need an engine with no batch under way. ---- */
+/* ---- For checking and timing a GPU's kernels. These too need an engine with no batch under way. ---- */
 
 /* Each op has a list of candidates, and the last is its plain kernel. One may take the next ops of a join too. */
 typedef struct {
@@ -126,6 +126,15 @@ int32_t gm_step_choose(gm_engine *engine, int32_t program, int32_t cases, const 
 /* Runs one op's kernel in the batch's only step, and waits. The work space is kept from one op to the next.
  * A negative `op` runs the whole step as a batch would, through its graph; each kernel must have run alone before. */
 int32_t gm_step_try(gm_engine *engine, int32_t program, int32_t op, const gm_batch *batch);
+/* Launches an op's candidate `repeats` times in each of some rounds. */
+typedef struct {
+    int32_t op, candidate, repeats, rounds;
+    int32_t in_graph; /* a round is one launch of a graph */
+} gm_trial;
+
+/* On the work space as gm_step_try has left it. `seconds` is the time of one launch in the median round (of two, the
+ * shorter), or negative if the candidate gives no kernel. Its scratch memory is given back. */
+int32_t gm_step_time(gm_engine *engine, int32_t program, const gm_trial *trial, const gm_batch *batch, double *seconds);
 /* These reach the work space as it was left by that program's last op. */
 int32_t gm_work_write(gm_engine *engine, int32_t program, int64_t offset, const void *source, int64_t bytes);
 int32_t gm_work_read(gm_engine *engine, int32_t program, int64_t offset, void *target, int64_t bytes);

@@ -16,6 +16,7 @@ public:
     virtual std::vector<gm_candidate> candidates(int cases, int op) = 0;
     virtual void choose(int cases, const int32_t *firsts, bool in_order, gm_kernel *kernels) = 0;
     virtual void try_step(int op, const gm_batch &batch) = 0;
+    virtual double time(const gm_trial &trial, const gm_batch &batch) = 0;
     virtual void write_work(int64_t offset, const void *source, int64_t bytes) = 0;
     virtual void read_work(int64_t offset, void *target, int64_t bytes) = 0;
 

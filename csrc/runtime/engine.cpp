@@ -219,6 +219,17 @@ int32_t gm_step_try(gm_engine *engine, int32_t program, int32_t op, const gm_bat
     });
 }
 
+int32_t gm_step_time(gm_engine *engine, int32_t program, const gm_trial *trial, const gm_batch *batch,
+                     double *seconds) {
+    return guarded([&] {
+        const gm_engine::Entry &entry = engine->entry(program);
+        gm::validate_batch(*batch, entry.demands, entry.max_cases);
+        require(trial->op >= 0 && trial->op < entry.ops && batch->step_count == 1, "a trial is of an op of one step");
+        require(trial->repeats > 0 && trial->rounds > 0, "a trial launches nothing");
+        *seconds = engine->worker.call([&] { return entry.program->probe().time(*trial, *batch); });
+    });
+}
+
 int32_t gm_work_write(gm_engine *engine, int32_t program, int64_t offset, const void *source, int64_t bytes) {
     return guarded([&] {
         gm::Probe &probe = engine->probe_of_work(program, offset, bytes);

@@ -18,7 +18,7 @@ from gpumodel.text import warn
 from providers.outputs import OutputPath
 from providers.tasks import CLASSES, LABELS
 
-DEVICE_OPTIONS = ("device", "precision", "threads", "gpu", "self_check")
+DEVICE_OPTIONS = ("device", "precision", "threads", "gpu", "self_check", "time_kernels")
 
 
 def add_checkpoint(parser: argparse.ArgumentParser) -> None:
@@ -43,6 +43,7 @@ def add_shared_options(parser: argparse.ArgumentParser) -> None:
     add("--threads", type=whole_number(0), metavar="N", help="CPU threads (default: all cores)")
     add("--gpu", type=whole_number(0), metavar="N", help="default: the fastest")
     add("--self-check", type=int, choices=(0, 1), help="hold a GPU's results against the CPU's first (default: 1)")
+    add("--time-kernels", type=int, choices=(0, 1), help="time a GPU's kernels, and take the fastest (default: 1)")
 
 
 @contextmanager

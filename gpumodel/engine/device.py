@@ -3,7 +3,7 @@
 import os
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -33,6 +33,7 @@ class DeviceSettings:
     denormals: bool = False  # a CPU keeps them, as a GPU does, though that is slow
     vectors: str = ""  # an instruction set; by default $GPUMODEL_VECTORS, or else the fastest that runs here
     self_check: Literal["off", "on", "afresh"] = "off"  # of a GPU; afresh, no earlier verdict counts
+    time_kernels: bool = False  # a GPU takes the fastest candidates, and not the first
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,17 @@ class Candidate:
 
     name: str
     ops: int
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The fields of gm_trial."""
+
+    op: int
+    candidate: int
+    repeats: int
+    rounds: int
+    in_graph: bool
 
 
 def _text(characters: Any) -> str:
@@ -137,7 +149,7 @@ class Device:
         return _text(timing.kernel), timing.seconds
 
     def candidates(self, program: int, cases: int, op: int) -> list[Candidate]:
-        """This and the next four are a GPU's alone: see gm_step_candidates."""
+        """This and the next five are a GPU's alone: see gm_step_candidates."""
         count = ffi().new("int32_t *", 0)
         self._check(self._library.gm_step_candidates(self._engine, program, cases, op, ffi().NULL, count))
         listed = ffi().new("gm_candidate[]", count[0])
@@ -153,6 +165,12 @@ class Device:
 
     def try_step(self, program: int, op: int, batch: Struct) -> None:
         self._check(self._library.gm_step_try(self._engine, program, op, batch.pointer))
+
+    def time_kernel(self, program: int, trial: Trial, batch: Struct) -> float | None:
+        """None if the candidate gives no kernel."""
+        seconds, fields = ffi().new("double *"), ffi().new("gm_trial *", asdict(trial))
+        self._check(self._library.gm_step_time(self._engine, program, fields, batch.pointer, seconds))
+        return float(seconds[0]) if seconds[0] >= 0 else None
 
     def write_work(self, program: int, offset: int, source: NDArray[Any]) -> None:
         self._check(

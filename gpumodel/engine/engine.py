@@ -152,7 +152,10 @@ class Engine:
         minibatch: int,
         seed: int,
         loss_scale: LossScale | None = None,
+        kernel_choices: dict[str, Any] | None = None,
     ) -> None:
+        """A GPU keeps to the `kernel_choices` of an earlier engine, and adds its own to them."""
+        self.kernel_choices = {} if kernel_choices is None else kernel_choices
         self.seed = seed
         self.position = Position()  # to be saved and restored with the layers
         self.supervisor = Supervisor()
@@ -172,7 +175,7 @@ class Engine:
         self._programs: dict[Purpose, _Program] = {}
         self._running: _Batch | None = None
         self._ahead: _Ahead | None = None
-        self._self_check = SelfCheck(device, self._ranks) if device.kind == "cuda" else None
+        self._self_check = SelfCheck(device, self._ranks, self.kernel_choices) if device.kind == "cuda" else None
         self.write_state(layers)
 
     @property

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpumodel.engine.device import Device
+from gpumodel.engine.device import Device, Trial
 from gpumodel.engine.feeds import Matrix
 from gpumodel.engine.library import EngineError
 from gpumodel.engine.marshal import batch_struct, output_arrays
@@ -45,9 +45,12 @@ class Probe:
         feeds: Mapping[int, Matrix],
         order: NDArray[np.integer],
         step: Step,
+        pace: float = 1.0,
     ) -> None:
+        """`pace` is a factor on how far an update moves the weights."""
         self._device, self._program, self._plan, self._step = device, program, plan, step
-        rates = Rates(take=1 / step.cases, gain=0.1 / step.cases, decay=1e-4, momentum=0.9, stride=1e-3, due=True)
+        gain = 0.1 * pace / step.cases
+        rates = Rates(take=1 / step.cases, gain=gain, decay=1e-4, momentum=0.9, stride=1e-3 * pace, due=True)
         # Nothing is in its first place, which a GPU that had not read the step would take.
         due = [rates._replace(take=1) if column.role == "orthogonal" else rates for column in plan.rate_columns]
         rows = [[Rates()] * len(due), due]
@@ -60,6 +63,9 @@ class Probe:
 
     def run(self, op: int = WHOLE_STEP) -> None:
         self._device.try_step(self._program, op, self._batch)
+
+    def time(self, trial: Trial) -> float | None:
+        return self._device.time_kernel(self._program, trial, self._batch)
 
     def reference(self, op: Op) -> Reference:
         stored = self._stored(op) if op.kind == "store" else None

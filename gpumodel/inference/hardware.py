@@ -37,6 +37,7 @@ class DeviceOptions:
     precision: str = "auto"
     threads: int = 0
     self_check: bool = True
+    time_kernels: bool = True
     profile: bool = False
 
     def device_settings(self) -> DeviceSettings:
@@ -45,6 +46,7 @@ class DeviceOptions:
             threads=self.threads,
             profile=self.profile,
             self_check="on" if self.self_check else "off",
+            time_kernels=self.time_kernels,
         )
 
 

@@ -61,6 +61,7 @@ class ConvNet(IGPUModel):
     layers: Layers
     net_description: dict[str, Any]
     engine_position: dict[str, int]
+    kernel_choices: dict[str, Any]
     engine_precision: str
     imported: bool
     data_dialect: int
@@ -250,7 +251,10 @@ class ConvNet(IGPUModel):
         scored = self._scorer.layers(for_log=is_brief) if self._scorer else ()
         scaled = with_scaled_rates(self.net, self._tuning.rate_factor)
         loss_scale = stored_loss_scale(self.model_state.get("loss_scale"))
-        engine = self.hardware.start_engine(scaled, self.layers, self.run_seed, loss_scale)
+        choices = self.model_state.get("kernel_choices", {})
+        if not isinstance(choices, dict):
+            raise ModelStateException("The checkpoint has no valid 'kernel_choices'. Use another.")
+        engine = self.hardware.start_engine(scaled, self.layers, self.run_seed, loss_scale, choices)
         engine.position = engine_position(getattr(self, "engine_position", None))
         self.engine_precision = self.hardware.precision
         self.session = Session(self.net, engine, self.layers, self.settings.minibatch_size, scored)
@@ -418,8 +422,11 @@ class ConvNet(IGPUModel):
     def record_engine_state(self) -> None:
         """Updates the engine's entries of `model_state`. `layers` fetches its arrays by itself when they are read."""
         self.engine_precision = self.hardware.precision  # the CPU may have taken over
-        self.engine_position = asdict(self.session.engine.position)
-        if self.session.is_idle and (loss_scale := self.session.engine.loss_scale):
+        engine = self.session.engine
+        self.engine_position = asdict(engine.position)
+        if engine.device.kind == "cuda" and engine.kernel_choices:  # the engine goes on adding to this very dict
+            self.kernel_choices = self.model_state["kernel_choices"] = engine.kernel_choices
+        if self.session.is_idle and (loss_scale := engine.loss_scale):
             self.loss_scale = self.model_state["loss_scale"] = asdict(loss_scale)
 
     def find_non_finite_layer(self) -> str | None:

@@ -1,7 +1,7 @@
 """What a run computes on: one device or several ranks, and the CPU if a GPU fails its self-check."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gpumodel.engine import Device, Engine, GpuFault, Note, Supervisor, target_for
 from gpumodel.engine.arrays import Layers
@@ -48,6 +48,7 @@ class Hardware(Supervisor):
             precision=settings.precision,
             threads=settings.threads,
             self_check=bool(settings.self_check),
+            time_kernels=bool(settings.time_kernels),
             profile=bool(settings.profile),
         )
         self._gpu_has_failed = False
@@ -61,14 +62,16 @@ class Hardware(Supervisor):
         elif (settings.ranks or 1) > 1:
             raise RankError("Several ranks are started only by a command, such as convnet.py. Leave out --ranks here.")
 
-    def start_engine(self, net: Net, layers: Layers, seed: int, loss_scale: LossScale | None) -> Engine:
+    def start_engine(
+        self, net: Net, layers: Layers, seed: int, loss_scale: LossScale | None, kernel_choices: dict[str, Any]
+    ) -> Engine:
         device, note = self._open_device()
         if not self.precision:
             if note:
                 self._notify(Notice(note))
             self._settle_precision(device)
         require_memory(net, on_cpu=device.kind == "cpu")
-        settings = self._settings.minibatch_size, seed, loss_scale
+        settings = self._settings.minibatch_size, seed, loss_scale, kernel_choices
         if self.ranks:
             engine = self.ranks.make_engine(device, net, layers, self.precision, *settings)
         else:

@@ -90,6 +90,7 @@ def add_net_options(op: OptionsParser) -> None:
     add("device", "device", String, "Device to run on", default="auto", choices=DEVICES)
     add("precision", "precision", String, "Number format", default="auto", choices=PRECISIONS, save=True)
     add("self-check", "self_check", Flag, "Hold a GPU's step against the CPU before it is used", default=1)
+    add("time-kernels", "time_kernels", Flag, "Time a GPU's kernels, and take the fastest", default=1, save=True)
     add("threads", "threads", Integer, "CPU threads; 0 for all cores", default=0, minimum=0, maximum=MAX_THREADS)
     add(
         "ranks",
@@ -201,6 +202,7 @@ class Settings(BuiltinValues):
     device: str
     precision: str
     self_check: int
+    time_kernels: int
     threads: int
     ranks: int | None
     share_norm: int

@@ -73,7 +73,7 @@ def _on_own_gpu(settings: DeviceSettings, gpus: tuple[int, ...]) -> DeviceSettin
 
 def _why_not_the_gpu(options: DeviceOptions, settings: DeviceSettings) -> str:
     """Tries this rank's GPU beforehand, since ranks cannot change their device in the middle of a step."""
-    device, note = open_device("auto", _on_own_gpu(settings, options.gpus))
+    device, note = open_device("auto", _on_own_gpu(replace(settings, time_kernels=False), options.gpus))
     try:
         if not note and settings.self_check != "off":
             try_example(device)

@@ -59,8 +59,8 @@ class Emulator:
     def plant(self, *faults):
         """Gives these faults, and no others, to what is launched or captured from now on. Each is KIND:TARGET.
 
-        It strikes all that has TARGET in its name. The names are "cuDNN", "cuBLASLt", "memset", "graph" (a launch of
-        one), and "kernel" followed by the body's type, such as "kernel gm::cuda::(anonymous namespace)::MaxPool".
+        It strikes all that has TARGET in its name. The names are "cuDNN eng6" and 7, "cuBLASLt algo0" and 1, "memset",
+        "graph" (a launch of one), and "kernel" with the body's type: "kernel gm::cuda::(anonymous namespace)::MaxPool".
 
         idle       it does nothing
         index      neighbours among the 4-byte words that it changes trade places
@@ -71,6 +71,10 @@ class Emulator:
         """
         assert all(fault.partition(":")[0] in FAULT_KINDS and fault.partition(":")[2] for fault in faults)
         self.set(faults=";".join(faults))
+
+    def plant_times(self, microseconds):
+        """A launch takes the time of the first target, as in `plant`, that is in its name; or else none."""
+        self.set(times=";".join(f"{time}:{target}" for target, time in microseconds.items()))
 
     def clear_sticky_error(self):
         """Stands for the new process that a card needs after an illegal address."""

@@ -75,16 +75,16 @@ def cudnn_folder():
     )
 
 
-def ask(which, card, asked, folder=None):
+def ask(which, card, asked, folder=None, rank=0):
     """In a process of its own: cuDNN offers TF32 only if the first card that it was shown has it."""
     environment = os.environ | {"LD_LIBRARY_PATH": str(folder or cudnn_folder())}
     records = b"".join(question.record for question in asked)
-    words = BUILD / f"ask-{which}", description(card)
+    words = BUILD / f"ask-{which}", description(card), str(rank)
     return subprocess.run(words, input=records, capture_output=True, env=environment, check=False)
 
 
-def answers(which, card, asked):
-    done = ask(which, card, asked)
+def answers(which, card, asked, rank=0):
+    done = ask(which, card, asked, rank=rank)
     assert done.returncode == 0, done.stderr
     lines = (line.split("\t") for line in done.stdout.decode().splitlines()[1:])
     return [Answer(kernel, fusible == "1") for kernel, fusible in lines]
@@ -130,6 +130,13 @@ def test_cudnn_plans_every_convolution_as_the_emulator_does(card):
     for (precision, kind), found in planned.items():
         # cuDNN prefers other engines for some first layers and some small ones.
         assert not any(found) if precision == "fp32" else sum(found) > 0.75 * len(found), (precision, kind)
+
+
+def test_cudnn_has_later_choices_to_time():
+    asked = [question for question in questions("bf16") if question.net == "benchmarks/nets/quick-"]
+    first, fifth, beyond = ([x.kernel for x in answers("real", "H100", asked, rank)] for rank in (0, 4, 9999))
+    assert first != fifth and "refused" not in fifth
+    assert set(beyond) == {"refused", "not for cuDNN"}
 
 
 def test_a_t4_has_no_bf16():

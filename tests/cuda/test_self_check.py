@@ -300,7 +300,7 @@ def test_a_remembered_fault_is_passed_over_and_said_again(emulator):
 
 
 @pytest.mark.parametrize(
-    "damage", [{"version": 1}, {"firsts": [0]}, {"firsts": None}, {"passed": []}, "{", "[]"], ids=str
+    "damage", [{"version": 1}, {"rejected": [0]}, {"rejected": None}, {"passed": []}, "{", "[]"], ids=str
 )
 def test_a_damaged_verdict_is_made_anew(emulator, verdicts, damage):
     run(start(), pixel_batch(MINI))

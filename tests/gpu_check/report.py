@@ -10,7 +10,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 TITLE = "gpumodel's GPU check (report format 1)"
-MOST_LINES, FIRST_ERRORS, LAST_LINES, WIDTH = 12, 6, 4, 200
+FIRST_ERRORS, LAST_LINES, WIDTH = 6, 4, 200
 ERROR = re.compile(r"^(FAILED|ERROR) |\b[Ee]rror:|Error\b|^=+ (Invalid|Race|Warning)")
 
 
@@ -28,7 +28,7 @@ def heading(result):
 def _excerpt(result):
     """The first errors are those that the others follow from."""
     lines = list(dict.fromkeys(line.rstrip() for line in result.output.splitlines() if line.strip()))
-    chosen = [line for line in lines if re.search(result.stage.worth_reporting, line)][:MOST_LINES]
+    chosen = [line for line in lines if re.search(result.stage.worth_reporting, line)][: result.stage.most_lines]
     if result.verdict != "passed":
         errors = [line for line in lines if ERROR.search(line)]
         failed_tests = [line for line in errors if line.startswith(("FAILED", "ERROR"))]

@@ -18,6 +18,7 @@ class Stage:
     seconds: float
     command: tuple
     worth_reporting: str = "."  # a pattern for lines of its output
+    most_lines: int = 12  # of those
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,9 @@ def rehearse(folder, *options):
 
 def test_a_rehearsal_passes(emulator, tmp_path):
     status, found, text = rehearse(tmp_path)
-    assert (status, found) == (0, [f"{name}: passed" for name in ("machine", "demo", "tests", "resume", "benchmark")])
+    names = "machine", "demo", "tests", "resume", "candidates", "choices", "restart", "benchmark"
+    assert (status, found) == (0, [f"{name}: passed" for name in names])
+    assert all(part in text for part in ("agree with the plain kernels", "us a step", "quick conv1 conv: "))
     assert all(part in text for part in ("1 x Emulated", "passed its self-check", "Result: 0 of", "images/s"))
 
 
@@ -38,6 +40,14 @@ def test_a_broken_card_fails_each_stage_that_uses_it(emulator, tmp_path):
     status, found, text = rehearse(tmp_path, "--only", "machine", "demo", "benchmark")
     assert (status, found) == (1, ["machine: passed", "demo: FAILED", "benchmark: FAILED"])
     assert "self-check" in text
+
+
+def test_a_wrong_candidate_is_found_though_no_run_would_take_it(emulator, tmp_path):
+    emulator.plant("idle:algo1")
+    status, found, text = rehearse(tmp_path, "--only", "candidates")
+    assert (status, found) == (1, ["candidates: FAILED"])
+    errors = [line for line in text.splitlines() if "Error:" in line]
+    assert errors and all("'cuBLASLt 2" in line and "disagrees" in line for line in errors)
 
 
 def test_a_stage_that_fails_crashes_or_hangs_stops_no_other(tmp_path, monkeypatch):

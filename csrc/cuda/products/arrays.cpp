@@ -10,9 +10,9 @@ Matrix matrix(int64_t rows, int64_t columns, bool transposed) {
 
 }  // namespace
 
-MaybeKernel make_matmul_kernel(const gm_matmul &m, Cublas &cublas) {
-    const auto plan = cublas.plan({matrix(m.rows, m.depth, m.a_transposed), matrix(m.depth, m.columns, m.b_transposed),
-                                   matrix(m.rows, m.columns, false), 1, false, m.tf32 != 0});
+MaybeKernel make_matmul_kernel(const gm_matmul &m, Cublas &cublas, int rank) {
+    const Matrix a = matrix(m.rows, m.depth, m.a_transposed), b = matrix(m.depth, m.columns, m.b_transposed);
+    const auto plan = cublas.plan({a, b, matrix(m.rows, m.columns, false), 1, false, m.tf32 != 0}, rank);
     if (!plan) return {};
     const auto launch = [=](const Work &work) {
         plan->launch({work(m.a).data, work(m.b).data, work(m.y).data, nullptr, work.scratch}, work.stream);

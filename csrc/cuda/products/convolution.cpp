@@ -56,12 +56,13 @@ std::optional<Convolution> convolution_for(int kind, const gm_conv &a, int cases
                        factor.type, result.type, bias,       a.tf32 != 0};
 }
 
-MaybeKernel make_cudnn_kernel(int kind, const gm_conv &a, int cases, Cudnn &cudnn) {
+MaybeKernel make_cudnn_kernel(int kind, const gm_conv &a, int cases, Cudnn &cudnn, int rank) {
     const auto whole = convolution_for(kind, a, cases);
     if (!whole) return {};
     Convolution c = *whole;
     const double frame_values = double(cases) * c.rows.extent * c.columns.extent * a.channels;
-    const auto plan = frame_values <= INT32_MAX ? plan_most(c, cudnn) : std::nullopt;
+    auto plan = frame_values <= INT32_MAX ? plan_most(c, cudnn) : std::nullopt;
+    if (plan && rank) plan = cudnn.plan(c, rank);
     if (!plan) return {};
 
     const bool in_frame = needs_frame(a), for_input = kind == GM_OP_CONV_GRAD_INPUT;

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
+#include <vector>
 
 #include "cuda/handles.h"
 #include "ops/arguments.h"
@@ -53,10 +55,14 @@ public:
     explicit Cudnn(std::string described_card) : described_card_(std::move(described_card)) {}
 
     // Nothing if no engine is precompiled, deterministic and precise enough. Throws if cuDNN is broken.
+    // A `rank` above 0 takes such an engine that many places after the first that works, if that one works too.
     // The plan does not outlive this object.
-    std::optional<ConvolutionPlan> plan(const Convolution &convolution);
+    std::optional<ConvolutionPlan> plan(const Convolution &convolution, int rank = 0);
 
 private:
+    struct Ranking;
+
+    Ranking rank_engines(const Convolution &convolution) const;
     // Why a part of the library cannot be loaded; or empty.
     static std::string load();
     void start();
@@ -64,6 +70,7 @@ private:
     std::string described_card_;
     bool started_ = false;
     std::shared_ptr<cudnnContext> handle_;
+    std::map<std::vector<int>, std::shared_ptr<Ranking>> rankings_;  // kept, since making a plan takes milliseconds
 };
 
 }  // namespace gm::cuda

@@ -9,6 +9,7 @@ namespace {
 
 // Fixed, since a limit that followed the free memory would let a resumed run choose other engines.
 constexpr int64_t kMostWorkspace = 512 << 20;
+constexpr size_t kMostRankings = 1024;
 
 enum Uid : int64_t { kX = 1, kW, kY, kBias, kSums };
 
@@ -111,7 +112,7 @@ Descriptor describe(const Convolution &c, cudnnHandle_t handle) {
     return graph.set_parts(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations).finalize();
 }
 
-// Engines with their settings, the likely fastest first. Nothing is timed, so every run on a card gets the same.
+// Engines with their settings, the likely fastest first. Every run on a card gets the same.
 std::vector<Descriptor> ranked(const Convolution &c, cudnnBackendHeurMode_t mode, cudnnHandle_t handle,
                                const std::string &described_card) try {
     Descriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
@@ -146,20 +147,32 @@ template <class Note> bool has(const std::vector<Note> &notes, Note note) {
     return std::find(notes.begin(), notes.end(), note) != notes.end();
 }
 
-// Nothing if we will not have this engine, or if it turns out not to take the convolution.
-std::optional<ConvolutionPlan> plan_with(const Descriptor &choice, const Convolution &c, cudnnHandle_t handle) try {
-    const Descriptor engine = choice.parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
-    const auto numerics =
-        engine.values<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE);
+Descriptor engine_of(const Descriptor &choice) {
+    return choice.parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
+}
+
+std::vector<cudnnBackendNumericalNote_t> numerics_of(const Descriptor &engine) {
+    return engine.values<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE);
+}
+
+bool is_acceptable(const Descriptor &choice, const Convolution &c) try {
+    const Descriptor engine = engine_of(choice);
+    const auto numerics = numerics_of(engine);
     const auto behaviour =
         engine.values<cudnnBackendBehaviorNote_t>(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE);
-    const bool tensor_cores = has(numerics, CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
-    if (has(behaviour, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) ||
-        has(numerics, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) ||
-        has(numerics, CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION) ||
-        has(numerics, CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) || (tensor_cores && !c.may_use_tensor_cores()))
-        return std::nullopt;
+    return !has(behaviour, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) &&
+           !has(numerics, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) &&
+           !has(numerics, CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION) &&
+           !has(numerics, CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) &&
+           (!has(numerics, CUDNN_NUMERICAL_NOTE_TENSOR_CORE) || c.may_use_tensor_cores());
+} catch (const Unsupported &) {
+    return false;
+}
 
+// Nothing if the engine turns out not to take the convolution, or wants too much memory.
+std::optional<ConvolutionPlan> plan_with(const Descriptor &choice, const Convolution &c, cudnnHandle_t handle) try {
+    const Descriptor engine = engine_of(choice);
+    const bool tensor_cores = has(numerics_of(engine), CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
     Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
     plan.set_parts(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, {choice}).finalize();
     const int64_t workspace_bytes = plan.integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE);
@@ -191,21 +204,45 @@ void Cudnn::start() {
     started_ = true;
 }
 
-std::optional<ConvolutionPlan> Cudnn::plan(const Convolution &c) {
-    if (!started_) start();
+struct Cudnn::Ranking {
+    std::map<int, std::optional<ConvolutionPlan>> plans;  // by rank; the first is always there
+    std::vector<Descriptor> later;                        // all that cuDNN lists after the first
+};
+
+Cudnn::Ranking Cudnn::rank_engines(const Convolution &c) const {
     std::vector<cudnnBackendHeurMode_t> modes{CUDNN_HEUR_MODE_A};
     // The fallback engines merely work: a fused or mixed call is not worth one, as the caller has other ways.
     if (!c.bias && c.factor_type == c.result_type) modes.push_back(CUDNN_HEUR_MODE_FALLBACK);
     std::exception_ptr failure;  // one engine's is no reason to give up the others
-    for (const cudnnBackendHeurMode_t mode : modes)
-        for (const Descriptor &choice : ranked(c, mode, handle_.get(), described_card_)) try {
-                if (auto plan = plan_with(choice, c, handle_.get())) return plan;
+    for (const cudnnBackendHeurMode_t mode : modes) {
+        const std::vector<Descriptor> choices = ranked(c, mode, handle_.get(), described_card_);
+        for (auto choice = choices.begin(); choice != choices.end(); ++choice) try {
+                if (!is_acceptable(*choice, c)) continue;
+                if (auto plan = plan_with(*choice, c, handle_.get())) return {{{0, plan}}, {choice + 1, choices.end()}};
             } catch (const OutOfMemory &) {  // or the choice would follow the free memory
                 throw;
             } catch (const std::runtime_error &) {
                 if (!failure) failure = std::current_exception();
             }
+    }
     if (failure) std::rethrow_exception(failure);
+    return {{{0, std::nullopt}}, {}};
+}
+
+std::optional<ConvolutionPlan> Cudnn::plan(const Convolution &c, int rank) {
+    if (!started_) start();
+    std::vector<int> key{c.kind, c.cases, c.channels, c.filters, c.groups, c.factor_type, c.result_type};
+    key.insert(key.end(), {c.bias, c.tf32});
+    for (const PaddedAxis &a : {c.rows, c.columns})
+        key.insert(key.end(), {a.extent, a.size, a.stride, a.padding, a.dilation});
+    if (rankings_.size() >= kMostRankings) rankings_.clear();
+    std::shared_ptr<Ranking> &ranking = rankings_[key];
+    if (!ranking) ranking = std::make_shared<Ranking>(rank_engines(c));
+    if (const auto found = ranking->plans.find(rank); found != ranking->plans.end()) return found->second;
+    int place = 0;
+    for (const Descriptor &choice : ranking->later)
+        if (is_acceptable(choice, c) && ++place == rank)
+            return ranking->plans[rank] = plan_with(choice, c, handle_.get());
     return std::nullopt;
 }
 

@@ -4,6 +4,7 @@
 #include <cublasLt.h>
 
 #include <numeric>
+#include <vector>
 
 #include "ops/slice.h"
 
@@ -102,7 +103,7 @@ struct Call {
 
 int64_t Cublas::version() { return int64_t(cublasLtGetVersion()); }
 
-std::optional<MatmulPlan> Cublas::plan(const Matmul &m) {
+std::optional<MatmulPlan> Cublas::plan(const Matmul &m, int rank) {
     if (!handle_) {
         cublasLtHandle_t handle;
         check(cublasLtCreate(&handle), "starting");
@@ -110,11 +111,14 @@ std::optional<MatmulPlan> Cublas::plan(const Matmul &m) {
     }
     const auto call = std::make_shared<Call>(m);
     int found = 0;
-    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(handle_.get(), call->operation.get(), call->a.get(),
-                                                                 call->b.get(), call->d.get(), call->d.get(),
-                                                                 make_preference(m).get(), 1, &call->choice, &found);
+    std::vector<cublasLtMatmulHeuristicResult_t> ranking(rank + 1);
+    const cublasStatus_t status =
+        cublasLtMatmulAlgoGetHeuristic(handle_.get(), call->operation.get(), call->a.get(), call->b.get(),
+                                       call->d.get(), call->d.get(), make_preference(m).get(), rank + 1,
+                                       ranking.data(), &found);
+    call->choice = ranking[rank];
     const cublasStatus_t outcome = status != CUBLAS_STATUS_SUCCESS ? status
-                                   : found                         ? call->choice.state
+                                   : found > rank                  ? call->choice.state
                                                                    : CUBLAS_STATUS_NOT_SUPPORTED;
     // Whatever is wrong with a bias, the caller goes on to ask without one.
     if (outcome == CUBLAS_STATUS_NOT_SUPPORTED || (m.bias && outcome != CUBLAS_STATUS_SUCCESS)) return std::nullopt;

@@ -38,8 +38,9 @@ class Cublas {
 public:
     static int64_t version();  // of the library that was loaded: 130102 is 13.1.2
 
-    // Nothing if cuBLASLt has no algorithm for it. Throws if it is broken. The plan does not outlive this object.
-    std::optional<MatmulPlan> plan(const Matmul &matmul);
+    // With the algorithm at that place in cuBLASLt's ranking, if it has one. Throws if it is broken.
+    // The plan does not outlive this object.
+    std::optional<MatmulPlan> plan(const Matmul &matmul, int rank);
 
 private:
     std::shared_ptr<cublasLtContext> handle_;  // made on first use

@@ -5,21 +5,35 @@
 namespace gm::cuda {
 namespace {
 
-constexpr const char *kNoEngine = "cuDNN has no engine for it", *kNoAlgorithm = "cuBLASLt has no algorithm for it";
+struct Library {
+    const char *name, *refusal;
+    int choices;  // that are worth timing
+};
+constexpr Library kCudnn{"cuDNN", "cuDNN has no engine for it", 5};
+constexpr Library kCublas{"cuBLASLt", "cuBLASLt has no algorithm for it", 4};
 
-Kernel or_else(const MaybeKernel &kernel, const char *refusal) {
-    if (!kernel) throw std::runtime_error(refusal);
-    return *kernel;
+// The library's choice of that rank. Only the first is expected to exist.
+Candidate choice_of(const Library &library, int rank, const std::function<MaybeKernel(int)> &make) {
+    const auto made = [=] {
+        const MaybeKernel kernel = make(rank);
+        if (!kernel && !rank) throw std::runtime_error(library.refusal);
+        return kernel;
+    };
+    return {library.name + (rank ? " " + std::to_string(rank + 1) : ""), 1, made};
 }
 
-// For any of the three conv ops. Each takes one op.
+// For any of the three conv ops. Each takes one op. The first choices come first, since the other library is the
+// likelier to work if one fails.
 Candidates library_candidates(int kind, const gm_conv &a, const Join &join) {
+    const auto cudnn = [=](int rank) { return make_cudnn_kernel(kind, a, join.cases, join.cudnn, rank); };
+    const auto cublas = [=](int rank) { return make_patches_kernel(kind, a, join.cases, join.cublas, rank); };
     Candidates candidates;
+    if (a.method == GM_LIBRARY) candidates.push_back(choice_of(kCudnn, 0, cudnn));
+    candidates.push_back(choice_of(kCublas, 0, cublas));
     if (a.method == GM_LIBRARY)
-        candidates.push_back(
-            {"cuDNN", 1, [=] { return or_else(make_cudnn_kernel(kind, a, join.cases, join.cudnn), kNoEngine); }});
-    candidates.push_back(
-        {"cuBLASLt", 1, [=] { return or_else(make_patches_kernel(kind, a, join.cases, join.cublas), kNoAlgorithm); }});
+        for (int rank = 1; rank < kCudnn.choices; ++rank) candidates.push_back(choice_of(kCudnn, rank, cudnn));
+    if (a.method != GM_LIBRARY || is_pointwise(a))  // gathering patches costs more than another algorithm could save
+        for (int rank = 1; rank < kCublas.choices; ++rank) candidates.push_back(choice_of(kCublas, rank, cublas));
     return candidates;
 }
 
@@ -27,9 +41,10 @@ Candidates library_candidates(int kind, const gm_conv &a, const Join &join) {
 
 void offer_products(const Join &join, Candidates &candidates) {
     const gm_op &op = join.ops[0];
-    if (op.kind == GM_OP_MATMUL)
-        candidates.push_back(
-            {"cuBLASLt", 1, [=] { return or_else(make_matmul_kernel(op.args.matmul, join.cublas), kNoAlgorithm); }});
+    for (int rank = 0; op.kind == GM_OP_MATMUL && rank < kCublas.choices; ++rank)
+        candidates.push_back(choice_of(kCublas, rank, [=](int place) {
+            return make_matmul_kernel(op.args.matmul, join.cublas, place);
+        }));
     if (op.kind != GM_OP_CONV && op.kind != GM_OP_CONV_GRAD_INPUT && op.kind != GM_OP_CONV_GRAD_WEIGHTS) return;
     for (const Candidate &library : library_candidates(op.kind, op.args.conv, join)) candidates.push_back(library);
 }

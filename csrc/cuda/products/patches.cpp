@@ -16,8 +16,14 @@ Matrix transposed(Matrix matrix) {
 
 class Product {
 public:
-    Product(const gm_conv &a, int cases, Cublas &cublas)
-        : a_(a), z_(a), cases_(cases), batches_(z_.banks * a.groups), gathers_(!is_pointwise(a)), cublas_(cublas) {}
+    Product(const gm_conv &a, int cases, Cublas &cublas, int rank)
+        : a_(a),
+          z_(a),
+          cases_(cases),
+          batches_(z_.banks * a.groups),
+          rank_(rank),
+          gathers_(!is_pointwise(a)),
+          cublas_(cublas) {}
 
     int64_t patch_values() const { return rows() * batches_ * z_.depth; }
 
@@ -63,7 +69,7 @@ private:
     Matrix w() const { return {a_.w.type, z_.group_filters, z_.depth, z_.depth, int64_t(z_.group_filters) * z_.depth}; }
 
     std::optional<MatmulPlan> plan_product(Matrix left, Matrix right, Matrix result, bool bias = false) const {
-        return cublas_.plan({left, right, result, batches_, bias, a_.tf32 != 0});
+        return cublas_.plan({left, right, result, batches_, bias, a_.tf32 != 0}, rank_);
     }
 
     // A call that gathers the patches, if they need it, and gives their address.
@@ -97,15 +103,15 @@ private:
 
     const gm_conv &a_;
     const ConvSizes z_;
-    const int cases_, batches_;
+    const int cases_, batches_, rank_;
     const bool gathers_;
     Cublas &cublas_;
 };
 
 }  // namespace
 
-MaybeKernel make_patches_kernel(int kind, const gm_conv &a, int cases, Cublas &cublas) {
-    const Product product(a, cases, cublas);
+MaybeKernel make_patches_kernel(int kind, const gm_conv &a, int cases, Cublas &cublas, int rank) {
+    const Product product(a, cases, cublas, rank);
     if (product.patch_values() > INT32_MAX) return {};
     if (kind == GM_OP_CONV) return product.forward();
     return kind == GM_OP_CONV_GRAD_INPUT ? product.input_gradient() : product.weight_gradient();

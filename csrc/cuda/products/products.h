@@ -8,9 +8,10 @@
 namespace gm::cuda {
 
 // Each gives nothing for an op that its library has nothing for, and throws if the library is broken.
-MaybeKernel make_cudnn_kernel(int kind, const gm_conv &a, int cases, Cudnn &cudnn);
-MaybeKernel make_patches_kernel(int kind, const gm_conv &a, int cases, Cublas &cublas);
-MaybeKernel make_matmul_kernel(const gm_matmul &a, Cublas &cublas);
+// `rank` is the place among the library's choices, from 0 for the one that it expects to be fastest.
+MaybeKernel make_cudnn_kernel(int kind, const gm_conv &a, int cases, Cudnn &cudnn, int rank = 0);
+MaybeKernel make_patches_kernel(int kind, const gm_conv &a, int cases, Cublas &cublas, int rank = 0);
+MaybeKernel make_matmul_kernel(const gm_matmul &a, Cublas &cublas, int rank = 0);
 
 // All that cuDNN is asked to do of an op. Nothing if the op is not for cuDNN.
 std::optional<Convolution> convolution_for(int kind, const gm_conv &a, int cases);

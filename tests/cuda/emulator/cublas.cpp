@@ -10,6 +10,7 @@
 namespace {
 
 constexpr size_t kWorkspaceBytes = 512;
+constexpr int kAlgorithms = 2;
 
 struct Layout {
     cudaDataType type;
@@ -109,24 +110,24 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t handle, cubla
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDesc_t operation,
                                               cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
                                               cublasLtMatrixLayout_t, cublasLtMatrixLayout_t d,
-                                              cublasLtMatmulPreference_t, int, cublasLtMatmulHeuristicResult_t *results,
-                                              int *found) {
+                                              cublasLtMatmulPreference_t, int most,
+                                              cublasLtMatmulHeuristicResult_t *results, int *found) {
     const Operation &op = as<Operation>(operation);
     // The caller would fall back on slower kernels, which would hide its mistake.
     if (!is_supported(op, as<Layout>(a), as<Layout>(b), as<Layout>(d))) throw std::logic_error("an impossible product");
-    *found = !emulator::refuses("cublas") && !(op.bias && emulator::refuses("fusion"));
-    results->workspaceSize = kWorkspaceBytes;
+    *found = emulator::refuses("cublas") || (op.bias && emulator::refuses("fusion")) ? 0 : std::min(most, kAlgorithms);
+    for (int i = 0; i < *found; ++i) results[i].algo.data[0] = i, results[i].workspaceSize = kWorkspaceBytes;
     return cublasStatus_t(std::stoi(emulator::setting("EMULATED_CUBLAS_STATUS", "0")));
 }
 
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, const void *, const void *a_data,
                               cublasLtMatrixLayout_t a_layout, const void *b_data, cublasLtMatrixLayout_t b_layout,
                               const void *, const void *, cublasLtMatrixLayout_t, void *d_data,
-                              cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t *, void *workspace, size_t,
-                              cudaStream_t stream) {
+                              cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t *algorithm, void *workspace,
+                              size_t, cudaStream_t stream) {
     const Operation op = as<Operation>(operation);
     const Layout a = as<Layout>(a_layout), b = as<Layout>(b_layout), d = as<Layout>(d_layout);
-    const cudaError_t status = emulator::launch("cuBLASLt", stream, [=] {
+    const cudaError_t status = emulator::launch("cuBLASLt algo" + std::to_string(algorithm->data[0]), stream, [=] {
         memset(workspace, 0xff, kWorkspaceBytes);
         // Stored by columns, the transposes of all three are stored by rows: D' = B' A'.
         for (int batch = 0; batch < d.batches; ++batch) {

@@ -264,7 +264,8 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     const Graph graph(*plan.part(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG).heuristics);
     const auto c = convolution(graph, pointers, plan.engine == kTensorCoreEngine);
     void *workspace = reinterpret_cast<void *>(pointers[CUDNN_ATTR_VARIANT_PACK_WORKSPACE]);
-    const cudaError_t status = emulator::launch("cuDNN", handle->stream, [=, compute = graph.compute] {
+    const std::string name = "cuDNN eng" + std::to_string(plan.engine);
+    const cudaError_t status = emulator::launch(name, handle->stream, [=, compute = graph.compute] {
         memset(workspace, 0xff, kWorkspaceBytes);
         compute(c);
     });

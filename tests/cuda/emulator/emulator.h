@@ -37,6 +37,7 @@ struct Context {
 
     std::recursive_mutex mutex;  // also held while work runs
     std::map<void *, Mapping> blocks, pinned;
+    double microseconds = 0;  // that its work has taken, by the planted times
 };
 std::shared_ptr<Context> &context();
 

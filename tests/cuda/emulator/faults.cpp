@@ -1,4 +1,5 @@
-// Planted faults. $EMULATED_FAULTS lists them as KIND:TARGET;KIND:TARGET, and ../emulation.py explains them.
+// Planted faults and times. $EMULATED_FAULTS lists KIND:TARGET;KIND:TARGET, and $EMULATED_TIMES lists
+// MICROSECONDS:TARGET in the same way. ../emulation.py explains them.
 #include <sstream>
 
 #include "emulator.h"
@@ -40,6 +41,13 @@ void plant_nans(const Words &words) {
         if (i == 0 || line(words[i]) != line(words[i - 1])) *words[i] = ~Word(0);
 }
 
+double planted_microseconds(std::string_view name) {
+    std::istringstream times(emulator::setting("EMULATED_TIMES", ""));
+    for (std::string time, target; getline(times, time, ':') && getline(times, target, ';');)
+        if (name.find(target) != name.npos) return std::stod(time);
+    return 0;
+}
+
 }  // namespace
 
 bool emulator::has_fault(std::string_view kind, std::string_view name) {
@@ -59,6 +67,7 @@ cudaError_t emulator::launch(std::string_view name, cudaStream_t stream, Job job
     }
     if (has_fault("idle", name)) job = [] {};
     if (has_fault("illegal", name)) job = [] { set_sticky_error(cudaErrorIllegalAddress); };
+    if (const double time = planted_microseconds(name)) job = [=] { job(), context()->microseconds += time; };
     enqueue(stream, std::move(job), name);
     return cudaSuccess;
 }

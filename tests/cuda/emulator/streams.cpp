@@ -45,7 +45,9 @@ struct Point {
 struct CUstream_st : Point {
     const std::shared_ptr<emulator::Context> context = emulator::context();
 };
-struct CUevent_st : Point {};
+struct CUevent_st : Point {
+    std::shared_ptr<double> microseconds;  // when it was reached, if it takes times
+};
 
 struct CUgraph_st {
     struct Node {
@@ -99,7 +101,6 @@ void emulator::enqueue(cudaStream_t stream, std::function<void()> job, std::stri
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned) { return make(stream); }
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned) { return make(event); }
 cudaError_t cudaStreamDestroy(cudaStream_t stream) { return destroy(stream); }
 cudaError_t cudaEventDestroy(cudaEvent_t event) { return destroy(event); }
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return destroy(graph); }
@@ -108,13 +109,21 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return emulator::contex
 cudaError_t cudaStreamQuery(cudaStream_t stream) { return wait(*stream); }
 cudaError_t cudaEventSynchronize(cudaEvent_t event) { return wait(*event); }
 
-// Every op takes a millisecond.
-cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t, cudaEvent_t end) {
-    *milliseconds = 1;
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
+    *event = new CUevent_st;
+    if (!(flags & cudaEventDisableTiming)) (*event)->microseconds = std::make_shared<double>();
+    return report();
+}
+
+// Without planted times, whatever lies between two events takes a millisecond.
+cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t end) {
+    *milliseconds = getenv("EMULATED_TIMES") ? (*end->microseconds - *start->microseconds) / 1000 : 1;
     return end->live.at(0)->run ? cudaErrorNotReady : report();
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+    if (const auto time = event->microseconds)
+        emulator::enqueue(stream, [time] { *time = emulator::context()->microseconds; });
     static_cast<Point &>(*event) = *stream;
     if (!in_capture(*stream)) event->capture = 0;
     return report();
