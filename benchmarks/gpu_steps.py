@@ -15,6 +15,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+
 from harness.workloads import OWN
 
 ROOT = Path(__file__).parents[1]

@@ -12,13 +12,16 @@ template <auto make> void offer_alone(const Join &join, Candidates &candidates) 
 
 // In the order in which their candidates are tried.
 constexpr void (*kFamilies[])(const Join &, Candidates &) = {
+    offer_head,
+    offer_tails,
     offer_products,
+    offer_pools,
+    offer_batch_norm,
+    offer_gradients,
     offer_several,
-    offer_alone<make_column_kernel>,
     offer_alone<make_cross_norm_kernel>,
     offer_alone<make_elementwise_kernel>,
     offer_alone<make_load_kernel>,
-    offer_alone<make_pool_kernel>,
     offer_alone<make_row_kernel>,
 };
 

@@ -44,7 +44,12 @@ inline void offer(Candidates &candidates, int ops, const MaybeKernel &kernel) {
 }
 
 // Each family appends what it has, the likely fastest first.
+void offer_batch_norm(const Join &join, Candidates &candidates);
+void offer_gradients(const Join &join, Candidates &candidates);
+void offer_head(const Join &join, Candidates &candidates);
+void offer_pools(const Join &join, Candidates &candidates);
 void offer_products(const Join &join, Candidates &candidates);
 void offer_several(const Join &join, Candidates &candidates);
+void offer_tails(const Join &join, Candidates &candidates);
 
 }  // namespace gm::cuda

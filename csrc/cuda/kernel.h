@@ -38,11 +38,9 @@ using MaybeKernel = std::optional<Kernel>;
 inline int64_t values_in(const gm_tensor &t, int cases) { return t.per_case ? cases * t.size : t.size; }
 
 // These give nothing for an op that they have nothing for. They index in 32 bits: see gm_turn.
-MaybeKernel make_column_kernel(const gm_op &op, int cases);
 MaybeKernel make_cross_norm_kernel(const gm_op &op, int cases);
 MaybeKernel make_elementwise_kernel(const gm_op &op, int cases);
 MaybeKernel make_load_kernel(const gm_op &op, int cases);
-MaybeKernel make_pool_kernel(const gm_op &op, int cases);
 MaybeKernel make_row_kernel(const gm_op &op, int cases);
 
 Kernel make_update_kernel(const gm_op &op);

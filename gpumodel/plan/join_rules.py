@@ -23,7 +23,58 @@ def small_arrays(join: Sequence[Op], flow: Flow) -> Iterator[Op]:
                 yield op
 
 
+# By an op's kind, the ops that may follow it, each with the role in which it must read the op's result.
+_BELOW_A_GRADIENT = ("neuron_grad", "dy"), ("batch_norm_sums", "dy"), ("sum_rows", "x")
+FOLLOWERS: dict[str, tuple[tuple[str, str], ...]] = {
+    "conv": (("softmax", "x"), ("pool", "x"), ("cross_norm", "x"), ("neuron", "x"), ("dropout", "x")),
+    "cross_norm": (("pool", "x"),),
+    "moments": (("track_moments", "mean"),),
+    "batch_norm": (("pool", "x"), ("combine", "a"), ("combine", "b")),
+    "combine": _BELOW_A_GRADIENT,
+    "pool_grad": (("cross_norm_grad", "dy"), *_BELOW_A_GRADIENT),
+    "cross_norm_grad": (("neuron_grad", "dy"), ("sum_rows", "x")),
+    "dropout": (("neuron_grad", "dy"), ("sum_rows", "x")),
+    "neuron_grad": (("batch_norm_sums", "dy"), ("sum_rows", "x")),
+}
+
+
+def followers(join: Sequence[Op], flow: Flow) -> Iterator[Op]:
+    last = join[-1]
+    if last.kind == "combine" and (last.args["kind"] != "sum" or "b" not in last.reads):
+        return
+    for kind, role in FOLLOWERS.get(last.kind, ()):
+        yield from flow.readers_as(last, kind, role)
+
+
+def norm_below_pool(join: Sequence[Op], flow: Flow) -> Iterator[Op]:
+    """If both of a batch norm's backward passes start from the pool's gradient, it need not be written."""
+    if [op.kind for op in join[-2:]] == ["pool_grad", "batch_norm_sums"]:
+        yield from flow.readers_as(join[-2], "batch_norm_grad", "dy")
+
+
+def head(join: Sequence[Op], flow: Flow) -> Iterator[Op]:
+    """From a softmax to its cost, and back through the layer that gave it its scores."""
+    last = join[-1]
+    if last.kind in ("softmax", "cost") and (softmax := next((op for op in join if op.kind == "softmax"), None)):
+        if last is softmax:
+            yield from (op for op in flow.read_by[softmax.reads["x"]] if op.kind == "cost")
+        yield from flow.readers_as(softmax, "cost_grad", "x")
+    elif last.kind in ("cost_grad", "rescale", "combine") and any(op.kind == "softmax" for op in join):
+        yield from flow.readers_as(last, "rescale", "x")
+        yield from (op for op in flow.readers_as(last, "combine", "a") if "b" not in op.reads)
+        yield from flow.readers_as(last, "conv_grad_input", "y")
+
+
+def large_update(join: Sequence[Op], flow: Flow) -> Iterator[Op]:
+    if join[-1].kind == "conv_grad_weights":
+        yield from (op for op in flow.readers_as(join[-1], "update", "gradient") if not _is_on_a_small_array(op))
+
+
 RULES: list[Rule] = [
+    head,
+    followers,
+    norm_below_pool,
+    large_update,
     small_arrays,
 ]
 

@@ -22,6 +22,11 @@ class Flow:
         for op in ops:
             self.by_kind[op.kind].append(op)
 
+    def readers_as(self, maker: Op, kind: str, role: str) -> list[Op]:
+        """The ops of that kind that read the maker's result in that role."""
+        result = maker.result
+        return [op for op in self.read_by[result] if op.kind == kind and op.reads.get(role) is result] if result else []
+
 
 # Proposes ops to follow those of a join. The first that can be moved there is taken, and the rules are asked again.
 Rule = Callable[[Sequence[Op], Flow], Iterable[Op]]

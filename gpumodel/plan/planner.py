@@ -109,10 +109,10 @@ class Planner:
         elif purpose.backward != "none":
             updates = purpose.backward == "update"
             scale = self.state.loss_scale if updates else None
-            backward = Backward(ops, lambda use: not updates or is_trained(use), scale, (), self.target.fuses_on_cpu)
+            backward = Backward(ops, lambda use: not updates or is_trained(use), scale, (), self.target.fuse)
             ops, gradients = ops + backward.ops, backward.gradients
         cost_from_scores(ops)
-        if self.target.fuses_on_cpu:
+        if self.target.fuse:
             repeat_in_place(ops)
         passes, columns = set(ops), list[RateColumn]()
         if purpose.backward == "update":
@@ -166,10 +166,8 @@ class Planner:
         only_looks = purpose.training and purpose.backward != "update"
         ops = [op for op in tape.ops if not (only_looks and op.kind in ("track_moments", "remember"))]
         ops = prune(ops + stores)
-        if self.target.fuses_on_cpu:
-            ops = join_norms(ops)
         if self.target.fuse:
-            ops = fuse(ops)
+            ops = fuse(join_norms(ops))
         if self.target.precision != "f32":
             lower_precision(ops, self.target.precision)
         return ops

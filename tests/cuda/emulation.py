@@ -60,7 +60,7 @@ class Emulator:
         """Gives these faults, and no others, to what is launched or captured from now on. Each is KIND:TARGET.
 
         It strikes all that has TARGET in its name. The names are "cuDNN eng6" and 7, "cuBLASLt algo0" and 1, "memset",
-        "graph" (a launch of one), and "kernel" with the body's type: "kernel gm::cuda::(anonymous namespace)::MaxPool".
+        "graph" (a launch of one), and "kernel" with the body's type: "kernel gm::cuda::(anonymous namespace)::Head".
 
         idle       it does nothing
         index      neighbours among the 4-byte words that it changes trade places

@@ -13,8 +13,8 @@ MINI = 8
 GPU = Backend("cuda")
 # What a fault is aimed at, the backend that runs it, and the first layer that it spoils.
 TARGETS = [
-    ("MaxPool", GPU, "pool"),
-    ("TeamSoftmax", GPU, "p"),
+    ("MappedPool", GPU, "pool"),
+    ("Head", GPU, "p"),
     ("Plain<gm::Pool", GPU.but(plain=True), "pool"),
     ("kernel", GPU, "data"),
     ("cuDNN", GPU, "conv1"),
@@ -52,7 +52,7 @@ def test_a_fault_spoils_the_output(emulator, kind, target, backend, layer):
 
 def test_a_fault_strikes_only_its_target(emulator):
     right = outputs(GPU, "conv1")
-    emulator.plant("nan:MaxPool", "idle:Plain<gm::Pool", "launch:WideUpdate")
+    emulator.plant("nan:PoolDescent", "idle:Plain<gm::Pool", "launch:WideUpdate")
     np.testing.assert_array_equal(outputs(GPU, "conv1"), right)
 
 

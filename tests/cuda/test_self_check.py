@@ -100,12 +100,12 @@ def test_it_changes_no_bit(card, precision):
     ("target", "op"),
     [
         ("LoadPixel", "load"),
-        ("MaxPool", "pool of layer 'pool'"),
-        ("MomentParts", "moments of layer 'norm'"),
+        ("MappedPool", "conv+pool of layers 'conv1', 'pool'"),
+        ("FindMoments", "moments+track_moments of layer 'norm'"),
         ("NormaliseGrad", "batch_norm_grad of layer 'norm'"),
         ("WideUpdate", "update of layers"),
-        ("cuDNN", "conv of layer 'conv1'"),
-        ("cuBLASLt", "conv of layer 'local'"),
+        ("cuDNN", "conv+pool of layers 'conv1', 'pool'"),
+        ("cuBLASLt", "conv+dropout of layers 'local', 'drop'"),
     ],
 )
 def test_a_faulty_kernel_is_named_and_passed_over(emulator, kind, target, op):
@@ -121,10 +121,12 @@ def test_a_faulty_kernel_is_named_and_passed_over(emulator, kind, target, op):
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_faults_show_through_the_rounding_of_16_bits(emulator, kind, precision):
     expected = trained(start(precision=precision, check="off"))
-    emulator.plant(f"{kind}:WidePoolGrad", f"{kind}:WeightedSum")  # the second makes the weights' copies
+    emulator.plant(f"{kind}:PoolDescent", f"{kind}:WeightedSum")  # the second makes the weights' copies
     engine = start(precision=precision)
     assert_same_bits(trained(engine), expected)
-    assert {"combine", "pool_grad"} == {text.split(" for ")[1].split()[0] for text in notes_of(engine)[:-1]}
+    assert {"combine", "pool_grad", "pool_grad+sum_rows"} == {
+        text.split(" for ")[1].split()[0] for text in notes_of(engine)[:-1]
+    }
 
 
 def test_a_convolution_steps_down_through_patches_to_plain(emulator):
@@ -150,7 +152,7 @@ def test_a_faulty_graph_gives_way_to_one_stream(emulator, fault):
     ("faults", "place"),
     [
         (["idle:kernel"], "'plain' for load"),
-        (["nan:MaxPool", "index:Plain<gm::Pool"], "'plain' for pool of layer 'pool'"),
+        (["nan:MappedPool", "index:Plain<gm::Pool"], "'plain' for pool of layer 'pool'"),
         (["idle:WideUpdate", "idle:Plain<gm::Update"], "'plain' for update"),
         (["idle:Plain<gm::Store"], "'plain' for store"),
         (["idle:Advance"], "'plain' for load"),
@@ -165,7 +167,7 @@ def test_a_gpu_that_nothing_mends_is_refused_with_its_state_whole(emulator, faul
     assert_same_bits(arrays_of(state_of(engine, NET)), before)
 
 
-@pytest.mark.parametrize("target", ["MaxPool", "graph"])
+@pytest.mark.parametrize("target", ["NormaliseGrad", "graph"])
 def test_the_start_after_an_illegal_address_goes_another_way(emulator, target):
     emulator.plant(f"illegal:{target}")
     with pytest.raises(GpuFault, match="started again"):
@@ -178,10 +180,10 @@ def test_the_start_after_an_illegal_address_goes_another_way(emulator, target):
 def test_prediction_is_checked(emulator):
     purpose = Purpose(training=False, features=("p",))
     expected = run(start(check="off"), pixel_batch(3), purpose).features
-    emulator.plant("index:TeamSoftmax")
+    emulator.plant("index:Head")
     engine = start()
     assert_close(run(engine, pixel_batch(3), purpose).features, expected, 1e-5)
-    assert "for softmax of layer 'p'" in notes_of(engine)[0]
+    assert "for conv+softmax+cost of layers 'scores', 'p', 'cost'" in notes_of(engine)[0]
 
 
 def test_each_case_count_is_checked(emulator):
@@ -195,7 +197,7 @@ def test_each_case_count_is_checked(emulator):
 def test_weights_of_zero_hide_no_fault(emulator):
     state = busy_state(NET)
     state["scores"]["weights"][0][...] = 0
-    emulator.plant("index:WidePoolGrad")
+    emulator.plant("index:PoolDescent")
     run(engine := start(state=state), pixel_batch(MINI))
     assert "for pool_grad" in notes_of(engine)[0]
 
@@ -241,7 +243,7 @@ def test_a_kernel_that_writes_outside_its_result_is_found(emulator, monkeypatch,
 def test_the_weights_outlive_a_gpu_that_is_lost_in_a_later_check(emulator):
     run(engine := start(), pixel_batch(MINI))
     before = arrays_of(state_of(engine, NET))
-    emulator.plant("illegal:MaxPool")
+    emulator.plant("illegal:MappedPool")
     with pytest.raises(GpuFault, match="started again"):
         run(engine, pixel_batch(MINI), TEST)
     assert_same_bits(arrays_of(state_of(engine, NET)), before)
@@ -264,7 +266,7 @@ def test_an_overflow_of_fp16_is_named_with_its_cure(emulator):
     images, labels = pixel_batch(MINI)
     run(engine := start(precision="fp16"), [images.to_matrix() * 1e5, labels])
     [note] = notes_of(engine)
-    assert "conv of layer 'conv1' met a NaN or an infinity" in note and "--precision fp32" in note
+    assert "of layers 'conv1', 'pool' met a NaN or an infinity" in note and "--precision fp32" in note
 
 
 def test_a_nan_in_the_data_is_no_fault_and_no_pass(emulator):
@@ -292,7 +294,7 @@ def test_a_verdict_holds_for_one_card_one_set_of_libraries_and_one_plan(emulator
 
 
 def test_a_remembered_fault_is_passed_over_and_said_again(emulator):
-    emulator.plant("nan:MaxPool")
+    emulator.plant("nan:NormaliseGrad")
     assert_trains_as_the_cpu_does(first := start())
     assert_trains_as_the_cpu_does(second := start())
     finding, passed = notes_of(second)

@@ -83,5 +83,5 @@ def test_the_libraries_take_ordinary_layers(precision):
     engine = start(precision=precision)
     timings = zip(engine.plan(TRAIN).ops, engine.timings(TRAIN), strict=True)
     for op, (kernel, _) in timings:
-        if op.kind.startswith("conv"):
+        if op.kind.startswith("conv") and op.layer != "scores":  # which the head's kernel takes
             assert ("cuDNN" if op.layer.startswith("conv") else "cuBLASLt") in kernel, (op.layer, op.kind)

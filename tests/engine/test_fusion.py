@@ -8,7 +8,7 @@ import pytest
 
 from gpumodel.net import DataSpec, Shape
 from gpumodel.plan import Planner, Purpose, Target
-from tests.helpers.backends import GRADIENTS, PLAIN, VECTORS, Backend, features
+from tests.helpers.backends import GRADIENTS, PLAIN, VECTORS, Backend, each, features
 from tests.helpers.cases import Case, busy_state
 from tests.helpers.compare import assert_close
 from tests.helpers.net_files import around, net_from
@@ -47,12 +47,11 @@ def test_the_ops_that_are_left(name):
     assert [op.kind for op in ops[first + 1 : second] if op.kind not in ("moments", "store")] == kinds
 
 
+@each(*(Backend("cuda", precision=precision, method="patches") for precision in ("fp32", "bf16", "fp16")))
 @pytest.mark.parametrize("name", BLOCKS)
-def test_a_gpu_is_given_only_what_its_kernels_know(name):
-    ops = Planner(Case(BLOCKS[name][0], STATISTICS[1]).net(), Target("cuda"), MINI).plan(GRADIENTS).ops
-    assert not any("addend" in op.reads or "activation" in op.args for op in ops)
-    assert not any("y" in op.writes for op in ops if op.kind == "batch_norm_sums")
-    assert all(len({x.size for x in op.tensors.values()}) == 1 for op in ops if op.kind == "combine")
+def test_the_kernels_of_a_gpu(name, backend):
+    for image, parameters in itertools.product((IMAGES[0], Shape(24, 5, 4)), STATISTICS[:2]):
+        check(Case(BLOCKS[name][0], parameters, image), backend)
 
 
 @pytest.mark.parametrize("parameters", STATISTICS)

@@ -8,6 +8,7 @@
 #define GM_DEVICE __device__ __forceinline__
 #define GM_UNROLL _Pragma("unroll")
 #define GM_UNROLL_4 _Pragma("unroll 4")
+#define GM_UNROLL_8 _Pragma("unroll 8")
 
 namespace gm::cuda {
 
@@ -42,6 +43,19 @@ struct Team {
 
     template <class Call> GM_DEVICE void once(Call call) const {
         if (threadIdx.x == 0) call();
+    }
+
+    // Calls done(item, the sum of term(item, 0) .. term(item, count - 1)) once for each item, with a warp for each.
+    template <class Term, class Done> GM_DEVICE void sum_each(int items, int count, Term term, Done done) const {
+        const int lane = place() % kWarpThreads;
+        for (int item = place() / kWarpThreads; item < items; item += blockDim.x / kWarpThreads) {
+            float sum = 0;
+            GM_UNROLL_4
+            for (int k = lane; k < count; k += kWarpThreads) sum += term(item, k);
+            for (int distance = kWarpThreads / 2; distance > 0; distance /= 2)
+                sum += __shfl_xor_sync(0xffffffff, sum, distance);
+            if (lane == 0) done(item, sum);
+        }
     }
 
     // Joins term(0) .. term(count - 1) in an order that never varies, and gives every thread the same result.

@@ -33,34 +33,63 @@ struct alignas(16) EightHalves {
     GM_DEVICE void set(int k, uint32_t half) { pairs[k / 2] |= half << (k % 2 * 16); }
 };
 
-// N is 1 or kWide, and divides i.
-template <int N> GM_DEVICE Pack<N> load(View view, int i) {
-    Pack<N> pack;
-    if constexpr (N == 1) {
-        pack[0] = view[i];
-    } else if (view.half()) {
-        const EightHalves halves = view.as<EightHalves>()[unsigned(i) / N];
-        if (view.type == GM_BF16) unrolled<N>([&](int k) { pack[k] = from_bf16(halves[k]); });
-        else unrolled<N>([&](int k) { pack[k] = from_f16(halves[k]); });
-    } else {
-        const FourFloats *halves = view.as<FourFloats>() + unsigned(i) / 4, low = halves[0], high = halves[1];
-        unrolled<4>([&](int k) { pack[k] = low.values[k], pack[4 + k] = high.values[k]; });
-    }
+struct alignas(16) EightFloats {
+    Pack<kWide> values;
+};
+
+// Two values in 16 bits each, rounded to nearest. The first has the low bits.
+template <int kType> GM_DEVICE uint32_t pair_of(float first, float second) {
+#if __CUDA_ARCH__ >= 800
+    uint32_t pair;
+    if (kType == GM_BF16) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+    else asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+    return pair;
+#else
+    if (kType == GM_BF16) return to_bf16(first) | uint32_t(to_bf16(second)) << 16;
+    return to_f16(first) | uint32_t(to_f16(second)) << 16;
+#endif
+}
+
+template <int kType> GM_DEVICE EightHalves narrow(const Pack<kWide> &pack) {
+    EightHalves halves;
+    unrolled<kWide / 2>([&](int k) { halves.pairs[k] = pair_of<kType>(pack[2 * k], pack[2 * k + 1]); });
+    return halves;
+}
+
+template <int kType> GM_DEVICE Pack<kWide> widen(const EightHalves &halves) {
+    Pack<kWide> pack;
+    unrolled<kWide>([&](int k) { pack[k] = kType == GM_BF16 ? from_bf16(halves[k]) : from_f16(halves[k]); });
     return pack;
 }
 
-template <int N> GM_DEVICE void store(View view, int i, const Pack<N> &pack) {
+// In these N is 1 or kWide, and divides i. This one is for a tensor that is known to be fp32.
+template <int N> GM_DEVICE Pack<N> load_exact(View view, int i) {
     if constexpr (N == 1) {
-        view.set(i, pack[0]);
-    } else if (view.half()) {
-        EightHalves halves{};
-        if (view.type == GM_BF16) unrolled<N>([&](int k) { halves.set(k, to_bf16(pack[k])); });
-        else unrolled<N>([&](int k) { halves.set(k, to_f16(pack[k])); });
-        view.as<EightHalves>()[unsigned(i) / N] = halves;
+        return {{view.as<float>()[i]}};
     } else {
-        view.as<FourFloats>()[unsigned(i) / 4] = {{pack[0], pack[1], pack[2], pack[3]}};
-        view.as<FourFloats>()[unsigned(i) / 4 + 1] = {{pack[4], pack[5], pack[6], pack[7]}};
+        const EightFloats floats = view.as<EightFloats>()[unsigned(i) / N];
+        return floats.values;
     }
+}
+
+template <int N> GM_DEVICE Pack<N> load(View view, int i) {
+    if constexpr (N == 1) {
+        return {{view[i]}};
+    } else {
+        if (!view.half()) return load_exact<N>(view, i);
+        const EightHalves halves = view.as<EightHalves>()[unsigned(i) / N];
+        return view.type == GM_BF16 ? widen<GM_BF16>(halves) : widen<GM_F16>(halves);
+    }
+}
+
+template <int N> GM_DEVICE void store(View view, int i, const Pack<N> &pack) {
+    if constexpr (N == 1) view.set(i, pack[0]);
+    else if (!view.half()) view.as<EightFloats>()[unsigned(i) / N] = {pack};
+    else view.as<EightHalves>()[unsigned(i) / N] = view.type == GM_BF16 ? narrow<GM_BF16>(pack) : narrow<GM_F16>(pack);
+}
+
+template <int N> GM_DEVICE void add_to(Pack<N> &sum, const Pack<N> &term) {
+    unrolled<N>([&](int k) { sum[k] += term[k]; });
 }
 
 template <class T, class Term> GM_DEVICE T team_sum(const Team &team, int count, Term term) {
@@ -84,6 +113,21 @@ template <class Body, class Args> MaybeKernel thread_per_pack(const Args &args, 
     if (run % kWide) return {};
     return thread_per_item<Body>("wide", args, values / kWide);
 }
+
+// Divides what is not negative by multiplying, since a GPU takes some twenty instructions for a division.
+class Divisor {
+public:
+    explicit Divisor(int divisor) {
+        while (int64_t(1) << shift_ < divisor) ++shift_;
+        factor_ = uint32_t((((uint64_t(1) << shift_) - divisor) << 32) / divisor + 1);
+    }
+
+    GM_DEVICE int divide(int n) const { return int((uint32_t(uint64_t(uint32_t(n)) * factor_ >> 32) + n) >> shift_); }
+
+private:
+    uint32_t factor_;
+    int shift_ = 0;
+};
 
 // Where value i stands in images of that size.
 struct Position {

@@ -22,6 +22,8 @@ Candidate choice_of(const Library &library, int rank, const std::function<MaybeK
     return {library.name + (rank ? " " + std::to_string(rank + 1) : ""), 1, made};
 }
 
+}  // namespace
+
 // For any of the three conv ops. Each takes one op. The first choices come first, since the other library is the
 // likelier to work if one fails.
 Candidates library_candidates(int kind, const gm_conv &a, const Join &join) {
@@ -36,8 +38,6 @@ Candidates library_candidates(int kind, const gm_conv &a, const Join &join) {
         for (int rank = 1; rank < kCublas.choices; ++rank) candidates.push_back(choice_of(kCublas, rank, cublas));
     return candidates;
 }
-
-}  // namespace
 
 void offer_products(const Join &join, Candidates &candidates) {
     const gm_op &op = join.ops[0];

@@ -83,7 +83,7 @@ private:
     }
 
     MaybeKernel forward(bool library_adds_bias) const {
-        const bool unfinished = !library_adds_bias && (given(a_.bias) || a_.relu || a_.x.type != a_.y.type);
+        const bool unfinished = !library_adds_bias && (given(a_.bias) || a_.relu);
         // The sums wait in fp32, so that they are rounded only once.
         const bool staged = unfinished && a_.y.type != GM_F32;
         const Matrix result = y(staged ? GM_F32 : a_.y.type);

@@ -1,7 +1,7 @@
 // The three conv ops, which are also fc and local, and the product of two arrays.
 #pragma once
 
-#include "cuda/kernel.h"
+#include "cuda/join.h"
 #include "cuda/products/cudnn.h"
 #include "cuda/products/matmul.h"
 
@@ -12,6 +12,9 @@ namespace gm::cuda {
 MaybeKernel make_cudnn_kernel(int kind, const gm_conv &a, int cases, Cudnn &cudnn, int rank = 0);
 MaybeKernel make_patches_kernel(int kind, const gm_conv &a, int cases, Cublas &cublas, int rank = 0);
 MaybeKernel make_matmul_kernel(const gm_matmul &a, Cublas &cublas, int rank = 0);
+
+// For any of the three conv ops. Each takes one op.
+Candidates library_candidates(int kind, const gm_conv &a, const Join &join);
 
 // All that cuDNN is asked to do of an op. Nothing if the op is not for cuDNN.
 std::optional<Convolution> convolution_for(int kind, const gm_conv &a, int cases);

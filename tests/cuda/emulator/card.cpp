@@ -69,8 +69,7 @@ EMULATOR_EXPORT int64_t emulator_count(const char *what) {
 
 std::vector<emulator::Allocation> emulator::allocations() {
     std::vector<Allocation> found;
-    for (const auto &[data, mapping] : context()->blocks)
-        found.push_back({static_cast<char *>(data), mapping.bytes});
+    for (const auto &[data, mapping] : context()->blocks) found.push_back({static_cast<char *>(data), mapping.bytes});
     return found;
 }
 
@@ -99,8 +98,8 @@ cudaError_t cudaMalloc(void **data, size_t bytes) {
     if (emulator::is_capturing()) return report(cudaErrorStreamCaptureUnsupported);
     if (bytes > free) return report(cudaErrorMemoryAllocation);
     const std::lock_guard lock(context()->mutex);
-    const Mapping &mapping = context()->blocks[*data = map(context()->blocks, bytes)];
-    memset(mapping.start, 0xff, mapping.length);
+    const Mapping &mapping = context()->blocks[ *data = map(context()->blocks, bytes)];
+    if (!emulator::has_fault("idle", "memset")) memset(mapping.start, 0xff, mapping.length);
     return cudaSuccess;
 }
 

@@ -1,0 +1,22 @@
+"""No change may make a GPU's step longer without saying so here and in docs/gpu.md."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.cuda.building import ROOT, need_toolchain
+
+# Launches, the longest chain, and megabytes.
+CEILINGS = {"quick": (30, 21, 127), "local": (39, 27, 257), "resnet9": (74, 56, 1345), "alexnet": (54, 37, 3671)}
+
+
+@pytest.mark.parametrize("net", CEILINGS)
+def test_the_counts_of_a_step(net):
+    need_toolchain()
+    words = sys.executable, ROOT / "benchmarks" / "gpu_steps.py", net, "--json"
+    counts = json.loads(subprocess.run(words, stdout=subprocess.PIPE, check=True).stdout)
+    assert list(counts) == ["launches", "chain", "megabytes"]
+    for count, ceiling in zip(counts.values(), CEILINGS[net], strict=True):
+        assert 0.9 * ceiling <= count <= ceiling, counts  # far below it, either the count or the ceiling is wrong
