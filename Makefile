@@ -2,6 +2,7 @@
 # make cpu        the same, without the CUDA library
 # make cuda       the same, with it, even without a GPU
 # make onednn     the same as `make cpu`, with oneDNN, for Intel's processors that have bf16 or AMX
+# make wheel      write to dist/ the wheels that need no compiler; make cpu-wheel leaves out CUDA's
 # make demo       train the built-in example
 # make test       run the tests, several at a time; SLOW=1 adds those marked slow
 # make lint       run ruff and mypy
@@ -23,9 +24,15 @@ KIT = build/gpu-kit/python$(FOR_PYTHON)
 PEERS ?= build/bench/peers
 PEER_PIP = $(PEERS)/bin/python -m pip install --quiet --disable-pip-version-check
 
+DIST ?= dist
+WHEEL_TOOLS := build/wheel-tools
+WHEEL_LIBRARIES := build/wheel-libraries
+# The objects are those of `make`, linked once more.
+NATIVE_FOR_WHEELS := $(NATIVE) OUT=../$(WHEEL_LIBRARIES) STANDALONE=1
+
 has = $(shell command -v $(1))
 
-.PHONY: all cpu cuda cuda-library onednn demo test lint bench peers gpu-check gpu-kit clean compiler
+.PHONY: all cpu cuda cuda-library onednn wheel cpu-wheel demo test lint bench peers gpu-check gpu-kit clean compiler
 .NOTPARALLEL:
 
 # The CUDA library is worth its download and build only beside a GPU. If it fails, one from older sources must not stay.
@@ -46,6 +53,13 @@ cuda-library: .venv/has-cuda-build
 	@$(NATIVE) cuda
 
 onednn: .venv/has-onednn cpu
+
+wheel: .venv/has-cuda-build
+wheel cpu-wheel: compiler $(WHEEL_TOOLS)/has-tools
+	@rm -rf $(WHEEL_LIBRARIES)
+	@$(NATIVE_FOR_WHEELS) PYTHON=../$(WHEEL_TOOLS)/bin/python cpu
+	@$(if $(filter wheel,$@),$(NATIVE_FOR_WHEELS) cuda)
+	@$(WHEEL_TOOLS)/bin/python release/wheels.py $(WHEEL_LIBRARIES) '$(DIST)'
 
 demo: all
 	$(VENV_PYTHON) convnet.py --train-range 1-5 --test-range 6
@@ -77,9 +91,13 @@ clean:
 compiler:
 	$(if $(call has,$(firstword $(CXX))),,$(error No C++ compiler ($(CXX)) was found. On Debian or Ubuntu: sudo apt install g++))
 
-.venv/bin/pip:
+.venv/bin/pip $(WHEEL_TOOLS)/bin/pip:
 	$(if $(call has,$(PYTHON)),,$(error $(PYTHON) was not found. On Debian or Ubuntu: sudo apt install python3-venv))
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(@:/bin/pip=)
+
+$(WHEEL_TOOLS)/has-tools: release/requirements.txt | $(WHEEL_TOOLS)/bin/pip
+	@echo "Installing auditwheel and the other tools into $(WHEEL_TOOLS)"
+	@$(WHEEL_TOOLS)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile -r $< && touch $@
 
 .venv/has-cuda-build: csrc/cuda/requirements.txt .venv/has-gpumodel
 	@echo "Installing NVIDIA's compiler, cuDNN and cuBLAS into .venv (about 1 GB)"
@@ -102,5 +120,5 @@ $(PEERS)/has-peers: benchmarks/requirements.txt benchmarks/requirements-alone.tx
 	@$(PIP) --editable . && touch $@
 
 .venv/has-%: pyproject.toml | .venv/bin/pip
-	@echo "Installing gpumodel[$*] into .venv"
+	@echo "Installing the extra [$*] into .venv"
 	@$(PIP) --editable '.[$*]' && touch $@

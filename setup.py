@@ -1,7 +1,7 @@
-"""Builds the native libraries with csrc/Makefile. Everything else is in pyproject.toml.
+"""Builds the CPU library with csrc/Makefile. Everything else is in pyproject.toml.
 
-GPUMODEL_BUILD names the libraries to build: by default `cpu`. A build is not told which extras were asked for, so the
-sources go into the package, and gpumodel/engine/compiling.py compiles the extras' libraries where they are needed.
+A build is not told which extras were asked for, so the sources go into the package, and gpumodel/engine/compiling.py
+compiles the extras' libraries where they are needed. An empty GPUMODEL_BUILD compiles nothing, for `make` to do it.
 """
 
 import os
@@ -17,7 +17,6 @@ from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_py import build_py
 
 ROOT = Path(__file__).resolve().parent
-LIBRARIES = os.environ.get("GPUMODEL_BUILD", "cpu").split()
 
 
 class BuildWithLibraries(build_py):
@@ -29,16 +28,16 @@ class BuildWithLibraries(build_py):
         if not self.editable_mode:
             sources = Path(self.build_lib, "gpumodel/engine/csrc")
             shutil.copytree(ROOT / "csrc", sources, ignore=shutil.ignore_patterns("__pycache__"))
-        if not LIBRARIES:
+        if os.environ.get("GPUMODEL_BUILD") == "":
             return
-        if not (shutil.which(os.environ.get("CXX", "g++")) and shutil.which("make")):
+        if not (shutil.which(os.environ.get("CXX", "g++").split()[0]) and shutil.which("make")):
             sys.exit("gpumodel needs g++ and make; on Debian or Ubuntu: sudo apt install build-essential")
         target = (ROOT if self.editable_mode else Path(self.build_lib)) / "gpumodel/engine/lib"
         # Objects from an earlier build would name headers in its own, vanished, build environment.
         with tempfile.TemporaryDirectory() as work:
             python = shlex.quote(sys.executable)
             settings = [f"PYTHON={python}", f"OUT={work}/lib", f"BUILD={work}", f"-j{os.cpu_count()}"]
-            subprocess.run(["make", "-C", ROOT / "csrc", *settings, *LIBRARIES], check=True)
+            subprocess.run(["make", "-C", ROOT / "csrc", *settings, "cpu"], check=True)
             (target / "libgpumodel_onednn.so").unlink(missing_ok=True)  # an editable install may have an older one
             shutil.copytree(f"{work}/lib", target, dirs_exist_ok=True)
 
@@ -55,8 +54,4 @@ class PlatformDistribution(Distribution):
         return True
 
 
-setup(
-    cmdclass={"build_py": BuildWithLibraries, "bdist_wheel": WheelForAnyPython},
-    distclass=PlatformDistribution,
-    setup_requires=(ROOT / "csrc/cuda/requirements.txt").read_text().splitlines() if "cuda" in LIBRARIES else [],
-)
+setup(cmdclass={"build_py": BuildWithLibraries, "bdist_wheel": WheelForAnyPython}, distclass=PlatformDistribution)

@@ -5,6 +5,7 @@
 #   OUT=       where the libraries go; BUILD= where the objects go
 #   STRICT=1   warnings are errors, and so is a GPU kernel that spills registers
 #   CHECKED=1  AddressSanitizer and UBSan, with the avx512_bf16 kernels built to run on any AVX2 machine
+#   STANDALONE=1  link for a wheel: stripped, and with the C++ library inside, since older systems have an older one
 
 PYTHON ?= python3
 OUT ?= ../gpumodel/engine/lib
@@ -27,6 +28,12 @@ FLAGS += -O1 -g1 -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-r
 FLAGS_avx512_bf16 := -mavx2 -mfma -DGM_LANES=16 -DGM_PAIRS
 endif
 
+ifdef STANDALONE
+# Parts of the C++ library that we never call would ask for a newer C library.
+STANDALONE_LINKING := -Xlinker --gc-sections -Xlinker --version-script=exports.map -Xlinker --strip-all
+override LDFLAGS += -static-libstdc++ $(STANDALONE_LINKING)
+endif
+
 RUNTIME_OBJECTS := $(patsubst %.cpp,$(BUILD)/%.o,$(wildcard runtime/*.cpp))
 
 .PHONY: cpu onednn
@@ -45,7 +52,7 @@ else
 cpu:
 	@rm -f $(OUT)/$(ONEDNN)
 onednn:
-	$(error oneDNN's wheels are not installed; install gpumodel[onednn])
+	$(error oneDNN's wheels are not installed; `make onednn` in the checkout installs them)
 endif
 
 # In rising order, and linked in it: of an inline function that several sets compile, the linker keeps the first,
@@ -55,6 +62,12 @@ INSTRUCTION_SETS := portable $(if $(filter x86_64%,$(shell $(CXX) -dumpmachine))
 vector_objects = $(patsubst cpu/vector/%.cpp,$(BUILD)/$(1)/%.o,$(wildcard cpu/vector/*.cpp))
 CPU_OBJECTS := $(RUNTIME_OBJECTS) $(CPU_SOURCES:%.cpp=$(BUILD)/%.o) \
                $(foreach set,$(INSTRUCTION_SETS),$(call vector_objects,$(set)))
+
+# Another compiler or other CXXFLAGS build everything again, so that no wheel gets an object with -march=native, say.
+SETTINGS_STAMP := $(BUILD)/settings-$(firstword $(shell { $(CXX) --version; echo $(CXXFLAGS); } | cksum))
+$(CPU_OBJECTS) $(BUILD)/cpu/onednn.o: $(SETTINGS_STAMP)
+$(SETTINGS_STAMP):
+	@mkdir -p $(@D) && rm -f $(BUILD)/settings-* && touch $@
 
 # Linked under another name first, so that a running program never sees half a library.
 $(OUT)/libgpumodel_cpu.so: $(CPU_OBJECTS) | $(OUT)

@@ -1,7 +1,9 @@
 """Errors that the user can cure. The base lives here because this package imports nothing of gpumodel."""
 
 import shlex
+import shutil
 import sys
+from importlib.util import find_spec
 
 
 class UserError(Exception):
@@ -12,6 +14,12 @@ class DataProviderException(UserError):
     """The data, or the provider that reads it, cannot feed the net."""
 
 
-def install_advice(*packages: str) -> str:
+def pip_command(*words: str) -> str:
     """Names this Python: the `pip` on the PATH may be another's, as `convnet.py` moves to `.venv` by itself."""
-    return f"Install it with: {shlex.join([sys.executable, '-m', 'pip', 'install', *packages])}"
+    if find_spec("pip") is None and shutil.which("uv"):  # its environments have no pip
+        return shlex.join(["uv", "pip", *words, "--python", sys.executable])
+    return shlex.join([sys.executable, "-m", "pip", *words])
+
+
+def install_advice(*packages: str) -> str:
+    return f"Install it with: {pip_command('install', *packages)}"

@@ -60,7 +60,7 @@ $(OUT)/libgpumodel_cuda.so: $(RUNTIME_OBJECTS) $(CUDA_OBJECTS) | $(OUT)
 	@echo "  link     $(@F)"
 	@$(NVCC) -ccbin $(CXX) -shared -cudart static --no-device-link $^ -Xlinker --no-undefined,--exclude-libs=ALL \
 	    $(RUNTIME_LIBS) -Xlinker \"$(CUDNN_LIB)/libcudnn.so.9\",\"$(CUBLAS_LIB)/libcublasLt.so.13\" \
-	    -o $@.new && mv $@.new $@
+	    $(if $(STANDALONE),-Xcompiler -static-libstdc++ $(STANDALONE_LINKING)) -o $@.new && mv $@.new $@
 
 -include $(CUDA_OBJECTS:.o=.d) $(RUNTIME_OBJECTS:.o=.d)
 

@@ -1,4 +1,4 @@
-"""Compile the CUDA library now, and not at its first use. It needs the extra [cuda], but no GPU."""
+"""Compile the CUDA library now, and not at its first use. Only an install from source has to, and it needs no GPU."""
 
 import argparse
 

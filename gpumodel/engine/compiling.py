@@ -1,7 +1,7 @@
-"""Compiles an extra's library, CUDA's or oneDNN's, for an installed package.
+"""Compiles an extra's library, CUDA's or oneDNN's, for a package that pip has built from source.
 
 pip does not tell a build which extras were asked for. So the package holds the library's sources, the extra
-brings what they need, and the library is made when it is first needed.
+brings what they need, and the library is made when it is first needed. The wheels of `make wheel` need none of this.
 """
 
 import fcntl
@@ -19,6 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpumodel.engine.cache import cache_folder
+from gpumodel.engine.installation import ROOT, is_checkout, pinned_version
 from gpumodel.engine.wheels import wheel_version
 from providers.cores import usable_cores
 
@@ -26,9 +27,7 @@ TOOLCHAIN = (
     *("nvidia-cuda-nvcc", "nvidia-nvvm", "nvidia-cuda-crt", "nvidia-cuda-cccl", "nvidia-cuda-runtime"),
     *("nvidia-cudnn-cu13", "nvidia-cublas"),
 )
-# A wheel has them in the package, and an editable install in its checkout.
-_SHIPPED = Path(__file__).parent / "csrc"
-SOURCES = _SHIPPED if _SHIPPED.exists() else Path(__file__).parents[2] / "csrc"
+SOURCES = (ROOT if is_checkout() else Path(__file__).parent) / "csrc"
 
 
 class CompileError(Exception):
@@ -45,7 +44,11 @@ class Extra:
 
     @property
     def library(self) -> str:
-        return f"libgpumodel_{self.name}.so"
+        return library_name(self.name)
+
+
+def library_name(name: str) -> str:
+    return f"libgpumodel_{name}.so"
 
 
 CUDA = Extra("cuda", "the CUDA library", TOOLCHAIN, "some minutes", "gpumodel build-cuda")
@@ -55,7 +58,7 @@ ONEDNN = Extra(
 
 
 def can_compile(extra: Extra) -> bool:
-    return all(map(wheel_version, extra.wheels))
+    return all(map(wheel_version, extra.wheels)) and not pinned_version(extra.name)
 
 
 @functools.cache
@@ -98,7 +101,7 @@ def compile_library(extra: Extra) -> None:
 
 
 def _make(extra: Extra, path: Path, work: Path) -> None:
-    if not (shutil.which(os.environ.get("CXX", "g++")) and shutil.which("make")):
+    if not (shutil.which(os.environ.get("CXX", "g++").split()[0]) and shutil.which("make")):
         raise CompileError(f"compiling {extra.title} needs g++ and make; on Debian: sudo apt install build-essential")
     print(f"Compiling {extra.title}, once for this installation. It takes {extra.duration}.", file=sys.stderr)
     # Within a copy of the sources make needs no path with a space in it. A second try goes on from the first's objects.

@@ -6,6 +6,7 @@ from importlib import metadata
 from pathlib import Path
 
 from gpumodel.nvidia import NEEDED_CUDA, version_text
+from providers.errors import pip_command
 
 LOADING_FLAGS = os.RTLD_NOW | os.RTLD_NODELETE  # never unloaded: their threads outlive the handles
 
@@ -29,6 +30,10 @@ def load_wheel(wheel: str, names: list[str]) -> None:
         ctypes.CDLL(str(path), LOADING_FLAGS)
 
 
+def reinstall_command(wheel: str) -> str:
+    return pip_command("install", "--force-reinstall", "--no-deps", f"{wheel}=={wheel_version(wheel)}")
+
+
 def loaded_files(names: list[str]) -> list[str]:
     """Where the linker really found them, which is not always in the wheel."""
     mapped = {line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
@@ -38,7 +43,7 @@ def loaded_files(names: list[str]) -> list[str]:
 def cudnn_problem() -> str | None:
     """What is wrong with the cuDNN that the CUDA library would be linked to, and the cure."""
     version = wheel_version(CUDNN_WHEEL)
-    reinstall = f"`pip install --force-reinstall --no-deps {CUDNN_WHEEL}=={version}`"
+    reinstall = f"`{reinstall_command(CUDNN_WHEEL)}`"
     own = wheel_files(CUDNN_WHEEL, [CUDNN, CUDNN_CORE])
     if version and len(own) < 2:  # a call would abort the process
         return f"files of {CUDNN_WHEEL} are gone, as they are once {OLD_CUDNN_WHEEL} is uninstalled; run {reinstall}"
@@ -56,11 +61,13 @@ def cudnn_problem() -> str | None:
     foreign = [path for path in loaded_files([CUDNN, CUDNN_CORE]) if path not in own_files]
     fault = f"is for CUDA {version_text(made_for)}, but CUDA {NEEDED_CUDA} is needed"
     if not version:
-        return f"the cuDNN here {fault}; install gpumodel[cuda], in an environment without {OLD_CUDNN_WHEEL}"
+        install = pip_command("install", CUDNN_WHEEL)
+        return f"the cuDNN here {fault}; run `{install}`, in an environment without {OLD_CUDNN_WHEEL}"
     if not foreign:
+        uninstall = pip_command("uninstall", OLD_CUDNN_WHEEL)
         return (
             f"cuDNN {fault}: {OLD_CUDNN_WHEEL} has overwritten {CUDNN_WHEEL}'s files. Give gpumodel an environment "
-            f"of its own, or if no other package needs it, run `pip uninstall {OLD_CUDNN_WHEEL}` and then {reinstall}"
+            f"of its own, or if no other package needs it, run `{uninstall}` and then {reinstall}"
         )
     if was_loaded:
         return f"another package has loaded {foreign[0]}, which {fault}; use that package in another process"

@@ -1,6 +1,5 @@
 """Holds an sdist and a wheel against the checkout: `contents.py ROOT SDIST WHEEL`. Needs only git and Python."""
 
-import os
 import subprocess
 import sys
 import tarfile
@@ -8,7 +7,8 @@ import zipfile
 from pathlib import Path
 
 PACKAGES = ("gpumodel/", "providers/", "convnet.py", "shownet.py")
-FOR_BUILDING = ("csrc/", "setup.py", "pyproject.toml", "README.md", "LICENSE")
+FOR_BUILDING = ("csrc/", "release/", "setup.py", "pyproject.toml", "README.md", "LICENSE")
+BUILT = {"gpumodel/engine/lib/gpumodel.h", "gpumodel/engine/lib/libgpumodel_cpu.so"}
 MADE_FOR_THE_SDIST = ("gpumodel.egg-info/", "PKG-INFO", "setup.cfg")
 
 
@@ -17,10 +17,8 @@ def source_files(root):
     return {name for name in subprocess.check_output(listing, text=True).split("\0") if Path(root, name).is_file()}
 
 
-def problems(sources, in_sdist, in_wheel, devices):
-    built = {"gpumodel.h", *(f"libgpumodel_{device}.so" for device in devices)}
-    for_wheel = {name for name in sources if name.startswith(PACKAGES)} | {f"gpumodel/engine/lib/{n}" for n in built}
-    for_wheel |= {f"gpumodel/engine/{name}" for name in sources if name.startswith("csrc/")}
+def problems(sources, in_sdist, in_wheel):
+    for_wheel = {name for name in sources if name.startswith(PACKAGES)} | BUILT
     for_sdist = {name for name in sources if name.startswith(PACKAGES + FOR_BUILDING)}
     found = {
         "The sdist lacks": for_sdist - in_sdist,
@@ -35,7 +33,7 @@ def main(root, sdist, wheel):
     with tarfile.open(sdist) as tar, zipfile.ZipFile(wheel) as archive:
         in_sdist = {member.name.partition("/")[2] for member in tar if member.isfile()}
         in_wheel = {name for name in archive.namelist() if not name.endswith("/")}
-    if found := problems(source_files(root), in_sdist, in_wheel, os.environ["GPUMODEL_BUILD"].split()):
+    if found := problems(source_files(root), in_sdist, in_wheel):
         sys.exit("\n".join(found))
 
 

@@ -30,7 +30,7 @@ def test_the_wheel_that_was_installed_last_counts(site):
     cudnn(site / "lib", 12090)
     said = refusal(site)
     assert "is for CUDA 12.9, but CUDA 13 is needed: nvidia-cudnn-cu12 has overwritten" in said
-    assert "`pip install --force-reinstall --no-deps nvidia-cudnn-cu13==9.19.1`" in said
+    assert "-m pip install --force-reinstall --no-deps nvidia-cudnn-cu13==9.19.1`" in said
 
 
 def test_files_that_an_uninstall_took(site):

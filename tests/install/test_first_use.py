@@ -116,5 +116,5 @@ def test_without_a_usable_gpu_only_the_command_compiles(installation, machine, m
 def test_without_the_extra_it_is_named(installation):
     del installation.versions["nvidia-cuda-nvcc"]
     assert not library.has_library("cuda")
-    with pytest.raises(EngineError, match=r"is not built; run `make cuda` \(or `pip install '.\[cuda\]'`\)"):
+    with pytest.raises(EngineError, match=r"is not built; run `.*(make .*cuda|pip install nvidia-cuda-nvcc.*)`"):
         library.load_library.__wrapped__("cuda")

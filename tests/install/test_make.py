@@ -95,6 +95,14 @@ def test_onednn_is_installed_only_when_asked_for(checkout):
     assert (installs("cpu"), installs("onednn")) == (["."], ["'.[onednn]'", "."])
 
 
+@pytest.mark.parametrize(("goal", "libraries"), [("wheel", ["cpu", "cuda"]), ("cpu-wheel", ["cpu"])])
+def test_only_the_full_set_of_wheels_needs_nvidias_compiler(checkout, goal, libraries):
+    program(checkout.folder / "release/requirements.txt", "")
+    planned = make(checkout.folder, "--dry-run", goal).stdout
+    assert re.findall(r"STANDALONE=1.* (\w+)$", planned, re.MULTILINE) == libraries
+    assert ("csrc/cuda/requirements.txt" in planned) == ("cuda" in libraries)
+
+
 class Compilers:
     """The real csrc/Makefile, over compilers that only record who was called for what."""
 
@@ -142,6 +150,14 @@ def test_a_named_compiler_wins_and_builds_everything_again(compilers):
     _, second = compilers.make(named)
     assert [call.split()[0] for call in second] == ["named"] * len(first)
     assert compilers.make(named)[1] == []
+
+
+def test_other_flags_compile_the_cpus_objects_again(compilers):
+    def compiled(flags):
+        compilers.make(f"CXXFLAGS={flags}")
+        return "-c runtime/" in (compilers.folder / "calls").read_text()
+
+    assert list(map(compiled, ["-march=native", "-march=native", "-O3", "-march=native"])) == [True, False, True, True]
 
 
 def test_a_named_compiler_of_another_cuda_is_refused(compilers):

@@ -24,7 +24,7 @@ def doctor(prelude="", **variables):
 
 
 def test_without_the_extra_it_is_not_loaded_and_bf16_stays():
-    report, warnings = doctor("from gpumodel.engine import compiling; compiling.wheel_version = lambda name: None")
+    report, warnings = doctor("from gpumodel.engine import library; library.wheel_version = lambda name: None")
     assert "not in use: the extra [onednn] brings it" in report and "libdnnl" not in report and not warnings
     assert ("in fp32, bf16" in report) == ("avx512_bf16" in report)
 
@@ -38,7 +38,7 @@ def test_with_the_extra_it_is_used():
 def test_a_damaged_wheel_is_named_with_its_cure_and_the_cpu_still_works(tmp_path):
     wheel(tmp_path, "onednn-cpu-gomp", "lib/libdnnl.so.3")
     report, warnings = doctor(PYTHONPATH=str(tmp_path))
-    cure = "run `pip install --force-reinstall --no-deps onednn-cpu-gomp==1.0`"
+    cure = "-m pip install --force-reinstall --no-deps onednn-cpu-gomp==1.0`"
     assert cure in report and cure in warnings and warnings.startswith("Warning: Going on without oneDNN: ")
 
 
@@ -50,7 +50,8 @@ def test_an_installed_package_compiles_it_when_first_needed(tmp_path, monkeypatc
     (tmp_path / "csrc").mkdir()
     (tmp_path / "csrc/Makefile").write_text(f"onednn:\n\t{recipe}\n")
     monkeypatch.setattr(compiling, "SOURCES", tmp_path / "csrc")
-    monkeypatch.setattr(compiling, "wheel_version", lambda name: "1")
+    for module in compiling, library:
+        monkeypatch.setattr(module, "wheel_version", lambda name: "1")
     monkeypatch.setattr(compiling, "_digest", compiling._digest.__wrapped__)
     monkeypatch.setattr(compiling.sysconfig, "get_path", lambda name: tmp_path / "environment")
     monkeypatch.setattr(library, "NAMED_FOLDER", None)

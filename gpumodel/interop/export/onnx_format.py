@@ -175,7 +175,7 @@ def _session(model: str | bytes) -> Any:
     try:
         import onnxruntime
     except ImportError as error:
-        raise ExportError(f"This needs ONNX Runtime ({error}). {install_advice('onnx')}") from error
+        raise ExportError(f"This needs ONNX Runtime ({error}). {install_advice('onnxruntime')}") from error
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = usable_cores(), 3
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # sessions take turns
