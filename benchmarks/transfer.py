@@ -19,7 +19,7 @@ import numpy as np
 
 import gpumodel
 from gpumodel.checkpoint import checkpoint_files, load_checkpoint
-from gpumodel.experiments.transfer.pretrained import DEFAULT_MODEL
+from gpumodel.experiments.transfer import DEFAULT_MODEL
 from providers.folder import batch_path, read_batch_file
 from providers.paths import find_files
 

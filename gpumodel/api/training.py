@@ -20,8 +20,9 @@ from gpumodel.driver.startup import load_for
 from gpumodel.example.starter import LAYERS_FILE, PARAMS_FILE, starter_for
 from gpumodel.experiments.array_data import ArrayData, Pair
 from gpumodel.experiments.command import has_checkpoint
+from gpumodel.experiments.transfer import SCRATCH
 from gpumodel.experiments.transfer.photos import Preparation
-from gpumodel.experiments.transfer.pretrained import SCRATCH, open_backbone
+from gpumodel.experiments.transfer.pretrained import open_backbone, weights_digest
 from gpumodel.experiments.transfer.recipe import Budget, fine_tuning_for
 from gpumodel.experiments.transfer.run import BACKBONE_FOLDER, Request, excuse_options, prepared_run
 from gpumodel.inference import DeviceName, InputError, PrecisionName, StrPath
@@ -229,5 +230,7 @@ def _convnet_for_arrays(data: ArrayData, start: _Start, settings: Mapping[str, A
 
 def _fingerprint(data: ArrayData, start: _Start, settings: Settings) -> int:
     definition = settings.cfg_path(settings.layer_def)
-    origin = os.fsencode(start.digest or start.model or "") if start.model != SCRATCH else b""
+    origin = b""
+    if start.model and start.model != SCRATCH:
+        origin = os.fsencode(start.digest or weights_digest(start.model) or start.model)
     return zlib.crc32((definition.read_bytes() if definition.is_file() else b"") + origin, data.fingerprint())

@@ -7,9 +7,7 @@ from pathlib import Path
 from gpumodel.commands.arguments import add_image_options, image_levels, reading, test_share
 from gpumodel.driver.startup import load_for
 from gpumodel.errors import UserError, hide_tracebacks_of_user_errors, report_error
-from gpumodel.experiments.transfer.photos import Preparation
-from gpumodel.experiments.transfer.pretrained import DEFAULT_MODEL, SCRATCH
-from gpumodel.experiments.transfer.run import Request, excuse_options, prepared_run
+from gpumodel.experiments.transfer import DEFAULT_MODEL, SCRATCH
 from gpumodel.model import ConvNet
 from gpumodel.model.fine_tuning import load_donor
 from gpumodel.options import OptionException, OptionsParser
@@ -47,6 +45,10 @@ def _make_model(argv: list[str]) -> ConvNet:
         )
     if not (sources or args != parser.parse_args([]) or _brings_its_net(given)):
         return ConvNet(*ConvNet.parse_options(op, words))
+
+    # Only now, since they are slow to load.
+    from gpumodel.experiments.transfer.photos import Preparation
+    from gpumodel.experiments.transfer.run import Request, excuse_options, prepared_run
 
     hide_tracebacks_of_user_errors()
     excuse_options(op)

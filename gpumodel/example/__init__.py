@@ -12,7 +12,6 @@ DEFAULTS: dict[str, Any] = {
     "layer_def": str(FOLDER / "layers.cfg"),
     "layer_params": str(FOLDER / "params.cfg"),
     "num_epochs": 10,
-    "testing_freq": 10,
     "minibatch_size": 64,
     "inner_size": 0,
 }

@@ -20,7 +20,7 @@ _MOST_FILTERS = 256
 _FEW_CASES, _MANY_CASES = 5_000, 100_000
 _STEPS = 3_000  # the aim for a run, within the limits on epochs
 _LEAST_EPOCHS, _MOST_EPOCHS = 15, 100
-_TESTS = 10
+_LONG_EPOCH = 50  # in batches. By default a longer one is tested on the way too
 _UNEVEN = 3  # the commonest class has this many times the cases of the rarest
 
 _OUTPUT_NOTES = {
@@ -165,4 +165,5 @@ def _options(meta: Meta, batches: list[int], border: int) -> dict[str, str | int
         options |= {"--data-provider": "cifar-cropped", "--crop-border": border}
     mini = min(32 if sum(batches) < _FEW_CASES else 64 if sum(batches) < _MANY_CASES else 128, max(batches))
     epochs = min(max(round(_STEPS * mini / sum(batches) / 5) * 5, _LEAST_EPOCHS), _MOST_EPOCHS)
-    return options | {"--mini": mini, "--epochs": epochs, "--test-freq": len(batches) * max(epochs // _TESTS, 1)}
+    options |= {"--mini": mini, "--epochs": epochs}
+    return options | {"--test-freq": len(batches)} if len(batches) > _LONG_EPOCH else options

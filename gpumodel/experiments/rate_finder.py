@@ -174,7 +174,8 @@ def _plot(sweep: RateSweep, out: OutputPath) -> None:
         axes.axvline(1, color="grey", linestyle=":", label="the rates as given")
     if sweep.suggestion:
         axes.axvline(sweep.suggestion, color="tab:red", linestyle="--", label=f"suggested: {sweep.suggestion:g}")
-    axes.set(xscale="log", xlabel="factor on all rates", ylabel="training cost", title="Cost against learning rate")
+    axes.set(xscale="log", xlabel="Factor on all learning rates", ylabel="Training loss")
+    axes.set_title("Loss against learning rate")
     # Divergence may leave the picture, or it would flatten the part that matters.
     low, start = min(sweep.costs), max(sweep.costs[0], float(np.median(sweep.costs)))
     if (fall := start - low) > 0:

@@ -3,9 +3,9 @@
 import base64
 import html
 import io
+import re
 import shlex
 import sys
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
@@ -17,53 +17,33 @@ from gpumodel.runs.metadata import METADATA_FILE
 from gpumodel.runs.metrics import METRICS_FILE
 from gpumodel.runs.record import NOTES_FILE
 from gpumodel.show import output
-from gpumodel.show.curves import MOST_MARKED
+from gpumodel.show.curves import MOST_MARKED, quantity_at
+from gpumodel.show.markup import page
 from gpumodel.show.output import LITERAL
 from gpumodel.text import one_line
-from gpumodel.version import VERSION
 from providers.outputs import OutputPath
 
 SUFFIXES = (".csv", ".html", ".htm", *output.SUFFIXES)
 COLOURS = 10  # matplotlib's cycle; later runs are grey
 LABEL_WIDTH = 36
 SETS = {"valid": "Validation", "test": "Test"}
+SCORE_NAMES = {"f1": "F1"}
+PLOT_DESCRIPTION = "Each run's metric by epoch, with a ring round its best"
 
-
-PAGE = """<!DOCTYPE html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta name="generator" content="gpumodel {version}">
-<title>{title}</title>
-<style>
-body {{ font: 15px/1.45 system-ui, sans-serif; color: #1c1c1c; background: white; margin: 2em auto; max-width: 84em;
-       padding: 0 1em; }}
-img {{ width: 100%; }}
-.scroll {{ overflow-x: auto; }}
-table {{ border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums; }}
-th, td {{ text-align: left; vertical-align: top; padding: 0.3em 0.7em; border-bottom: 1px solid #ddd; }}
-th {{ white-space: nowrap; }}
-thead th {{ border-bottom: 2px solid #888; }}
-tbody tr:hover {{ background: #f3f6fa; }}
-summary {{ cursor: pointer; padding: 0.2em 0; }}
-dl {{ display: grid; grid-template-columns: max-content 1fr; gap: 0.2em 1.5em; margin: 0.3em 0 1em 1.2em; }}
-dt {{ color: #555; }}
-dd {{ margin: 0; white-space: pre-wrap; overflow-wrap: anywhere; }}
-</style>
-</head>
-<body>
-<h1>{title}</h1>
-<div class="scroll">
-{table}
-</div>
-<h2>Curves</h2>
-<img alt="Each run's metric by epoch, with a ring round its best" src="data:image/svg+xml;base64,{plot}">
-<h2>Each run</h2>
-{details}
-</body>
-</html>
+STYLE = """
+body { font: 15px/1.45 system-ui, sans-serif; color: #1c1c1c; background: white; margin: 2em auto; max-width: 84em;
+       padding: 0 1em; }
+img { width: 100%; }
+.scroll { overflow-x: auto; }
+table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums; }
+th, td { text-align: left; vertical-align: top; padding: 0.3em 0.7em; border-bottom: 1px solid #ddd; }
+th { white-space: nowrap; }
+thead th { border-bottom: 2px solid #888; }
+tbody tr:hover { background: #f3f6fa; }
+summary { cursor: pointer; padding: 0.2em 0; }
+dl { display: grid; grid-template-columns: max-content 1fr; gap: 0.2em 1.5em; margin: 0.3em 0 1em 1.2em; }
+dt { color: #555; }
+dd { margin: 0; white-space: pre-wrap; overflow-wrap: anywhere; }
 """
 
 
@@ -86,7 +66,7 @@ def write_files(
             if suffix in output.SUFFIXES:
                 _write_plot(results, file, suffix[1:])
             else:
-                file.write(_page(sheet, results).encode())
+                file.write(_page(sheet, results))
 
 
 def _write_plot(results: Sequence[RunMetrics], file: BinaryIO, file_format: str) -> None:
@@ -108,7 +88,7 @@ def _write_plot(results: Sequence[RunMetrics], file: BinaryIO, file_format: str)
     tested = [one for one in results if one.metric]
     training.set_title("Training")
     held_out.set_title(" or ".join(sorted({SETS.get(one.measured_on, "Test") for one in tested})) or "No tests yet")
-    training.set_ylabel(one_line(", ".join(dict.fromkeys(one.metric for one in tested))), **LITERAL)
+    training.set_ylabel(one_line(", ".join(dict.fromkeys(_in_words(one.metric) for one in tested))), **LITERAL)
     for axes in training, held_out:
         axes.set_xlabel("Epoch")
         axes.grid(color="0.92")
@@ -119,24 +99,31 @@ def _write_plot(results: Sequence[RunMetrics], file: BinaryIO, file_format: str)
     legend = figure.legend(handles[: len(names)], ["run"] * len(names), loc="outside right upper", frameon=False)
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set(text=one_line(name[::-1], LABEL_WIDTH)[::-1], **LITERAL)  # folders differ at their ends
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(file, format=file_format)
+    output.write_figure(figure, file, file_format)
 
 
-def _page(sheet: Sheet, results: Sequence[RunMetrics]) -> str:
+def _in_words(metric: str) -> str:
+    if place := re.fullmatch(r".*\[(\d+)\]", metric):
+        return f"{quantity_at(int(place[1]))} ({metric})"
+    return SCORE_NAMES.get(metric, metric.replace("-", " ").capitalize())
+
+
+def _page(sheet: Sheet, results: Sequence[RunMetrics]) -> bytes:
     from matplotlib import rc_context
 
     plot = io.BytesIO()
     with rc_context({"svg.fonttype": "none"}):  # the browser has fonts for more scripts
         _write_plot(results, plot, "svg")
-    return PAGE.format(
-        version=VERSION,
-        title=f"{len(results)} run{'s' * (len(results) != 1)}",
-        table=_table(sheet),
-        plot=base64.b64encode(plot.getvalue()).decode(),
-        details="\n".join(map(_details, labels(results), results)),
-    )
+    title = f"{len(results)} run{'s' * (len(results) != 1)}"
+    parts = [
+        f"<h1>{title}</h1>",
+        f'<div class="scroll">\n{_table(sheet)}\n</div>',
+        "<h2>Curves</h2>",
+        f'<img alt="{PLOT_DESCRIPTION}" src="data:image/svg+xml;base64,{base64.b64encode(plot.getvalue()).decode()}">',
+        "<h2>Each run</h2>",
+        *map(_details, labels(results), results),
+    ]
+    return page(title, STYLE, parts)
 
 
 def _element(tag: str, text: str) -> str:

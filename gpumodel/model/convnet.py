@@ -138,7 +138,7 @@ class ConvNet(IGPUModel):
         if not self.test_only:
             self._record_training_cases(provider)
         self._load_once.cache_clear()
-        self.testing_freq = options.settle_test_frequency(self.op, self.net.dialect)
+        self.testing_freq = options.settle_test_frequency(self.op, self.net.dialect, len(self.train_batch_range))
         self.check_matrices = BatchChecker(self.net)
         self.layers = Layers(layers)
         self.model_state |= run_entries(provider.describe_preprocessing(), self.load_dic) | {

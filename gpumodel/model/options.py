@@ -160,10 +160,11 @@ def settle_options(op: OptionsParser, imported: bool) -> None:
         shuffle.value = 0
 
 
-def settle_test_frequency(op: OptionsParser, dialect: int) -> int:
+def settle_test_frequency(op: OptionsParser, dialect: int, batches_per_epoch: int) -> int:
+    """A new run tests at least once an epoch, unless it is told otherwise."""
     option = op.options["testing_freq"]
     if not option.value_given and not option.inherited and option.default == TEST_FREQUENCIES[1]:
-        option.value = TEST_FREQUENCIES[dialect]
+        option.value = min(TEST_FREQUENCIES[dialect], batches_per_epoch)
     return int(option.value)
 
 

@@ -20,7 +20,7 @@ from gpumodel.net.layers.elementwise import Softmax
 from gpumodel.net.layers.trainable import WeightLayer
 from gpumodel.observers import ObservedModel, Observer, events
 from gpumodel.options import OptionException
-from gpumodel.show.output import file_figure
+from gpumodel.show.output import file_figure, write_figure
 from gpumodel.show.predictions import Predicting
 from providers.atomic import writing
 from providers.paths import expand_home
@@ -95,7 +95,7 @@ class Snapshots(Observer):
                 with self._surviving(f"The snapshot {name}"):
                     draw(figure := file_figure())
                     with writing(folder / (re.sub(r"[^\w.-]", "_", name) + ".png")) as file:
-                        figure.savefig(file, format="png")
+                        write_figure(figure, file, "png")
         if self._visualizer is not None:
             with self._surviving(f"The visualizer {self.model.settings.visualizer_class}"):
                 folder.mkdir(parents=True, exist_ok=True)

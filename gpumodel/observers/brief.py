@@ -120,7 +120,7 @@ class BriefLog:
         if (heading := _heading(ranges)) != self._heading:
             self._heading = heading
             self._stream.show(f"\n{heading}")
-        if model.epoch == 0:
+        if test.of_fitted_head:
             row = "fitted head".rjust(EPOCH_WIDTH + LOSS_WIDTH)
         else:
             epochs = round(model.get_num_batches_done() / len(model.train_batch_range), 2)

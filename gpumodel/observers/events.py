@@ -87,6 +87,7 @@ class TestSummed(Event):
     whole_range: bool
     verdict: str  # on `output`, in sentences
     is_best: bool
+    of_fitted_head: bool = False  # of --fit-head, before any training
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,8 @@ class Results(Observer):
             case events.WorkBegan(branched=True):
                 for key in "latest", "best", "head_judged_by":
                     self.state.pop(key, None)
-            case events.Judged(basis=basis) if self.model.epoch == 0:
+                self.state["is_branch"] = True
+            case events.Judged(basis=basis) if self._is_fitted_head(self.model.epoch):
                 self.state["head_judged_by"] = basis
             case events.Judged(basis=basis) if basis != self.state.get("head_judged_by"):
                 self.state.pop("head_judged_by", None)  # the search for the best starts afresh, without the head
@@ -53,6 +54,10 @@ class Results(Observer):
             case events.TrainingEnded(resume_from=resume_from) if resume_from:
                 self.model.notify(self._conclusion(event, resume_from))
 
+    def _is_fitted_head(self, epoch: int) -> bool:
+        """A run that branches from epoch 0 has changed that net, as by pruning it."""
+        return epoch == 0 and not self.state.get("is_branch")
+
     def _sum_up(self, output: Output, validation: Output | None, whole_range: bool) -> None:
         model, caveat = self.model, self._caveat(whole_range)
         verdict = model.narrator.verdict(output) if is_finite(output) else ""
@@ -61,7 +66,8 @@ class Results(Observer):
             self.state["latest"] = {"position": [model.epoch, model.batchnum], "verdict": verdict}
             if self._is_best:
                 self.state["best"] = dict(self.state["latest"])
-        model.notify(events.TestSummed(output, validation, whole_range, verdict, self._is_best))
+        of_head = self._is_fitted_head(model.epoch)
+        model.notify(events.TestSummed(output, validation, whole_range, verdict, self._is_best, of_head))
 
     def _caveat(self, whole_range: bool) -> str:
         has_chosen = self._has_chosen()
@@ -99,7 +105,7 @@ class Results(Observer):
         model, (epoch, batchnum) = self.model, position
         name, basis = f"checkpoint {epoch}.{batchnum}", "validation" if model.watching.valid_batch_range else "the test"
         is_best = (saved / BEST_LINK).exists()
-        if epoch == 0:
+        if self._is_fitted_head(epoch):
             beaten = is_best and self.state.get("latest", {}).get("position") != list(position)
             return f"Kept the fitted head ({name})" + (f": fine-tuning did no better in {basis}." if beaten else ".")
         if not self.state.get("head_judged_by"):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gpumodel.show.fonts import fonts_for
 from gpumodel.show.output import LITERAL
 from gpumodel.text import one_line
 
@@ -27,7 +28,7 @@ def draw_confusion(figure: "Figure", counts: Confusions, names: Sequence[str]) -
     cells = np.array([[counts.get((true, guess), 0) for guess in shown] for true in shown])
     shares = cells / np.array([[max(totals[true], 1)] for true in shown])
 
-    labels = [one_line(names[number], LONGEST_NAME) for number in shown]
+    labels = _labels(shown, names)
     side = max(CELL_INCHES * len(shown), 3) + 0.08 * max(map(len, labels))
     figure.set_size_inches(side + 2, side + 1.2)
     figure.set_layout_engine("compressed")
@@ -47,6 +48,13 @@ def draw_confusion(figure: "Figure", counts: Confusions, names: Sequence[str]) -
     if len(shown) < present:
         title += f"\nThe {len(shown)} most confused of {present:,} classes"
     axes.set(xlabel="Predicted class", ylabel="True class", title=title)
+
+
+def _labels(shown: Sequence[int], names: Sequence[str]) -> list[str]:
+    """A name that would be drawn as boxes gives way to the class's number."""
+    labels = {number: one_line(names[number], LONGEST_NAME) for number in shown}
+    _, missing = fonts_for(labels.values())
+    return [label if missing.isdisjoint(label) else f"class {number}" for number, label in labels.items()]
 
 
 def classes_to_show(counts: Confusions) -> tuple[list[int], int]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpumodel.checkpoint import Output
 from gpumodel.net import Net
-from gpumodel.net.layers.costs import Cost
+from gpumodel.net.layers.costs import BinaryCrossEntropy, Cost, DetectionCrossEntropy, LogReg
 from gpumodel.runs.progress import add_outputs
 from gpumodel.show.output import LITERAL, ShowNetError, check_index, pick_layer
 from gpumodel.text import one_line
@@ -30,6 +30,7 @@ class CostCurves:
     batches_per_epoch: int
     test_freq: int
     tested_after: Sequence[int] | None = None  # how many batches came before each test, if that is recorded
+    quantity: str = "Loss"  # what the values are, in words
 
     @property
     def tests_are_in_place(self) -> bool:
@@ -73,7 +74,21 @@ def cost_curves(
     pooled += test_outputs[scheduled:]
     train, test = (np.array([_value(cost, output, index) for output in history]) for history in (train_outputs, pooled))
     recorded = tested_after if len(tested_after) == len(test) else None
-    return CostCurves(f"{one_line(name)}[{index}]", train, test, batches_per_epoch, test_freq, recorded)
+    title = f"{one_line(name)}[{index}]"
+    return CostCurves(title, train, test, batches_per_epoch, test_freq, recorded, _quantity(cost, index))
+
+
+def quantity_at(index: int) -> str:
+    """What a cost's value is, as far as its place tells."""
+    return ("Loss", "Error rate")[index] if index < 2 else f"Value {index} of the cost"
+
+
+def _quantity(cost: Cost, index: int) -> str:
+    if index >= 2 and isinstance(cost, DetectionCrossEntropy):
+        return f"{('Precision', 'Recall')[index % 2]} of class {index // 2 - 1}"
+    if index == 2 and isinstance(cost, LogReg | BinaryCrossEntropy):
+        return f"Top-{cost.reported_k if isinstance(cost, LogReg) else 1} error rate"
+    return quantity_at(index)
 
 
 def _printed(cost: Cost, output: Output) -> list[float]:
@@ -101,7 +116,7 @@ def draw_cost(figure: "Figure", curves: CostCurves) -> None:
         axes.plot(edges, heights, color="red", linewidth=1.6, drawstyle="steps-post", label="Test set")
 
     axes.set_title(curves.title, **LITERAL)
-    axes.set_xlabel("Epoch")
+    axes.set(xlabel="Epoch", ylabel=curves.quantity)
     axes.set_xlim(0, max(1.0, epochs[-1]) * 1.01)
     axes.xaxis.set_major_locator(MaxNLocator(MOST_TICKS, integer=True, steps=[1, 2, 5, 10]))
     axes.grid(color="0.9")

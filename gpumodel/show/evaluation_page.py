@@ -7,33 +7,16 @@ from collections.abc import Sequence
 from gpumodel.inference.evaluation import Examination
 from gpumodel.inference.scores import ClassScores, Scores
 from gpumodel.show.confusion import Confusions, classes_to_show
-from gpumodel.show.markup import isolated, literal
+from gpumodel.show.markup import isolated, literal, page
 from gpumodel.show.mistake_cards import worst_cases_section
 from gpumodel.spreadsheet import Cell
 from gpumodel.text import one_line
-from gpumodel.version import VERSION
 from providers.outputs import OutputPath
 
 MOST_ROWS = 50
 LONGEST_NAME, LONGEST_AXIS_NAME = 80, 24
 HEADINGS = {"f1": "F1", "mae": "Mean absolute error", "rmse": "RMSE", "r2": "R²"}
 
-PAGE = """<!DOCTYPE html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta name="generator" content="gpumodel {version}">
-<title>Evaluation of {title}</title>
-<style>{style}</style>
-</head>
-<body>
-<h1>Evaluation</h1>
-{body}
-</body>
-</html>
-"""
 STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c1c1c; background: white; margin: 1.5em auto; max-width: 84em;
        padding: 0 1em; }
@@ -82,15 +65,15 @@ def write_page(out: OutputPath, examination: Examination, warnings: Sequence[str
     if isinstance(scores, ClassScores):
         tables.append(_confusion_section(scores.confusions, model.head.titles))
     parts = [
+        "<h1>Evaluation</h1>",
         f"<p>{isolated(model.checkpoint.title)} on {isolated(examination.title, 1000)}</p>",
         *(f'<p class="warning">{literal(note, 1000)}</p>' for note in notes),
         _figures(scores),
         f'<div class="beside">{"".join(tables)}</div>',
         worst_cases_section(model, examination.worst, scores.cases),
     ]
-    page = PAGE.format(version=VERSION, title=literal(model.checkpoint.source), style=STYLE, body="\n".join(parts))
     with out.open() as file:
-        file.write(page.encode())
+        file.write(page(f"Evaluation of {literal(model.checkpoint.source)}", STYLE, parts))
 
 
 def _figures(scores: Scores) -> str:

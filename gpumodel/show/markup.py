@@ -4,14 +4,38 @@ import base64
 import html
 import io
 import unicodedata
+from collections.abc import Sequence
 
 from PIL import Image
+
+from gpumodel.version import VERSION
 
 LONGEST_TEXT = 300
 LARGEST_SIDE = 256
 JPEG_QUALITY = 80
 # These could turn the text round them, or make `gpj.exe` read as `exe.jpg`.
 DIRECTION_MARKS = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
+
+_PAGE = """<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="generator" content="gpumodel {version}">
+<title>{title}</title>
+<style>{style}</style>
+</head>
+<body>
+{body}
+</body>
+</html>
+"""
+
+
+def page(title: str, style: str, parts: Sequence[str]) -> bytes:
+    """A whole page, whose policy lets it run no script and fetch nothing. The arguments are HTML already."""
+    return _PAGE.format(version=VERSION, title=title, style=style, body="\n".join(parts)).encode()
 
 
 def literal(text: str, most: int = LONGEST_TEXT) -> str:

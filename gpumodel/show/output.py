@@ -1,11 +1,13 @@
 """What all pictures share: their errors, and the file or window that they go to. Only windows involve pyplot."""
 
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 from gpumodel.errors import UserError
 from gpumodel.net.errors import listed, quoted
+from gpumodel.show.fonts import fonts_for
 from providers.outputs import OutputPath
 
 if TYPE_CHECKING:
@@ -50,7 +52,20 @@ def save_figure(figure: "Figure", out: Path | OutputPath, force: bool = False) -
         out = OutputPath(out, "save_figure", force=force, force_option="force=True")
     check_suffix(out.path)
     with out.open() as file:
-        figure.savefig(file, format=out.path.suffix[1:].lower())
+        write_figure(figure, file, out.path.suffix[1:].lower())
+
+
+def write_figure(figure: "Figure", file: BinaryIO, file_format: str) -> None:
+    """A letter that no installed font has is drawn as a box, without a warning for each."""
+    from matplotlib.text import Text
+
+    texts = [text for text in figure.findobj(Text) if not text.get_text().isascii()]
+    families, _ = fonts_for(text.get_text() for text in texts)
+    for text in texts:
+        text.set_fontfamily([*text.get_fontfamily(), *families])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support .* natively")
+        figure.savefig(file, format=file_format)
 
 
 def file_figure() -> "Figure":

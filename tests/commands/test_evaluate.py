@@ -6,7 +6,8 @@ import pytest
 from PIL import Image
 
 from gpumodel.show.confusion import MOST_CLASSES, draw_confusion
-from gpumodel.show.output import file_figure
+from gpumodel.show.fonts import fonts_for
+from gpumodel.show.output import file_figure, save_figure
 from providers import load_pickle, save_pickle
 from tests.helpers.photos import CLASSES, command, held_batch, read_rows, refusal, train, write_photos, write_rows
 from tests.helpers.running import DEVICE, FILES, run
@@ -141,6 +142,17 @@ def test_refusals(photos, capsys):
     }.items():
         assert message in refusal(f"{EVALUATE} {words}", capsys)
     assert not Path("evaluation").exists()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_name_gets_a_font_that_has_its_letters_or_gives_way_to_its_number():
+    script, unassigned = "\u210a", "\U000f0000"  # of matplotlib's own fonts, STIX has the first and none the second
+    assert fonts_for(["é", unassigned]) == ([], {unassigned})
+    draw_confusion(figure := file_figure(), {(0, 0): 1, (1, 0): 1}, [script, "猫"])
+    save_figure(figure, Path("names.png"))
+    first, second = figure.axes[0].get_yticklabels()
+    assert (first.get_text(), len(first.get_fontfamily())) == (script, 2)
+    assert second.get_text() == ("class 1" if fonts_for("猫")[1] else "猫")
 
 
 def test_the_picture_of_many_classes_keeps_the_commonest_mistake():

@@ -101,4 +101,5 @@ def test_more_data_gets_a_wider_net_and_fewer_epochs():
     assert [re.search(r"filters=(\d+)", net.layers)[1] for net in (small, large)] == ["16", "32"]
     assert [net.options["--epochs"] for net in (small, large)] == [100, 15]
     assert [net.options["--mini"] for net in (small, large)] == [32, 64]
-    assert (large.options["--test-freq"], large.options["--crop-border"]) == (6, 2)
+    assert (large.options.get("--test-freq"), large.options["--crop-border"]) == (None, 2)
+    assert starter(*[100] * 60).options["--test-freq"] == 60

@@ -135,6 +135,28 @@ def test_other_photos_or_options_start_another_run(capsys):
     assert "other pictures" in refusal(f"photos {QUICK} --save-file runs/photos", capsys)
 
 
+def test_a_model_that_has_changed_in_place_starts_another_run_and_one_that_is_gone_does_not(capsys):
+    train(f"photos {QUICK}")
+    tensors = timm_models.random_tensors(bottlenecks=True)
+    shutil.rmtree("net")
+    timm_models.save_model(Path("net"), tensors | {"conv1.weight": -tensors["conv1.weight"]})
+    assert "a changed --model" in refusal(f"photos {QUICK} --save-file runs/photos", capsys)
+    train(f"photos {QUICK}")
+    first, second = (gpumodel.load(f"runs/{name}/backbone").weights("conv1") for name in ("photos", "photos-2"))
+    np.testing.assert_array_equal(first, -second)
+    shutil.rmtree("net")
+    train(f"photos {QUICK}")
+    assert not Path("runs/photos-3").exists()
+
+
+def test_a_pruned_epoch_0_is_not_called_the_fitted_head(capsys):
+    train(f"photos {QUICK} --set *.epsW=0.3")
+    assert "fitted head" in capsys.readouterr().out
+    assert main(shlex.split(f"prune runs/photos --sparsity 0.5 --out pruned {DEVICE}")) == 0
+    said = capsys.readouterr().out
+    assert "Kept checkpoint 0.1" in said and "fitted head" not in said
+
+
 def test_a_moved_run_keeps_its_own_data_and_rates(capsys):
     train(f"photos {QUICK}")
     Path("runs/photos").rename("kept")

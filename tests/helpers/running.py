@@ -20,7 +20,7 @@ RANDOM_NET = f"""{INPUTS} [conv] {CONV} inputs=data useBias=0 [norm] type=batchn
 RATES = "[DEFAULT] epsW=0.0001 epsB=0.001 momW=0.9 momB=0.9 coeff=1"
 
 FILES = "--data-path data --layer-def layers.cfg --layer-params params.cfg"
-NEW_RUN = f"{FILES} --train-range 1-2 --test-range 3-4 --mini 8 --seed 5 --epochs 1 --save-file run"
+NEW_RUN = f"{FILES} --train-range 1-2 --test-range 3-4 --mini 8 --seed 5 --epochs 1 --test-freq 50 --save-file run"
 DEVICE = "--device cpu --threads 1"
 
 

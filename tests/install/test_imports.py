@@ -15,6 +15,12 @@ def test_the_source_keeps_the_rule(rule):
     assert rule() == []
 
 
+def test_a_plain_start_loads_nothing_of_transfer_learning():
+    script = "import convnet, sys; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], env=ENVIRONMENT, capture_output=True, text=True).stdout
+    assert "gpumodel.model " in loaded and "transfer." not in loaded and "timm" not in loaded
+
+
 def test_imports_for_types_and_inside_functions_count():
     texts = {"p": "import p.a", "p.a": "if TYPE_CHECKING: from p import b", "p.b": "def f(): from p.a import g"}
     graph = imports_among({name: ast.parse(text) for name, text in texts.items()})

@@ -8,6 +8,8 @@ import pytest
 from gpumodel import example
 from gpumodel.checkpoint import checkpoint_files
 from gpumodel.driver import NonFiniteError
+from gpumodel.model import ConvNet
+from gpumodel.model.options import settle_test_frequency
 from gpumodel.model.report import mean_magnitude
 from providers import load_pickle
 from tests.helpers.running import COST, HEAD, INPUTS, NEW_RUN, PLAIN_NET, RATES, make, run, saved, write_net
@@ -56,17 +58,24 @@ def test_each_epoch_and_batch_has_its_own_order_of_cases():
 
 
 @pytest.mark.parametrize(
-    ("gpu", "line", "offset", "test_freq"),
-    [("", "", 0, 50), ("gpu=0", "", 1, 57), ("", "--inner-size 8", 1, 50), ("", "--scalar-mean -1", 1, 50)],
+    ("gpu", "line", "offset"), [("", "", 0), ("gpu=0", "", 1), ("", "--inner-size 8", 1), ("", "--scalar-mean -1", 1)]
 )
-def test_the_two_meanings_of_cifar_and_the_test_frequency(gpu, line, offset, test_freq):
+def test_the_two_meanings_of_cifar(gpu, line, offset):
     write_net(f"{PLAIN_NET} {gpu}")
     pixels = load_pickle("data/data_batch_3")["data"]
     run(f"{NEW_RUN} {line}")
     Path("layers.cfg").unlink()
     resumed = make("--load-file run --test-only")
     np.testing.assert_array_equal(resumed.get_next_batch(train=False)[2][0], pixels - 110.0 + offset)
-    assert resumed.testing_freq == test_freq
+
+
+def test_a_new_run_tests_each_epoch_and_a_resumed_one_keeps_its_pace():
+    untold = NEW_RUN.replace("--test-freq 50", "")
+    assert run(f"{untold} --epochs 3").run_progress.tested_after[:3] == [2, 4, 6]
+    assert make("--load-file run --train-range 1").testing_freq == 2
+    run(f"{NEW_RUN} --save-file told")
+    assert make("--load-file told").testing_freq == 50
+    assert [settle_test_frequency(ConvNet.get_options_parser(), dialect, 100) for dialect in (1, 2)] == [50, 57]
 
 
 def test_bf16_is_used_logged_and_kept(capsys):

@@ -42,6 +42,12 @@ def test_a_point_per_batch_and_a_step_per_test_with_the_last_extended():
     assert (axes.get_title(), axes.get_xlabel(), axes.lines[1].get_drawstyle()) == (r"$\a$[0]", "Epoch", "steps-post")
 
 
+def test_the_axis_says_in_words_what_the_value_is():
+    found = [({"found": [1.0] * 17}, 10)]
+    labels = [drawn(curves(found, [], "found", index=index)).get_ylabel() for index in (0, 1, 2, 5)]
+    assert labels == ["Loss", "Error rate", "Precision of class 0", "Recall of class 1"]
+
+
 def test_a_run_is_plotted_before_its_first_test_and_its_name_is_no_formula():
     axes = drawn(curves(history(7), []))
     axes.figure.savefig(io.BytesIO(), format="svg")

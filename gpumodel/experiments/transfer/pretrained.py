@@ -3,16 +3,30 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from gpumodel.checkpoint import load_for_use
 from gpumodel.errors import UserError
 from gpumodel.experiments.command import has_checkpoint
 from gpumodel.experiments.importing import import_model, is_onnx
+from gpumodel.experiments.transfer import SCRATCH
 from gpumodel.experiments.transfer.backbone import Backbone
 from gpumodel.interop.timm import HubUnreachableError, look_up_pretrained
+from gpumodel.interop.timm.source import WEIGHTS_FILE
 from gpumodel.model.fine_tuning import load_donor
+from providers.outputs import file_digest
 from providers.paths import expand_home
 
-DEFAULT_MODEL = "timm/efficientnet_b0.ra_in1k"
-SCRATCH = "scratch"
+
+def weights_digest(model: str) -> str | None:
+    """Of the file that has the model's weights. None for a name on the hub, and for what `open_backbone` refuses."""
+    if model == SCRATCH:
+        return None
+    path = expand_home(model)
+    if has_checkpoint(path):
+        path = load_for_use(path).path or path
+    try:
+        return file_digest(path / WEIGHTS_FILE if path.is_dir() else path)
+    except OSError:
+        return None
 
 
 def open_backbone(model: str, folder: Path, say: Callable[[str], object]) -> tuple[Backbone, Path]:

@@ -12,7 +12,7 @@ from gpumodel.ranks.gpus import has_usable_gpu
 from gpumodel.runs.metrics import BRIER_SKILL
 from providers.cores import usable_cores
 from providers.datasets.assembling import shape_of
-from providers.datasets.splitting import HELD_OUT, TEST, TRAIN
+from providers.datasets.splitting import TEST, TRAIN
 from providers.folder import Meta
 from providers.normalisation import WHITE
 from providers.tasks import REGRESSION, task_of
@@ -33,7 +33,6 @@ _RATE_WITHOUT_NORMS = 0.2  # norms that an exporter has folded into the weights 
 _CASES_FOR_RATE, _MOST_RATE_FACTOR = 1000, 2  # the rate goes with the root of the cases: few justify little change
 _ENOUGH_TO_CHOOSE = 1000  # with fewer cases to validate on, the best of many epochs would be the luckiest
 _LEAST_CROP_AREA = 0.7
-_TESTING_SHARE = 0.2  # of the training's work, at most
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ def fine_tuning_for(
     if task != REGRESSION and min(served.height, served.width) > 1:  # a crop changes what a regression may measure
         options["--resized-crop"] = str(_LEAST_CROP_AREA)
     if TEST in meta["parts"]:
-        options["--test-freq"] = len(meta["parts"][TRAIN]) * _epochs_between_tests(meta)
+        options["--test-freq"] = len(meta["parts"][TRAIN])
         options |= {"--keep-best": 1} | ({} if task == REGRESSION else {"--metric": BRIER_SKILL})
         if sum(meta["parts"][TEST].values()) < _ENOUGH_TO_CHOOSE:
             options["--best-of"] = "ends"
@@ -124,11 +123,6 @@ def _input_options(meta: Meta, served: Shape, backbone: Backbone) -> dict[str, s
     elif record.served_as_stored:
         options["--normalize"] = f"0/{1 / WHITE}"
     return options
-
-
-def _epochs_between_tests(meta: Meta) -> int:
-    cases = {part: sum(meta["parts"].get(part, {}).values()) for part in (TRAIN, TEST, HELD_OUT)}
-    return math.ceil((cases[TEST] + cases[HELD_OUT]) / (_TESTING_SHARE * _TRAINING_PASSES * cases[TRAIN]))
 
 
 def _params(backbone: Backbone, task: str, cases: int, is_uneven: bool) -> str:

@@ -15,8 +15,9 @@ from gpumodel.errors import UserError
 from gpumodel.example.starter import LAYERS_FILE, PARAMS_FILE, Starter, starter_for
 from gpumodel.experiments.batch_folders import keep_out_of
 from gpumodel.experiments.command import defining_options, has_checkpoint, reading_record
+from gpumodel.experiments.transfer import DEFAULT_MODEL, SCRATCH
 from gpumodel.experiments.transfer.photos import Photos, Preparation
-from gpumodel.experiments.transfer.pretrained import DEFAULT_MODEL, SCRATCH, open_backbone
+from gpumodel.experiments.transfer.pretrained import open_backbone, weights_digest
 from gpumodel.experiments.transfer.recipe import Budget, fine_tuning_for
 from gpumodel.model.options import DATA_OPTIONS, Settings, default_ranges
 from gpumodel.options import OptionException, OptionsParser
@@ -63,7 +64,8 @@ def prepared_run(
         raise UserError(f"{source} is a batch folder, whose images are made already. Leave out the options for files.")
     digest = photos.digest if photos else hashlib.sha256((source / BATCH_META_FILE).read_bytes()).hexdigest()
     start = {"data": digest, "model": request.model_digest or model, **request.preparation.given()}
-    record = RECORD_HEADER | {"start": start, "options": defining_options(op)}
+    first_weights = None if request.model_digest else weights_digest(model)
+    record = RECORD_HEADER | {"start": start, "weights": first_weights, "options": defining_options(op)}
 
     with _run_folder(source, record, op) as folder:
         op.set_value("save_file_override", str(folder))
@@ -132,7 +134,7 @@ def _unnamed(source: Path, record: dict[str, Any], op: OptionsParser) -> tuple[P
     name = source.name if source.is_dir() else source.stem
     for number in count(1):
         folder = runs / (name if number == 1 else f"{name}-{number}")
-        if (is_new := _made(folder)) or _record_in(folder) == record:
+        if (is_new := _made(folder)) or _began_alike(_record_in(folder), record, "start", "options"):
             break
     return folder, is_new
 
@@ -143,16 +145,23 @@ def _named(folder: Path, source: Path, record: dict[str, Any]) -> tuple[Path, bo
     if _made(folder):
         return folder, True
     earlier, own_folders = _record_in(folder), [folder / DATA_FOLDER, folder / BACKBONE_FOLDER]
-    if earlier and earlier["start"] == record["start"]:
+    if _began_alike(earlier, record, "start"):
         return folder, False
     if has_checkpoint(folder):
         raise UserError(
-            f"{folder} holds a run that began with other pictures, another --model or other options for the files. "
-            f"Give another --save-file, or go on with that run by: --load-file {folder}"
+            f"{folder} holds a run that began with other pictures, another or a changed --model, or other options "
+            f"for the files. Give another --save-file, or go on with that run by: --load-file {folder}"
         )
     for path in filter(os.path.lexists, own_folders):  # even beside a record, they may be the user's by now
         raise UserError(f"{path} is in this run's way. Move it, or give another --save-file.")
     return folder, False
+
+
+def _began_alike(earlier: dict[str, Any] | None, record: dict[str, Any], *keys: str) -> bool:
+    """A model that has changed in place is another. One that is gone since does not keep its run from resuming."""
+    if not earlier or any(earlier[key] != record[key] for key in keys):
+        return False
+    return earlier["weights"] == record["weights"] or None in (earlier["weights"], record["weights"])
 
 
 def _made(folder: Path) -> bool:
@@ -168,7 +177,7 @@ def _record_in(folder: Path) -> dict[str, Any] | None:
     if not (folder / RECORD_FILE).exists():
         return None
     with reading_record(folder / RECORD_FILE, RECORD_HEADER["version"], "--save-file") as stored:
-        return RECORD_HEADER | {key: dict(stored[key]) for key in ("start", "options")}
+        return {key: dict(stored[key]) for key in ("start", "options")} | {"weights": stored.get("weights")}
 
 
 # The options
