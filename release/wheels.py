@@ -54,9 +54,10 @@ def main(libraries: Path, dist: Path) -> None:
         _run("wheel", "unpack", "--dest", work / "trees", *work.glob("*.whl"))
         [tree] = (work / "trees").iterdir()
         for folder, linked in arrange(tree, libraries).items():
-            _run("wheel", "pack", "--dest-dir", folder, folder)
+            packed = Path(tempfile.mkdtemp(dir=work))
+            _run("wheel", "pack", "--dest-dir", packed, folder)
             left_out = [f"--exclude={name}" for name in linked]
-            _run("auditwheel", "repair", "--wheel-dir", work / "done", *left_out, *folder.glob("*.whl"))
+            _run("auditwheel", "repair", "--wheel-dir", work / "done", *left_out, *packed.iterdir())
 
         dist.mkdir(parents=True, exist_ok=True)
         for earlier in dist.glob("gpumodel*.whl"):  # or `dist/gpumodel-*.whl` would name two
