@@ -17,6 +17,7 @@ constexpr void (*kFamilies[])(const Join &, Candidates &) = {
     offer_products,
     offer_pools,
     offer_batch_norm,
+    offer_extremes,
     offer_gradients,
     offer_several,
     offer_alone<make_cross_norm_kernel>,

@@ -80,6 +80,13 @@ typedef struct {
     int32_t images, channels, kind, relu, one_winner;
 } gm_pool;
 
+/* Over windows that tile the image: the largest value of each, or the least in a channel whose sign is negative.
+ * The gradient op reads x and dy, and writes y. The first place that has a window's extreme gets its gradient. */
+typedef struct {
+    gm_tensor x, y, dy, signs;
+    gm_windows rows, columns;
+} gm_extremes;
+
 /* y = x * (floor + scale * sum of squares) ^ -power. The gradient op reads x and dy, and writes y. */
 typedef struct {
     gm_tensor x, y, dy;
@@ -89,8 +96,7 @@ typedef struct {
 
 enum gm_activation { GM_ACTIVATION_NONE, GM_ACTIVATION_SILU, GM_ACTIVATION_GELU, GM_ACTIVATION_HARDSWISH };
 
-/* One value per channel in all but x, y, dy and addend. See ops/batch_norm.h for what each op reads and writes.
- * A GPU's tuned kernels know no addend, no activation, and no y in the sums' op. */
+/* One value per channel in all but x, y, dy and addend. See ops/batch_norm.h for what each op reads and writes. */
 typedef struct {
     gm_tensor x, y, dy;
     gm_tensor mean, variance, scale, shift, dscale, dshift;
@@ -144,7 +150,7 @@ enum gm_combine_kind {
     GM_COMBINE_IF_EQUAL /* c where a = b, else 0 */
 };
 
-/* On a CPU, b may be shorter than y in a sum or product, and is then repeated within each case. */
+/* b may be shorter than y in a sum or product, and is then repeated within each case. */
 typedef struct {
     gm_tensor a, b, c, y;
     int32_t kind;
@@ -316,7 +322,7 @@ enum gm_op_kind {
     GM_OP_UPDATE, GM_OP_LIMIT, GM_OP_STANDARDISE, GM_OP_RECALL, GM_OP_REMEMBER, GM_OP_LOOK_AHEAD,
     GM_OP_AVERAGE, GM_OP_COUNT, GM_OP_FOLD, GM_OP_UNIT, GM_OP_MATMUL, GM_OP_POST_MOMENTS, GM_OP_MERGE_MOMENTS,
     GM_OP_REDUCE, GM_OP_MOVE, GM_OP_AWAIT, GM_OP_RESCALE, GM_OP_ADJUST_SCALE, GM_OP_PIXEL_SOFTMAX,
-    GM_OP_PIXEL_SOFTMAX_GRAD, GM_OP_BY_LABEL, GM_OP_KINDS
+    GM_OP_PIXEL_SOFTMAX_GRAD, GM_OP_BY_LABEL, GM_OP_EXTREMES, GM_OP_EXTREMES_GRAD, GM_OP_KINDS
 };
 
 typedef union {
@@ -325,6 +331,7 @@ typedef union {
     gm_conv conv;
     gm_sum_rows sum_rows;
     gm_pool pool;
+    gm_extremes extremes;
     gm_cross_norm cross_norm;
     gm_batch_norm batch_norm;
     gm_track_moments track_moments;

@@ -13,6 +13,7 @@
 #include "ops/cost.h"
 #include "ops/cross_norm.h"
 #include "ops/exchange.h"
+#include "ops/extremes.h"
 #include "ops/loss_scale.h"
 #include "ops/matrices.h"
 #include "ops/neuron.h"

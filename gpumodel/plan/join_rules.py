@@ -33,6 +33,7 @@ FOLLOWERS: dict[str, tuple[tuple[str, str], ...]] = {
     "combine": _BELOW_A_GRADIENT,
     "pool_grad": (("cross_norm_grad", "dy"), *_BELOW_A_GRADIENT),
     "cross_norm_grad": (("neuron_grad", "dy"), ("sum_rows", "x")),
+    "extremes_grad": (("batch_norm_grad", "dy"),),
     "dropout": (("neuron_grad", "dy"), ("sum_rows", "x")),
     "neuron_grad": (("batch_norm_sums", "dy"), ("sum_rows", "x")),
 }
@@ -50,6 +51,11 @@ def norm_below_pool(join: Sequence[Op], flow: Flow) -> Iterator[Op]:
     """If both of a batch norm's backward passes start from the pool's gradient, it need not be written."""
     if [op.kind for op in join[-2:]] == ["pool_grad", "batch_norm_sums"]:
         yield from flow.readers_as(join[-2], "batch_norm_grad", "dy")
+
+
+def moments_beside_extremes(join: Sequence[Op], flow: Flow) -> Iterator[Op]:
+    if join[-1].kind == "extremes":
+        yield from (op for op in flow.read_by[join[-1].reads["x"]] if op.kind == "moments")
 
 
 def head(join: Sequence[Op], flow: Flow) -> Iterator[Op]:
@@ -74,6 +80,7 @@ RULES: list[Rule] = [
     head,
     followers,
     norm_below_pool,
+    moments_beside_extremes,
     large_update,
     small_arrays,
 ]

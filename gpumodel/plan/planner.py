@@ -15,6 +15,7 @@ from gpumodel.plan.join_rules import joined_for_gpu
 from gpumodel.plan.memory import Spaces, place_for_streams, place_tensors
 from gpumodel.plan.methods import choose_method, flops_per_case, is_product
 from gpumodel.plan.placement import Group, Placement, place_layers
+from gpumodel.plan.pooled_norms import pool_before_norms
 from gpumodel.plan.precision import lower_precision, match_factors
 from gpumodel.plan.rates import RateColumn
 from gpumodel.plan.recomputation import recompute_cheap_ops
@@ -114,6 +115,8 @@ class Planner:
         cost_from_scores(ops)
         if self.target.fuse:
             repeat_in_place(ops)
+        if self.target.fuses_on_gpu:
+            ops = pool_before_norms(ops)
         passes, columns = set(ops), list[RateColumn]()
         if purpose.backward == "update":
             ops, columns = add_updates(ops, self.state, gradients)
@@ -179,7 +182,7 @@ class Planner:
         if self.target.fuses_on_cpu:
             ops = fold_into_products(ops)
         _mark_steady(ops)
-        if self.target.fuse and self.target.device == "cuda":
+        if self.target.fuses_on_gpu:
             ops = joined_for_gpu(ops)
         stages = make_stages(ops, self.target if tiles else replace(self.target, tiles=False), cases)
         if self.target.reuse_memory:

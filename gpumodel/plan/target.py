@@ -35,6 +35,10 @@ class Target:
         return self.fuse and self.device == "cpu"
 
     @property
+    def fuses_on_gpu(self) -> bool:
+        return self.fuse and self.device == "cuda"
+
+    @property
     def uses_library(self) -> bool:
         """Unasked, a CPU does so only for bf16 instructions that our own kernels do not use."""
         if self.device == "cuda":

@@ -12,7 +12,7 @@ from tests.helpers.backends import GRADIENTS, PLAIN, Backend, arrays_of, feature
 from tests.helpers.cases import Case, busy_state
 from tests.helpers.compare import assert_close
 from tests.helpers.net_files import RATES, net_from
-from tests.helpers.tuned_kernels import check
+from tests.helpers.tuned_kernels import TOLERANCES, check, observe
 
 pytestmark = pytest.mark.usefixtures("card")
 PRECISIONS = "fp32", "bf16", "fp16"
@@ -71,7 +71,7 @@ JOINS = {
         ["conv+dropout", "dropout+neuron_grad+sum_rows"],
     ),
     "batchnorm-max": (
-        block(f"{NORM} neuron=relu {pool('n', 'pool=max sizeX=2 stride=2')}", Shape(72, 7, 5)),
+        block(f"{NORM} neuron=relu {pool('n', 'pool=max sizeX=2 stride=2 outputsX=3')}", Shape(72, 7, 7)),
         ["batch_norm+pool", "pool_grad+batch_norm_sums+batch_norm_grad"],
     ),
     "batchnorm-relu-average": (
@@ -114,9 +114,9 @@ class Strict(Supervisor):
         assert not note.warning, note.text
 
 
-def checked_engine(net, precision, mini):
+def checked_engine(net, precision, mini, state=None):
     device = Device("cuda", DeviceSettings(self_check="afresh", threads=1))
-    engine = Engine(device, net, busy_state(net), target_for(device, precision), mini, seed=1)
+    engine = Engine(device, net, state or busy_state(net), target_for(device, precision), mini, seed=1)
     engine.supervisor = Strict()
     return engine
 
@@ -131,6 +131,37 @@ def test_one_kernel_takes_the_ops_and_agrees_with_the_cpu(name, precision):
     # In 16 bits cuDNN rounds before the bias is added, which tips ReLUs and pools. The self-check allows for that.
     if precision == "fp32" or "type=conv" not in case.layers:
         check(case, backend, mini=5)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize(
+    ("image", "keys"),
+    [
+        (Shape(72, 7, 5), "sizeX=2 stride=2 neuron=relu"),
+        (Shape(8, 7, 9), "sizeX=3 stride=3 start=-1"),
+        (Shape(16, 4, 4), "sizeX=4 stride=4 neuron=relu"),
+    ],
+)
+def test_a_max_pool_changes_places_with_its_batch_norm(image, keys, precision):
+    """The values are equal or far apart, so that the CPU, which rounds before it pools, picks the same places."""
+    layers = (
+        f"[data] type=data dataIdx=0 [in] type=local inputs=data filters=1 groups={image.channels} filterSize=1"
+        f" initW=1 useBias=0 {NORM} {pool('n', f'pool=max {keys}')} [out] type=fc inputs=p outputs=2 initW=0.1"
+        " [cost] type=cost.sum2 inputs=out"
+    )
+    net = net_from(layers, RATES, DataSpec({0: image.size}, {0: image}))
+    state = busy_state(net)
+    state["in"]["weights"][0][...] = 1
+    state["n"]["weights"][0][::3] *= -1
+    batches = [[np.random.default_rng(n).integers(-4, 5, (image.size, n)).astype(np.float32)] for n in (5, 8)]
+    wanted = observe(PLAIN.but(precision=precision), net, state, batches, 5)
+    backend = Backend("cuda", precision=precision)
+    for other in backend, backend.but(plain=True):
+        for got, expected in zip(observe(other, net, state, batches, 5), wanted, strict=True):
+            assert_close(got, expected, TOLERANCES[precision], precision)
+    kernels = taken_together(backend.engine(net, state, 5), TRAIN)
+    assert {"extremes+moments+track_moments", "extremes_grad+batch_norm_grad"} <= kernels
+    run(checked_engine(net, precision, 5, state), batches[0])
 
 
 def classifier(hidden, classes):

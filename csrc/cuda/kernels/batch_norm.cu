@@ -1,13 +1,10 @@
 // Batch normalisation, with the neuron and the residual sum after it, and the ops that bring it its gradient.
-#include "ops/batch_norm.h"
-
-#include "cuda/kernels/columns.h"
+#include "cuda/kernels/moments.h"
 #include "cuda/kernels/upstream.h"
 
 namespace gm::cuda {
 namespace {
 
-// Values are measured from the first row, so that a large mean does not swamp the variance.
 template <class Form> struct FindMoments {
     static constexpr int kRows = 4;
 
@@ -19,21 +16,9 @@ template <class Form> struct FindMoments {
     GM_DEVICE void operator()(const Team &team, int block) const {
         const Seat at = shape.seat(team, block);
         const auto fetch = [&](int row) { return Form::fetch(s(a.x), row * shape.columns + at.column); };
-        const auto origin = Form::decode(fetch(0));
-        typename Form::Values sums[2] = {};
-        shape.each_row<kRows>(at, fetch, [&](int, const typename Form::Raw &raw) {
-            const auto x = Form::decode(raw);
-            unrolled<Form::N>([&](int k) {
-                sums[0][k] += x[k] - origin[k];
-                sums[1][k] += (x[k] - origin[k]) * (x[k] - origin[k]);
-            });
-        });
-        shape.total(team, at, sums, [&](int c, Pack<2> total) {
-            const float shift = total[0] / float(shape.rows);
-            s(a.mean).as<float>()[c] = s(a.x)[c] + shift;
-            s(a.variance).as<float>()[c] = rectify(total[1] / float(shape.rows) - shift * shift);
-            if (given(tracking.mean)) TrackMoments::run(tracking, s, c);
-        });
+        MomentSums<Form> sums(s(a.x), at.column);
+        shape.each_row<kRows>(at, fetch, [&](int, const typename Form::Raw &raw) { sums.take(Form::decode(raw)); });
+        sums.write(a, tracking, s, team, shape, at);
     }
 };
 
@@ -123,10 +108,7 @@ template <class Form, class Source> struct BackwardPass {
             const int i = row * shape.columns + at.column;
             const auto x = Form::decode(fetched.x);
             auto gradient = fetched.source.gradient(upstream, s, i);
-            if (a.relu) {
-                const auto y = map(x);
-                unrolled<Form::N>([&](int k) { gradient[k] = y[k] <= 0 ? 0 : gradient[k]; });
-            }
+            if (a.relu) below_relu(map, x, gradient);
             use(i, x, gradient);
         });
     }
@@ -165,17 +147,9 @@ template <class Form, class Source> struct NormaliseGrad {
         const Slice &s = pass.s;
         const Seat at = pass.shape.seat(team, block);
         const ChannelMap<Form::N> map(a, s, at.column);
-        typename Form::Values slope{}, level{};  // of the part of the gradient that the moments take away
-        if (!a.fixed) {
-            const float share = 1 / values_per_channel(a, s);
-            slope = load_exact<Form::N>(s(a.dscale), at.column), level = load_exact<Form::N>(s(a.dshift), at.column);
-            unrolled<Form::N>([&](int k) { slope[k] *= map.inverse_deviation[k] * share, level[k] *= share; });
-        }
+        const ChannelSlopes<Form::N> slopes(a, s, map, at.column);
         pass.each_pack(at, map, [&](int i, const typename Form::Values &x, typename Form::Values &g) {
-            unrolled<Form::N>([&](int k) {
-                if (!a.fixed) g[k] -= level[k] + (x[k] - map.mean[k]) * slope[k];
-                g[k] *= map.gain[k];
-            });
+            slopes.apply(a, map, x, g);
             Form::emit(s, a.y, i, g);
         });
     }
@@ -275,8 +249,8 @@ void offer_batch_norm(const Join &join, Candidates &candidates) {
     if (join.is(0, GM_OP_BATCH_NORM)) return offer_forward(join, candidates);
     if (!join.is(0, GM_OP_MOMENTS)) return offer_backward(join, candidates);
     const gm_batch_norm &a = join.ops[0].args.batch_norm;
-    if (join.is(1, GM_OP_TRACK_MOMENTS) && is_same(join.ops[1].args.track_moments.mean, a.mean))
-        offer(candidates, 2, make_moments("column sums + tracking", a, join.ops[1].args.track_moments, join.cases));
+    if (const gm_track_moments tracking = tracking_in(join, 1, a); given(tracking.mean))
+        offer(candidates, 2, make_moments("column sums + tracking", a, tracking, join.cases));
     offer(candidates, 1, make_moments("column sums", a, {}, join.cases));
 }
 
