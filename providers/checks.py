@@ -77,7 +77,7 @@ def check_label_maps(maps: NDArray[Any], classes: int, ignored: int | None, wher
     raise DataProviderException(
         f"{where}, case {case}: the label {maps[pixel, case]:g} at place {pixel} is none of the {classes} classes, "
         f"0 to {classes - 1}. Correct it, or give the net more classes. If it marks places that do not count, "
-        "name it as the cost's ignore= in the parameter file."
+        "give it to the cost as ignore=."
     )
 
 

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from gpumodel.net import Net
 from gpumodel.net.layers.costs import BinaryCost, CrossEntropy
-from gpumodel.net.layers.pixel_costs import PixelCost
 from providers import check_labels, conform
 from providers.checks import Matrix, check_label_maps, check_probabilities
 from providers.pixels import MixedLabels
@@ -33,11 +32,7 @@ class BatchChecker:
             for cost in net.costs.values()
             if isinstance(cost, CrossEntropy | BinaryCost) and (targets := cost.targets)
         ]
-        self._maps = {
-            (cost.targets, cost.classes, cost.ignored): None
-            for cost in net.costs.values()
-            if isinstance(cost, PixelCost) and cost.targets
-        }
+        self._maps = dict.fromkeys(numbers for cost in net.costs.values() for numbers in cost.class_numbers)
 
     def __call__(self, matrices: Sequence[object], where: str) -> Checked:
         if isinstance(matrices, Checked):

@@ -40,7 +40,7 @@ def write_layer_files(folder: Path, definition: str, parameters: str, image: Sha
     (folder / DEFINITION_FILE).write_text(definition, "utf-8")
     (folder / PARAMETER_FILE).write_text(parameters, "utf-8")
     data = DataSpec({0: image.size, 1: label_rows}, {0: image})
-    return read_net(folder / DEFINITION_FILE, folder / PARAMETER_FILE, data)
+    return read_net(folder / DEFINITION_FILE, folder / PARAMETER_FILE, data, runs_files=False)
 
 
 def write_checkpoint(folder: Path, net: Net, layers: State, preprocessing: Preprocessing, op: OptionsParser) -> None:

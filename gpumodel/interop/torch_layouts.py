@@ -65,4 +65,4 @@ def _weight_shape(layer: Trainable, index: int) -> tuple[int, ...]:
         return columns, layer.filters, layer.rows.size, layer.columns.size
     if isinstance(layer, FullyConnected) and layer.parts > 1:
         return columns, layer.parts, rows // layer.parts
-    return (columns, rows) if isinstance(layer, WeightLayer) else (rows,)
+    return (columns, rows) if isinstance(layer, WeightLayer) or columns > 1 else (rows,)

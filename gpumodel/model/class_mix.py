@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gpumodel.errors import UserError
 from gpumodel.inference.batches import as_floats
 from gpumodel.net import Net
-from gpumodel.net.layers.costs import Cost, LogReg
+from gpumodel.net.layers.costs import Cost, LogReg, WeightedCost
 from gpumodel.net.layers.distances import Distance
 from providers import CIFARDataProvider, CroppedCIFARDataProvider, DataProviderException, ImageDataProvider
 from providers.folder import as_ranges
@@ -30,7 +30,7 @@ class ClassMix:
 
     def __init__(self, net: Net, minibatch: int, cure: str) -> None:
         trained = [cost for cost in net.costs.values() if cost.coeff and cost.targets and cost.targets.matrix != 0]
-        trained = [cost for cost in trained if cost.function != "given"]  # pixels, or targets of unknown meaning
+        trained = [cost for cost in trained if isinstance(cost, WeightedCost | Distance)]  # not for pixels
         self._cost = min(trained, key=lambda cost: isinstance(cost, Distance), default=None)
         self._medians: NDArray[np.float32] | None = None  # of a regression's targets, in the first batch
         self._minibatch, self._cure = minibatch, cure

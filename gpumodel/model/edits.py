@@ -6,6 +6,7 @@ from gpumodel.net import Net
 from gpumodel.net.errors import quoted
 from gpumodel.net.imported import NOT_IMPORTED
 from gpumodel.net.layers.convolution import Convolution, Local
+from gpumodel.net.layers.custom import PROGRAM_KEY
 from gpumodel.net.layers.trainable import Trainable
 
 # cuda-convnet's checkpoints hold what it worked out for these, or nothing. Their effect is compared instead.
@@ -27,7 +28,10 @@ def definition_edits(saved: Net, written: Net, imported: bool, converted: bool, 
         for key in now[name] | before[name]:
             old, new = (texts[name].get(key, "unset") for texts in (before, now))
             if _values(old) != _values(new) and key not in excused:
-                yield f"{key} of {quoted(name)} is {new}, and was {old}"
+                if key == PROGRAM_KEY:
+                    yield f"{now[name]['type']} now computes something else for {quoted(name)}"
+                else:
+                    yield f"{key} of {quoted(name)} is {new}, and was {old}"
     if saved.dialect != written.dialect and not imported:
         yield f"its gpu= keys make it version {written.dialect}'s, and it was version {saved.dialect}'s"
 

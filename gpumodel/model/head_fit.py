@@ -11,6 +11,7 @@ from gpumodel.inference.predictor import Forward
 from gpumodel.model.linear_fit import Floats, Problem, fit_linear
 from gpumodel.net import Layer, Net, State
 from gpumodel.net.layers.costs import BinaryCost, Cost, LogReg, WeightedCost
+from gpumodel.net.layers.custom import CustomCost
 from gpumodel.net.layers.data import Data
 from gpumodel.net.layers.dense import FullyConnected
 from gpumodel.net.layers.elementwise import NeuronLayer, Softmax
@@ -36,6 +37,8 @@ class LinearHead:
         if len(net.costs) != 1:
             return None
         [cost] = net.costs.values()
+        if isinstance(cost, CustomCost):
+            return None
         task = TASKS_OF_COSTS[cost.function]
         layer = _scoring_layer(net, cost, task)
         if not (isinstance(layer, FullyConnected) and layer.type == "fc" and len(layer.sources) == 1 and cost.targets):

@@ -14,18 +14,19 @@ from gpumodel.net.layer import INPUTS, LAYER_TYPES, TYPE, Context, HiddenLayer, 
 from gpumodel.net.layers.costs import Cost
 from gpumodel.net.layers.elementwise import NeuronLayer
 from gpumodel.net.layers.trainable import count_values
-from gpumodel.net.neurons import NEURONS
-from gpumodel.net.spelling import OTHER_TYPES, plain
+from gpumodel.net.neurons import NEURONS, neuron_syntax
+from gpumodel.net.spelling import NEURON_WORDS, OTHER_TYPES, intended_type, plain
+from gpumodel.net.user_types import UserTypes
 
 COST_PREFIX = "cost."
 
 
-def assemble(definition: IniFile, parameters: IniFile, dialect: int, data: DataSpec) -> Net:
+def assemble(definition: IniFile, parameters: IniFile, dialect: int, data: DataSpec, own_types: UserTypes) -> Net:
     if not definition.sections:
         raise LayerParsingError(f"{definition.name}: defines no layers; each starts with a line [name]")
     assembly = _Assembly(definition, parameters, Context(dialect, data, notes=definition.notes + parameters.notes))
     for section in definition.sections.values():
-        assembly.add(section)
+        assembly.add(section, own_types.get(section.name))
     assembly.note_leftovers()
     net = Net(assembly.context.layers, assembly.inline_neurons, dialect, data, assembly.context.notes)
     _check_consumers(net)
@@ -46,9 +47,9 @@ class _Assembly:
         self.inline_neurons: dict[str, str] = {}
         self.connections = 0
 
-    def add(self, section: Section) -> None:
+    def add(self, section: Section, own_type: type[Layer] | None) -> None:
         sections = Sections(section, self.parameters.section(section.name))
-        layer_type = _layer_type(sections)
+        layer_type = own_type or _layer_type(sections)
         sources = self._sources(sections) if layer_type.fewest_inputs else []
         layer = self._make(layer_type, sections, sources)
         if isinstance(layer, HiddenLayer) and layer.neuron is not None:
@@ -149,10 +150,14 @@ def _layer_type(sections: Sections) -> type[Layer]:
         return LAYER_TYPES[name]
     if name in OTHER_TYPES:
         problem = f"is not one of cuda-convnet's own; {OTHER_TYPES[name]}"
-    elif name in NEURONS:
-        problem = f"is a neuron; use type=neuron with neuron={name}"
+    elif ".py" in name and not name.startswith(("'", '"')):
+        problem = "names no class; write it as file.py:Class"
     elif name.startswith(("'", '"')):
         problem = "is unknown; write it without quotes"
+    elif meant := intended_type(name):
+        problem = f"is another trainer's word; use {meant}"
+    elif (word := plain(name.rpartition(".")[2])) in NEURONS | NEURON_WORDS:
+        problem = f"is a neuron; use type=neuron with neuron={NEURON_WORDS.get(word) or neuron_syntax(word)}"
     elif "\n" in name:
         problem = "is unknown; an indented line continues the value above it"
     elif block := nearest(name, sections.definition.file.blocks, 0.75):
@@ -169,7 +174,7 @@ def _stock_types(name: str) -> str:
     by_word = {stock.removeprefix(COST_PREFIX): stock for stock in (family if is_cost else LAYER_TYPES)}
     if match := nearest(name.removeprefix(COST_PREFIX), by_word, 0.75):
         return f"did you mean {quoted(by_word[match])}?"
-    return f"if it is a fork's own, choose the nearest of {', '.join(family)}"
+    return f"if it is a fork's own, choose the nearest of {', '.join(family)}, or write it as file.py:Class"
 
 
 def _check_consumers(net: Net) -> None:

@@ -176,13 +176,14 @@ def _refusal(layer: WeightLayer, problem: str) -> LayerParsingError:
 
 def _moments(matrices: Iterable[Array], bank: Bank, size: int) -> tuple[Doubles, Doubles]:
     """The uncentred covariance and the mean of the patches that lie wholly inside the image."""
-    image, stride, dilation = bank.image, bank.rows.stride, bank.rows.dilation
+    image, rows, columns = bank.image, bank.rows, bank.columns
     step = max(VALUES_AT_A_TIME // (size * bank.output.pixels), 1)
     total, sums, count = np.zeros((size, size)), np.zeros(size), 0
     for matrix in matrices:
         images = matrix.reshape(image.channels, image.height, image.width, -1)
-        windows = sliding_window_view(images, (bank.rows.reach, bank.columns.reach), axis=(1, 2))
-        windows = windows[:, ::stride, ::stride, :, ::dilation, ::dilation].transpose(0, 4, 5, 1, 2, 3)
+        windows = sliding_window_view(images, (rows.reach, columns.reach), axis=(1, 2))
+        windows = windows[:, :: rows.stride, :: columns.stride, :, :: rows.dilation, :: columns.dilation]
+        windows = windows.transpose(0, 4, 5, 1, 2, 3)
         for first in range(0, matrix.shape[1], step):
             patches = np.ascontiguousarray(windows[..., first : first + step], np.float64).reshape(size, -1)
             total += patches @ patches.T

@@ -11,7 +11,8 @@ from gpumodel.net.forms import finite
 from gpumodel.net.keys import value_text
 from gpumodel.net.layer import Layer
 
-VERSION = 1
+# Format 2 adds sides such as 1x15, the steps of users' layers, and keys that a reader of format 1 would pass over.
+VERSION = 2
 Texts = dict[str, dict[str, str]]
 
 
@@ -64,9 +65,10 @@ def _definition(layer: Layer, declared_as: Mapping[str, str]) -> dict[str, str]:
 
 def parse_description(stored: Any, source: str) -> Description:
     try:
-        if stored["version"] != VERSION:
+        if stored["version"] not in range(1, VERSION + 1):
             raise LayerParsingError(
-                f"{source}: the net has format {stored['version']!r}, and this gpumodel reads {VERSION}; upgrade it"
+                f"{source}: the net has format {stored['version']!r}, and this gpumodel reads 1 to {VERSION}; "
+                "upgrade it"
             )
         data = stored["data"]
         dims = {int(matrix): int(width) for matrix, width in data["dims"].items()}

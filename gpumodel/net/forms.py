@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
+from gpumodel.net import limits
+
 LARGEST_INTEGER = 2**31 - 1
 LARGEST_FLOAT32 = 3.4e38
 TRUTH = dict.fromkeys(["1", "yes", "true", "on"], True) | dict.fromkeys(["0", "no", "false", "off"], False)
@@ -74,12 +76,15 @@ def both(side: Side) -> Sides[Side]:
     return Sides(side, side)
 
 
+AS_SIDES = "HEIGHTxWIDTH"
+
+
 def sides(side: Form) -> Form:
     def parse(text: str) -> Sides[Any]:
         height, cross, width = text.lower().partition("x")
         return Sides(side.parse(height.strip()), side.parse((width if cross else height).strip()))
 
-    return Form(f"{side.wanted}; or two, as HEIGHTxWIDTH", parse)
+    return Form(f"{side.wanted}; or {AS_SIDES}", parse)
 
 
 def finite(text: str) -> float:
@@ -185,3 +190,5 @@ BOOLEAN = Form("true or false", _boolean)
 NAMES = several(Form("a name", _name), "layer names, with commas between them")
 MATRIX = Form("nothing, layer or layer[i]", lambda text: matrix_name(text) if text else None)
 CALL = Form("module.function or module.function(a,b)", _call)
+EXTENT = sides(integer(1, limits.WINDOW))
+MARGIN = sides(padding(limits.WINDOW))

@@ -7,6 +7,7 @@ import numpy as np
 from gpumodel.net.built_in_weights import Sample, built_in_weights
 from gpumodel.net.graph import Net
 from gpumodel.net.layers.convolution import Connections, FilterLayer
+from gpumodel.net.layers.custom import CustomTrainable
 from gpumodel.net.layers.trainable import MatrixShape, Trainable, WeightLayer
 from gpumodel.net.state import Array, Arrays, State, arrange_state
 from gpumodel.net.user_functions import CheckpointLoader, UserFunctions
@@ -60,9 +61,12 @@ def _first_arrays(layer: Trainable, seed: int, functions: UserFunctions, sample:
 
 def _first_weights(layer: Trainable, index: int, seed: int, functions: UserFunctions, sample: Sample | None) -> Array:
     shape = layer.weight_shapes[index]
+    generator = _generator(seed, layer.name, WEIGHTS, index)
+    if isinstance(layer, CustomTrainable):
+        declared = layer.program.weights[index]
+        return generator.normal(declared.start, abs(declared.spread), shape).astype(np.float32)
     if not isinstance(layer, WeightLayer):
         return np.full(shape, layer.first_weight, np.float32)
-    generator = _generator(seed, layer.name, WEIGHTS, index)
     if call := layer.weight_function:
         if call.module:
             made = functions.call(layer, "weight_function", generator, index, shape)

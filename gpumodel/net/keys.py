@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from gpumodel.net import limits
 from gpumodel.net.errors import LayerParsingError, Place, nearest, quoted
-from gpumodel.net.forms import Form, ParseError
+from gpumodel.net.forms import AS_SIDES, Form, ParseError
 from gpumodel.net.ini import Entry, Section
 from gpumodel.net.spelling import DROPOUT_CURE, intended_keys, spells_dropout
 
@@ -171,7 +171,8 @@ def _items(key: Key, text: str, inputs: int) -> tuple[Any, ...]:
     if len(parts) != inputs and not (key.repeats and len(parts) == 1):
         if text.count("[") == 1 and "," in text.partition("[")[2].partition("]")[0]:
             key.form.parse(parts[0])  # commas inside brackets: the form has the better message
-        decimal = ", and write decimals with a point" if len(parts) == 2 * inputs else ""
+        pair = f"two sides as {AS_SIDES}, such as 1x15" if AS_SIDES in key.form.wanted else "decimals with a point"
+        decimal = f", and write {pair}" if len(parts) == 2 * inputs else ""
         raise ParseError(f"give one item for each input ({inputs}), not {len(parts)}{decimal}")
     items = tuple(None if key.default is None and not part.strip() else key.form.parse(part.strip()) for part in parts)
     return items * (inputs // len(items))

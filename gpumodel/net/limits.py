@@ -8,6 +8,7 @@ BLOCK_DEPTH = 10
 BLOCK_KEYS = 100_000  # over all uses
 SELECTORS = 200  # names and patterns in the groups of a file
 CONNECTIONS = 100_000  # inputs, over all layers
+STEPS = 10_000  # in the forward pass of a user's layer
 WINDOW = 65_535
 VALUES_PER_CASE = 2**28
 ARRAY_VALUES = 2**31 - 1

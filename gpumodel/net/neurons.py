@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpumodel.net.errors import suggestion
 from gpumodel.net.forms import Form, ParseError, finite
-from gpumodel.net.spelling import OTHER_NEURONS
+from gpumodel.net.spelling import NEURON_WORDS, OTHER_NEURONS, plain
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,8 @@ def parse_neuron(text: str) -> Neuron:
     name = match[1].lower()
     if name in OTHER_NEURONS:
         raise ParseError(f"that neuron belongs to a fork of cuda-convnet; {OTHER_NEURONS[name]}")
+    if name not in NEURONS and plain(name) in NEURON_WORDS:
+        raise ParseError(f"write {NEURON_WORDS[plain(name)]}")
     if name not in NEURONS:
         raise ParseError(f"no neuron has that name; {suggestion(name, NEURONS)}")
     parameters = tuple(map(finite, match[2].split(","))) if match[2] else ()

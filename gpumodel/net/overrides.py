@@ -9,7 +9,7 @@ from gpumodel.net.errors import LayerParsingError, Place, quoted, suggestion
 from gpumodel.net.groups import BY_TYPE, layer_types, selected_layers
 from gpumodel.net.ini import REFERENCE, Entry, IniFile, Section
 from gpumodel.net.keys import Key, value_text
-from gpumodel.net.layer import LAYER_TYPES
+from gpumodel.net.layer import LAYER_TYPES, Layer
 from gpumodel.net.spelling import intended_keys
 
 DEFAULT = "DEFAULT"
@@ -38,10 +38,12 @@ def matching_layers(pattern: str, names: Iterable[str]) -> list[str]:
     return [pattern] if pattern in known else [name for name in known if fnmatchcase(name, pattern)]
 
 
-def apply_overrides(definition: IniFile, parameters: IniFile, overrides: Iterable[Override]) -> None:
+def apply_overrides(
+    definition: IniFile, parameters: IniFile, overrides: Iterable[Override], own_types: Mapping[str, type[Layer]]
+) -> None:
     """Each goes into the file to which its key belongs. A later one wins."""
     for override in overrides:
-        for layer, key in _targets(definition, override).items():
+        for layer, key in _targets(definition, override, own_types).items():
             file = definition if key.file == "definition" else parameters
             if not override.is_default:
                 section = file.sections.setdefault(layer, file.section(layer))
@@ -74,7 +76,7 @@ def _replace(entries: dict[str, Entry], key: Key, override: Override, file: IniF
     entries[key.name.lower()] = Entry(key.name, [override.text], override.place, used=override.is_stored)
 
 
-def _targets(definition: IniFile, override: Override) -> dict[str, Key]:
+def _targets(definition: IniFile, override: Override, own_types: Mapping[str, type[Layer]]) -> dict[str, Key]:
     pattern, _, wanted = override.target.rpartition(".")
     types = layer_types(definition)
     if not pattern:
@@ -86,7 +88,7 @@ def _targets(definition: IniFile, override: Override) -> dict[str, Key]:
         if selected_layers(f"{pattern}.*", types):
             cure = f"the layers of a block are {pattern}.*"
         raise LayerParsingError(f"{override.place}: no layer matches {quoted(pattern)}; {cure}")
-    keys = [(layer, key) for layer in layers for key in _keys(types[layer])]
+    keys = [(layer, key) for layer in layers for key in _keys(own_types.get(layer) or LAYER_TYPES.get(types[layer]))]
     found = {layer: key for layer, key in keys if wanted.lower() in map(str.lower, key.spellings)}
     if keys and not found:
         names = sorted({key.name for _, key in keys})
@@ -98,11 +100,10 @@ def _targets(definition: IniFile, override: Override) -> dict[str, Key]:
 
 def our_spelling(word: str) -> str:
     """The key of any type of layer that the word stands for, or else the word."""
-    meant = intended_keys(word, (key.name for kind in LAYER_TYPES for key in _keys(kind)))
+    meant = intended_keys(word, (key.name for kind in LAYER_TYPES.values() for key in _keys(kind)))
     return meant[0] if meant else word
 
 
-def _keys(kind: str) -> list[Key]:
-    """The keys of a layer's type, or None for an unknown type, which the assembly will report."""
-    layer_type = LAYER_TYPES.get(kind)
+def _keys(layer_type: type[Layer] | None) -> list[Key]:
+    """The keys of a layer's type. An unknown one has none, and the assembly will report it."""
     return [key for key in layer_type.keys.values() if not key.hidden] if layer_type else []

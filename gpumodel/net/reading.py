@@ -16,6 +16,7 @@ from gpumodel.net.initialisers import draw_connections
 from gpumodel.net.layers.convolution import FilterLayer
 from gpumodel.net.layers.data import Data
 from gpumodel.net.overrides import Override, apply_overrides
+from gpumodel.net.user_types import user_types
 
 FilePath = str | PathLike[str]
 STORED = "the checkpoint"
@@ -46,13 +47,22 @@ def _dialect(definition: IniFile) -> int:
 
 
 def read_net(
-    definition_path: FilePath, params_path: FilePath, data: DataSpec, seed: int = 0, overrides: Sequence[Override] = ()
+    definition_path: FilePath,
+    params_path: FilePath,
+    data: DataSpec,
+    seed: int = 0,
+    overrides: Sequence[Override] = (),
+    runs_files: bool = True,
 ) -> Net:
-    """Reads a net from its two files. The seed draws the channels of `randSparse` layers."""
+    """Reads a net from its two files. The seed draws the channels of `randSparse` layers.
+
+    Without `runs_files`, a layer of type=file.py:Class is refused.
+    """
     definition = _read_definition(definition_path)
     parameters = _read_parameters(params_path, definition)
-    apply_overrides(definition, parameters, overrides)
-    net = assemble(definition, parameters, _dialect(definition), data)
+    own_types = user_types(definition, runs_files)
+    apply_overrides(definition, parameters, overrides, own_types)
+    net = assemble(definition, parameters, _dialect(definition), data, own_types)
     draw_connections(net, seed)
     return net
 
@@ -88,8 +98,9 @@ def build_net(
         parameters = stored_ini(source, stored.parameters)
     else:
         parameters = _read_parameters(params_path, definition)
-    apply_overrides(definition, parameters, overrides)
-    net = assemble(definition, parameters, stored.dialect, stored.data)
+    own_types = user_types(definition, runs_files=False)
+    apply_overrides(definition, parameters, overrides, own_types)
+    net = assemble(definition, parameters, stored.dialect, stored.data, own_types)
     if overrides:
         _refuse_new_definition(net, stored)
     for layer in net.layers.values():

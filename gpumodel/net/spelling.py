@@ -34,11 +34,11 @@ OTHER_WORDS = {
     "outputs": "units numunits numoutput numoutputs outfeatures hiddensize neurons numclasses",
     "filters": "numfilters nfilters numoutput outchannels outputchannels",
     "channels": "inchannels inputchannels numchannels",
-    "filterSize": "kernel kernelsize ksize size sizex",
-    "sizeX": "kernel kernelsize ksize poolsize windowsize filtersize",
+    "filterSize": "kernel kernelsize ksize size sizex filterheight filterwidth kernelh kernelw kernelshape",
+    "sizeX": "kernel kernelsize ksize poolsize windowsize filtersize kernelshape",
     "size": "localsize poolsize kernelsize",
-    "stride": "subsample step",
-    "padding": "pad bordermode",
+    "stride": "subsample step strideh stridew",
+    "padding": "pad bordermode pads padh padw paddingx paddingy",
     "dilation": "dilationrate dilate",
     "groups": "numgroups",
     "rounding": "ceilmode roundmode",
@@ -48,7 +48,12 @@ OTHER_WORDS = {
     "useBias": "bias biasterm nobias hasbias",
     "initW": "init std initstd weightinit initweights weightfiller kernelinitializer",
     "initB": "biasinit initbias biasfiller biasinitializer",
-    "scale": "alpha",
+    "scale": "alpha scalefactor",
+    "method": "mode interpolation",
+    "ignore": "ignoreindex ignorelabel ignoreclass",
+    "delta": "beta",
+    "mean": "reduction",
+    "perPixel": "dim axis",
     "pow": "beta power",
     "minDiv": "k",
 }
@@ -66,15 +71,76 @@ OTHER_TYPES = {
     "cmrpool": "use type=cmpool",
     "eltmul": "use type=eltprod",
     "slice": "cut a data layer with start and end, or an image with type=select",
-    "lrn": "use type=cmrnorm",
-    "bn": "use type=batchnorm",
-    "cost.l2": "use type=cost.sum2",
-    "cost.mse": "subtract with type=eltsum and coeffs=1,-1, then use type=cost.sum2",
-    "cost.eltl2diff": "subtract with type=eltsum and coeffs=1,-1, then use type=cost.sum2",
+    "cost.eltl2diff": "use type=cost.sum2",
     "cost.eltlogreg": "use neuron=logistic, then type=cost.bce",
     "cost.binxent": "use neuron=logistic, then type=cost.bce",
 }
 OTHER_NEURONS = {"dropout": DROPOUT_CURE}
+
+# What to write, and the layers of PyTorch, Keras, Caffe, darknet and ONNX that it stands for, as `_bare` gives them.
+TYPE_WORDS = {
+    "type=convtranspose": "deconv deconvolution deconvolutional convtranspose transposedconv transposeconv "
+    "transposedconvolution convolutiontranspose convt tconv upconv",
+    "type=conv; for a signal, with a filterSize such as 1x15": "conv convolution convolutional",
+    "type=conv with depthwise=true": "depthwise depthwiseconv dwconv",
+    "type=conv with depthwise=true, and then another with filterSize=1": "separableconv sepconv",
+    "type=local": "locallyconnected",
+    "type=fc": "linear dense innerproduct ip fullyconnected connected gemm affine",
+    "type=pool with pool=max": "maxpool maxpooling",
+    "type=pool with pool=avg": "avgpool avgpooling averagepool averagepooling meanpool",
+    "type=pool with pool=avg and global=true": "gap globalavgpool globalaveragepool globalaveragepooling "
+    "adaptiveavgpool",
+    "type=pool with pool=max and global=true": "globalmaxpool globalmaxpooling adaptivemaxpool",
+    "type=pool": "pooling",
+    "type=upsample": "upsampling unpool maxunpool interp interpolate upscale upsamplingnearest upsamplingbilinear",
+    "type=batchnorm": "bn batchnorm batchnormalization batchnormalisation syncbatchnorm",
+    "type=layernorm": "ln layernorm layernormalization",
+    "type=groupnorm": "gn groupnorm groupnormalization",
+    "type=groupnorm with a group for each channel": "instancenorm instancenormalization",
+    "type=cmrnorm": "lrn localresponsenorm localresponsenormalization",
+    "type=eltsum": "add eltwise residual shortcut subtract",
+    "type=eltprod": "mul multiply",
+    "type=concat": "cat concatenate route",
+    "type=pad": "zeropad zeropadding constantpad",
+    "type=crop": "cropping centercrop",
+    "type=data": "input",
+    "type=dropout": "dropout spatialdropout",
+    "type=droppath": "stochasticdepth",
+    "type=lstm": "rnn gru simplernn recurrent",
+    "type=neuron": "activation",
+    "type=softmax; the costs take its logarithm themselves": "logsoftmax",
+    "no layer: fc reads an input of any shape, and channels= reads a vector as an image": "flatten reshape view",
+    "type=cost.sum2": "mse l2 meansquarederror euclidean squarederror",
+    "type=cost.l1": "l1 mae meanabsoluteerror",
+    "type=cost.huber": "huber smoothl1",
+    "type=softmax and then cost.logreg; for a class at each pixel, cost.pixels": "crossentropy ce nll xent "
+    "softmaxwith softmaxcrossentropy sparsecategoricalcrossentropy",
+    "type=softmax and then cost.crossent": "categoricalcrossentropy kldiv kldivergence",
+    "neuron=logistic and then type=cost.bce": "bce bcewithlogits binarycrossentropy sigmoidcrossentropy",
+    "type=cost.dice": "dice softdice",
+    "type=cost.focal": "focal categoricalfocalcrossentropy",
+}
+NEURON_WORDS = {
+    "sigmoid": "logistic",
+    "leakyrelu": "lrelu[0.01]",
+    "leaky": "lrelu[0.1]",
+    "relu6": "brelu[6]",
+    "swish": "silu",
+    "hswish": "hardswish",
+    "identity": "ident",
+    "tanh": "tanh[1,1]",
+    "elu": "elu[1]",
+}
+
+
+def intended_type(word: str) -> str | None:
+    """What to write for another trainer's name of a layer, such as nn.ConvTranspose2d."""
+    bare = _bare(word)
+    return next((ours for ours, words in TYPE_WORDS.items() if bare in words.split()), None)
+
+
+def _bare(word: str) -> str:
+    return re.sub(r"[12]d|(?<=.)(layer|loss)$", "", plain(word[:80].rpartition(".")[2]))
 
 
 def intended_keys(word: str, keys: Iterable[str]) -> list[str]:

@@ -139,7 +139,8 @@ def test_a_label_outside_the_classes_is_an_error_that_teaches_nothing(backend, l
 )
 def test_a_nan_reaches_the_cost(backend, name):
     net, matrices = CASES[name].net(), CASES[name].matrices()
-    matrices[0].reshape(-1, CASES[name].image.pixels, 3)[0, CASES[name].image.width + 1 :: 99, 1] = np.nan
+    image = CASES[name].image
+    matrices[0].reshape(-1, image.pixels, 3)[0, (image.width + 1) % image.pixels :: 99, 1] = np.nan
     for method in "patches", "winograd":
         assert np.isnan(run(backend.but(method=method).engine(net, busy_state(net), 3), matrices, TEST).costs["cost"])
 

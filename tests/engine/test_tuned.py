@@ -167,7 +167,7 @@ def test_random_depthwise_windows(seed):
     choices = [1, 2, 3, 5, 7], [1, 3, 4, 7], [1, 1, 2, 2, 3, 9], [1, 1, 2, 5], [2, 16, 19, 40]
     width, height, stride, dilation, channels = (int(random.choice(values)) for values in choices)
     padding = "same" if seed % 2 else max(width, height) // 2 * dilation + seed % 3 * 4
-    keys = f"depthwise=true filterSize={width} filterHeight={height} stride={stride} dilation={dilation}"
+    keys = f"depthwise=true filterSize={height}x{width} stride={stride} dilation={dilation}"
     case = conv(
         (channels, *map(int, random.integers(1, [40, 18]))), f"{keys} padding={padding} sharedBiases={seed % 5 > 0}"
     )

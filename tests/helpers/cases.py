@@ -8,8 +8,10 @@ import numpy as np
 
 from gpumodel.net import DataSpec, Shape, initial_state
 from gpumodel.net.layers.batchnorm import PerChannel
+from tests.helpers import own_layers
 from tests.helpers.net_files import RATES, net_from
 
+MINE = own_layers.__file__
 CLASSES = 5
 WIDE = Shape(3, 5, 7)
 
@@ -26,7 +28,7 @@ class Case:
 
     def net(self):
         source = f"[data] type=data dataIdx=0 [in] type=local inputs=data filters={self.image.channels} filterSize=1"
-        if "type=cost" in self.layers:
+        if "type=cost" in self.layers or ":Picked" in self.layers:
             source += " initW=0.5" + f" [scores] type=fc inputs=in outputs={CLASSES} initW=0.2" * (
                 "scores" in self.layers
             )
@@ -145,11 +147,15 @@ CASES = {
     "conv-same": conv((5, 6, 7), "filters=17 filterSize=3 stride=2 padding=same"),
     "conv-same-even": conv((3, 5, 6), "filters=2 filterSize=4 dilation=3 padding=same"),
     "conv-depthwise-same": conv((40, 8, 21), "depthwise=true filterSize=5 stride=2 padding=same"),
-    "conv-1x7": conv((17, 4, 9), "filters=33 filterSize=7 filterHeight=1 padding=3 paddingY=0"),
-    "conv-3x1": conv((17, 6, 5), "filters=5 filterSize=1 filterHeight=3 paddingY=1 neuron=relu"),
-    "conv-3x3-padded-across": conv((16, 12, 12), "filters=32 filterSize=3 padding=1 paddingY=0"),
-    "conv-depthwise-5x2": conv((17, 6, 5), "depthwise=true filterSize=2 filterHeight=5 padding=same"),
-    "local-2x3-same": conv((3, 5, 4), "filters=2 filterSize=3 filterHeight=2 stride=2 padding=same", "local"),
+    "conv-1x7": conv((17, 4, 9), "filters=33 filterSize=1x7 padding=0x3"),
+    "conv-3x1": conv((17, 6, 5), "filters=5 filterSize=3x1 padding=1x0 neuron=relu"),
+    "conv-3x3-padded-across": conv((16, 12, 12), "filters=32 filterSize=3 padding=0x1"),
+    "conv-depthwise-5x2": conv((17, 6, 5), "depthwise=true filterSize=5x2 padding=same"),
+    "conv-signal": conv((9, 1, 40), "filters=17 filterSize=1x15 stride=1x4 padding=same"),
+    "conv-two-strides": conv((5, 9, 11), "filters=8 filterSize=2x3 stride=3x1 dilation=1x2 padding=samex1"),
+    "conv-depthwise-two-strides": conv((17, 9, 11), "depthwise=true filterSize=3 stride=1x2 dilation=2x1 padding=1"),
+    "local-two-strides": conv((3, 5, 7), "filters=2 filterSize=2 stride=1x3 dilation=2x1", "local"),
+    "local-2x3-same": conv((3, 5, 4), "filters=2 filterSize=2x3 stride=2 padding=same", "local"),
     "local-dilated-floor": conv((3, 7, 8), "filters=2 filterSize=2 dilation=2 stride=2 rounding=floor", "local"),
     "local": one("type=local filters=3 filterSize=3 stride=2 padding=1 initW=0.2", "wball=1"),
     "local-groups": one("type=local filters=2 groups=2 filterSize=2 initW=0.2", image=SIX),
@@ -210,6 +216,7 @@ CASES = {
         "[low] type=lstm inputs=in steps=3 outputs=17 initW=0.2 output=all forgetBias=-0.5"
         " [x] type=lstm inputs=low steps=3 outputs=2 initW=0.5 output=all"
     ),
+    "lstm-on-a-signal": one("type=lstm steps=6 outputs=4 initW=0.3 signal=true output=signal", image=Shape(3, 1, 6)),
     "batchnorm-vector": Case("[v] type=fc inputs=in outputs=4 initW=0.2 useBias=0 [x] type=batchnorm inputs=v"),
     **{spec: neuron(spec) for spec in ("ident", "logistic", "relu", "brelu[0.6]", "abs", "square", "drelu[0.7]")},
     **{spec: neuron(spec) for spec in ("tanh[1.7,-0.6]", "linear[2,-0.3]", "gelu", "silu", "lrelu[0.2]")},
@@ -266,6 +273,8 @@ CASES = {
         "type=pool pool=avg sizeX=3 stride=2 padding=1 rounding=ceil", image=Shape(3, 4, 6)
     ),
     "pool-avg-padding-uncounted": one("type=pool pool=avg sizeX=2 stride=2 padding=1 rounding=ceil countPadding=false"),
+    "pool-max-signal": one("type=pool pool=max sizeX=1x3 stride=1x2", image=Shape(16, 1, 20)),
+    "pool-avg-2x3-padded": one("type=pool pool=avg sizeX=2x3 stride=3x2 padding=samex1 rounding=ceil", image=SIX),
     "pool-max-same": one("type=pool pool=max sizeX=3 stride=2 padding=same", image=SIX),
     "pool-avg-same": one("type=pool pool=avg sizeX=4 stride=1 padding=same", image=SIX),
     "pool-max-2x2": one("type=pool pool=max sizeX=2 stride=2 neuron=relu", image=Shape(33, 7, 6)),
@@ -301,6 +310,7 @@ CASES = {
         formula=lambda x: np.pad(x.reshape(-1, 3, 5, 7), [(0, 0), (1, 0), (1, 0), (0, 2)]).reshape(len(x), -1),
     ),
     "crop": one("type=crop startX=3 startY=1 sizeX=4"),
+    "crop-2x5": one("type=crop startX=1 sizeX=2x5"),
     "resize-down": one("type=resize scale=1.6"),
     "resize-up": one("type=resize scale=0.7"),
     "upsample": one(
@@ -317,6 +327,12 @@ CASES = {
     "rscale": Case("[r] type=rscale inputs=data maxScale=1.5 [x] type=concat inputs=r,in", image=Shape(2, 7, 7)),
     "rgb2yuv": one("type=rgb2yuv"),
     "rgb2lab": one("type=rgb2lab center=true neuron=linear[0.001,0]"),
+    "own-arithmetic": one(f"type={MINE}:Arithmetic shift=2", formula=own_layers.arithmetic),
+    "own-axes": one(f"type={MINE}:Axes", formula=own_layers.axes),
+    "own-weights": Case(f"[x] type={MINE}:Learning inputs=in,data"),
+    "own-cost": Case(
+        f"[t] type=data dataIdx=4 [p] type=softmax inputs=in perPixel=true [x] type={MINE}:Picked inputs=t,p"
+    ),
     "cost.logreg": cost("logreg", 1, SOFTMAX, "topk=2"),
     "cost.logreg-on-logistic": cost("logreg", 1, LOGISTIC),
     "cost.crossent": cost("crossent", 3, SOFTMAX),

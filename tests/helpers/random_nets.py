@@ -20,7 +20,10 @@ COSTS = {"logreg": "softmax", "crossent": "softmax", "bce": "neuron neuron=logis
 FROM_THE_TABLE = [
     case.layers.partition("type=")[2]
     for case in CASES.values()
-    if case.formula and case.layers.startswith("[x] inputs=in ") and case.net().layers["x"].shape == case.image
+    if case.formula
+    and case.layers.startswith("[x] inputs=in ")
+    and case.net().layers["x"].shape == case.image
+    and case.types <= set(LAYER_TYPES)
 ]
 
 

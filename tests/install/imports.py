@@ -25,7 +25,7 @@ ROOMS = [
     "gpumodel.inference",
     "gpumodel.runs gpumodel.checkpoint",
     "gpumodel.engine",
-    "gpumodel.plan",
+    "gpumodel.plan gpumodel.custom",
     "gpumodel.net",
     "gpumodel.options gpumodel.example",
     "gpumodel.errors gpumodel.launch gpumodel.nvidia gpumodel.spreadsheet gpumodel.text gpumodel.version",

@@ -167,9 +167,7 @@ REFUSED = {
         "x", [0, 0, 1, 1] * 2, mode="reflect", name="p"
     ),
     "pads with something other than zeros": lambda g: g.Pad("x", [0, 0, 1, 1] * 2, 1.0),
-    "not square": lambda g: g.MaxPool("x", kernel_shape=[2, 3]),
     "has dilated windows": lambda g: g.MaxPool("x", kernel_shape=[2, 2], dilations=[2, 2]),
-    "one dilation along the height": lambda g: g.conv("x", dilations=[1, 2]),
     "were rearranged": lambda g: g.conv(g.Transpose("x", perm=[0, 1, 3, 2])),
     "reduces neither": lambda g: g.ReduceMean("x", axes=[2]),
     "its Erf (node 'e') is no neuron": lambda g: g.Erf("x", name="e"),

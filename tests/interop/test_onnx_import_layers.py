@@ -121,17 +121,22 @@ LAYERS = {
         lambda g, x: g.conv(x, channels=1, filters=8, group=4),
         ["conv depthwise=true filters=8 filterSize=3"],
     ),
-    "conv-1x3": (lambda g, x: g.conv(x, (1, 3), pads=[0, 1, 0, 1]), [f"{CONV} filterHeight=1 padding=1 paddingY=0"]),
+    "conv-1x3": (lambda g, x: g.conv(x, (1, 3), pads=[0, 1, 0, 1]), ["conv filters=4 filterSize=1x3 padding=0x1"]),
     "conv-same": (
         lambda g, x: g.conv(x, strides=[2, 2], auto_pad="SAME_UPPER"),
-        [f"{CONV} stride=2 padding=same paddingY=1"],
+        [f"{CONV} stride=2 padding=1xsame"],
     ),
     "conv-same-lower": (
         lambda g, x: g.conv(x, (2, 2), auto_pad="SAME_LOWER"),
         ["pad top=1 left=1", "conv filters=4 filterSize=2"],
     ),
     "conv-after-pad": (lambda g, x: g.conv(g.Pad(x, [0, 0, 2, 2] * 2)), [f"{CONV} padding=2"]),
-    "conv-two-strides": (lambda g, x: g.conv(x, strides=[2, 1]), [CONV, "select rowRange=::2"]),
+    "conv-two-strides": (lambda g, x: g.conv(x, strides=[2, 1]), [f"{CONV} stride=2x1"]),
+    "conv-two-dilations": (lambda g, x: g.conv(x, dilations=[1, 2]), [f"{CONV} dilation=1x2"]),
+    "max-2x3": (
+        lambda g, x: g.MaxPool(x, kernel_shape=[2, 3], strides=[1, 2], pads=[0, 1, 0, 1]),
+        ["pool pool=max sizeX=2x3 stride=1x2 padding=0x1 rounding=floor"],
+    ),
     "max-ceil": (pool("MaxPool", ceil_mode=1), [POOL.format("max", "rounding=ceil")]),
     "max-same": (pool("MaxPool", pads=[1, 0, 1, 1]), [POOL.format("max", "padding=same")]),
     "max-with-zeros": (

@@ -28,6 +28,7 @@ LIMITS = {
     "Values in a weight matrix": limits.ARRAY_VALUES,
     "Weights and biases in a net": limits.NET_VALUES,
     "Steps of an `lstm`": MOST_STEPS,
+    "Operations in a layer of your own": limits.STEPS,
 }
 
 

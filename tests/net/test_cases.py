@@ -15,7 +15,7 @@ MINI, STEP = 3, 1e-6
 
 
 def test_every_layer_type_has_a_row():
-    assert {kind for case in CASES.values() for kind in case.types} == set(LAYER_TYPES)
+    assert {kind for case in CASES.values() for kind in case.types if ".py:" not in kind} == set(LAYER_TYPES)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -57,7 +57,7 @@ def test_the_data_must_fit():
 
 
 @pytest.mark.parametrize(
-    ("damage", "message"), [({"version": 2}, "has format 2, .* upgrade"), ({"definition": 3}, "is damaged")]
+    ("damage", "message"), [({"version": 3}, "has format 3, .* upgrade"), ({"definition": 3}, "is damaged")]
 )
 def test_a_foreign_description_is_refused(damage, message):
     with pytest.raises(LayerParsingError, match=f"run/1.1: .*{message}"):

@@ -1,8 +1,10 @@
+import re
+
 import pytest
 
-from gpumodel.net import LayerParsingError, overrides_from, read_net
+from gpumodel.net import LayerParsingError, Shape, overrides_from, read_net
 from gpumodel.net.layer import LAYER_TYPES
-from gpumodel.net.spelling import OTHER_WORDS
+from gpumodel.net.spelling import OTHER_WORDS, TYPE_WORDS
 from tests.helpers.net_files import DATA, RATES, around, write_files
 
 CONV = "[x] type=conv inputs=data filters=4 filterSize=3"
@@ -100,3 +102,41 @@ def test_an_override_that_reaches_no_layer_is_refused(tmp_path):
 
 def test_the_table_names_only_keys_that_exist():
     assert set(OTHER_WORDS) - {"inputs"} <= {key.name for kind in LAYER_TYPES.values() for key in kind.keys.values()}
+
+
+TYPES = {
+    "deconv": "type=convtranspose",
+    "nn.ConvTranspose2d": "type=convtranspose",
+    "Conv2DTranspose": "type=convtranspose",
+    "Conv1d": "type=conv; for a signal",
+    "linear": "type=fc",
+    "Dense": "type=fc",
+    "max_pool": "type=pool with pool=max$",
+    "GlobalAveragePooling2D": "global=true",
+    "bn": "type=batchnorm",
+    "mse": "type=cost.sum2",
+    "cost.mse": "type=cost.sum2",
+    "SmoothL1Loss": "type=cost.huber",
+    "cross_entropy": "cost.logreg",
+    "flatten": "no layer",
+    "ReLU": "neuron=relu",
+    "LeakyReLU": r"neuron=lrelu\[",
+    "sigmoid": "neuron=logistic",
+}
+
+
+@pytest.mark.parametrize(("word", "meant"), TYPES.items())
+def test_another_trainer_s_type_gets_what_it_means(tmp_path, word, meant):
+    with pytest.raises(LayerParsingError, match=f"type '{word}' is .*; use .*{meant}"):
+        read(tmp_path, f"[x] type={word} inputs=data")
+
+
+def test_the_table_names_only_types_that_exist():
+    assert {name for text in TYPE_WORDS for name in re.findall(r"type=([\w.]+)", text)} <= set(LAYER_TYPES)
+
+
+def test_two_sides(tmp_path):
+    with pytest.raises(LayerParsingError, match="write two sides as HEIGHTxWIDTH"):
+        read(tmp_path, "[x] type=conv inputs=data filters=4 filterSize=1,5")
+    net = read(tmp_path, "[x] type=conv inputs=data filters=4 filterSize=1X5 padding=2")
+    assert (net.layers["x"].shape, "write 0x2, or same" in net.notes[0]) == (Shape(4, 12, 8), True)

@@ -15,9 +15,9 @@ from tests.oracle.trace import Tensor, Trace, as_image, chosen, like, lowers
 from tests.oracle.windows import along, channel_runs, same_margins, squares, window_count
 
 
-def _starts(layer: PoolingLayer, length: int) -> Tensor:
-    count = layer.count or window_count(length - layer.start, layer.size, layer.stride)
-    return layer.start + layer.stride * np.arange(count)
+def _starts(layer: PoolingLayer, length: int, size: int, stride: int) -> Tensor:
+    count = layer.count or window_count(length - layer.start, size, stride)
+    return layer.start + stride * np.arange(count)
 
 
 def _maximum(values: Tensor, inside: Tensor) -> Tensor:
@@ -28,13 +28,14 @@ def _mean(values: Tensor, inside: Tensor) -> Tensor:
     return tf.reduce_sum(values, -1) / like(values, inside.sum(-1))
 
 
-def _padded_starts(layer: Pool, length: int) -> Tensor:
-    if layer.margin == "same":
-        return np.arange(0, length, layer.stride) - same_margins(length, layer.size, layer.stride)[0]
-    if not layer.padding and layer.rounding is None:
-        return _starts(layer, length)
-    count = window_count(length + 2 * layer.padding, layer.size, layer.stride, layer.rounding)
-    starts = layer.stride * np.arange(count) - layer.padding
+def _padded_starts(layer: Pool, axis: str) -> Tensor:
+    size, stride, margin = (key.along(axis) for key in (layer.size, layer.stride, layer.margin))
+    length = getattr(layer.image, axis)
+    if margin == "same":
+        return np.arange(0, length, stride) - same_margins(length, size, stride)[0]
+    if not margin and layer.rounding is None:
+        return _starts(layer, length, size, stride)
+    starts = stride * np.arange(window_count(length + 2 * margin, size, stride, layer.rounding)) - margin
     return starts[starts < length]
 
 
@@ -44,10 +45,12 @@ def _pooled_values(layer: Pool, image: Tensor) -> tuple[Tensor, Any]:
         return tf.reshape(image, [-1, layer.image.channels, 1, 1, layer.image.pixels]), np.ones(
             layer.image.pixels, bool
         )
-    tops, lefts = (_padded_starts(layer, length) for length in image.shape[2:])
-    margin = layer.padding if layer.method == "avg" and layer.counts_padding else 0
-    padded = tf.pad(image, [[0, 0], [0, 0], [margin, margin], [margin, margin]])
-    return squares(padded, tops + margin, lefts + margin, layer.size)
+    tops, lefts = (_padded_starts(layer, axis) for axis in ("height", "width"))
+    above, beside = (
+        layer.padding(axis) * (layer.method == "avg" and layer.counts_padding) for axis in ("height", "width")
+    )
+    padded = tf.pad(image, [[0, 0], [0, 0], [above, above], [beside, beside]])
+    return squares(padded, tops + above, lefts + beside, layer.size.width, layer.size.height)
 
 
 @lowers("pool")
@@ -66,7 +69,8 @@ def pool(layer: Pool, trace: Trace, x: Tensor) -> Tensor:
 
 @lowers("cmpool")
 def channel_pool(layer: ChannelPool, trace: Trace, x: Tensor) -> Tensor:
-    return _maximum(*channel_runs(as_image(x, layer.image), _starts(layer, layer.image.channels), layer.size))
+    starts = _starts(layer, layer.image.channels, layer.size, layer.stride)
+    return _maximum(*channel_runs(as_image(x, layer.image), starts, layer.size))
 
 
 @lowers("rnorm", "cnorm")
@@ -117,7 +121,7 @@ def mirror(layer: ImageLayer, trace: Trace, x: Tensor) -> Tensor:
 @lowers("crop")
 def crop(layer: Crop, trace: Trace, x: Tensor) -> Tensor:
     top = layer.left if layer.first_row is None else layer.first_row
-    return as_image(x, layer.image)[:, :, top : top + layer.size, layer.left : layer.left + layer.size]
+    return as_image(x, layer.image)[:, :, top : top + layer.size.height, layer.left : layer.left + layer.size.width]
 
 
 def _resized(image: Tensor, height: int, width: int, step: float) -> Tensor:

@@ -16,6 +16,8 @@ def lstm(layer: Lstm, trace: Trace, sequence: Tensor, continues: Tensor | None =
         state = continues * like(sequence, trace.recalled[layer.name])
     h, c = tf.split(state, 2, axis=1)
     outputs = []
+    if layer.reads_signal:
+        sequence = tf.reshape(tf.transpose(tf.reshape(sequence, [len(h), -1, layer.steps]), [0, 2, 1]), [len(h), -1])
     for x in tf.split(sequence, layer.steps, axis=1):
         i, f, g, o = tf.split(x @ of_inputs + h @ of_hidden + biases, 4, axis=1)
         c = tf.sigmoid(f + like(f, layer.forget_bias)) * c + tf.sigmoid(i) * tf.tanh(g)
@@ -23,4 +25,6 @@ def lstm(layer: Lstm, trace: Trace, sequence: Tensor, continues: Tensor | None =
         outputs.append(h)
     if continues is not None:
         trace.remembered[layer.name] = tf.concat([h, c], axis=1)
+    if layer.output == "signal":
+        return tf.stack(outputs, axis=2)
     return tf.concat(outputs, axis=1) if layer.output == "all" else h

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from gpumodel.net.builder import Slot
-from gpumodel.net.forms import Padding
+from gpumodel.net.forms import ImageAxis
 from gpumodel.net.layers.batchnorm import BatchNorm, GlobalResponseNorm, GroupNorm, LayerNorm, PerChannel
 from gpumodel.net.layers.convolution import FilterLayer
 from gpumodel.net.layers.dense import FullyConnected
@@ -38,45 +38,46 @@ def filter_layer(layer: FilterLayer, trace: Trace, *inputs: Tensor) -> Tensor:
 class _Axis:
     size: int
     reach: int
+    dilation: int
     starts: range
 
 
-def _axis(layer: FilterLayer, index: int, length: int, size: int, padding: Padding) -> _Axis:
-    reach, stride = layer.dilations[index] * (size - 1) + 1, layer.strides[index]
+def _axis(layer: FilterLayer, index: int, length: int, axis: ImageAxis) -> _Axis:
+    keys = layer.sizes, layer.strides, layer.dilations, layer.paddings
+    size, stride, dilation, padding = (key[index].along(axis) for key in keys)
+    reach = dilation * (size - 1) + 1
     before, after = same_margins(length, reach, stride) if padding == "same" else (padding, padding)
     rounding = "floor" if padding == "same" else layer.rounding
     count = layer.side or window_count(before + length + after, reach, stride, rounding)
-    return _Axis(size, reach, range(-before, count * stride - before, stride))
+    return _Axis(size, reach, dilation, range(-before, count * stride - before, stride))
 
 
 def _filtered(layer: FilterLayer, trace: Trace, index: int, x: Tensor) -> Tensor:
     image = as_image(x, layer.banks[index].image)
-    size, padding, above = layer.sizes[index], layer.paddings[index], layer.row_paddings[index]
-    down = _axis(layer, index, image.shape[2], layer.heights[index] or size, padding if above is None else above)
-    across = _axis(layer, index, image.shape[3], size, padding)
+    down, across = _axis(layer, index, image.shape[2], "height"), _axis(layer, index, image.shape[3], "width")
     if (connections := layer.connections[index]) is not None:
         image = tf.gather(image, connections.channels, axis=1)
     weights = trace.arrays[Slot(layer.name, "weights", index)]
     apply = _local if layer.local else _convolve
     count = image.shape[1] if layer.depthwise else layer.groups[index]
     groups = zip(tf.split(image, count, 1), tf.split(weights, count, 1), strict=True)
-    return tf.concat([apply(*group, down, across, layer.dilations[index]) for group in groups], axis=1)
+    return tf.concat([apply(*group, down, across) for group in groups], axis=1)
 
 
-def _convolve(image: Tensor, weights: Tensor, down: _Axis, across: _Axis, dilation: int) -> Tensor:
+def _convolve(image: Tensor, weights: Tensor, down: _Axis, across: _Axis) -> Tensor:
     height, width = (axis.starts[-1] - axis.starts[0] + axis.reach for axis in (down, across))
     sides = zip((down, across), image.shape[2:], strict=True)
     margins = [[-axis.starts[0], max(0, axis.starts[-1] + axis.reach - have)] for axis, have in sides]
     padded = tf.pad(tf.transpose(image, [0, 2, 3, 1]), [[0, 0], *margins, [0, 0]])[:, :height, :width]
     filters = tf.reshape(weights, [image.shape[1], down.size, across.size, -1])
     # On a CPU, TensorFlow's own dilation has no gradient. Zeros between the taps do the same.
-    spreads = (like(weights, np.eye(axis.reach)[::dilation]) for axis in (down, across))
+    spreads = (like(weights, np.eye(axis.reach)[:: axis.dilation]) for axis in (down, across))
     filters = tf.einsum("cyxf,yv,xu->vucf", filters, *spreads)
-    return tf.transpose(tf.nn.conv2d(padded, filters, down.starts.step, "VALID"), [0, 3, 1, 2])
+    return tf.transpose(tf.nn.conv2d(padded, filters, [down.starts.step, across.starts.step], "VALID"), [0, 3, 1, 2])
 
 
-def _local(image: Tensor, weights: Tensor, down: _Axis, across: _Axis, dilation: int) -> Tensor:
-    patches, _ = squares(image, down.starts, across.starts, across.size, dilation, down.size)
+def _local(image: Tensor, weights: Tensor, down: _Axis, across: _Axis) -> Tensor:
+    patches, _ = squares(image, down.starts, across.starts, across.size, down.size, (down.dilation, across.dilation))
     layout = [len(down.starts), len(across.starts), image.shape[1], down.size * across.size, -1]
     return tf.einsum("ncyxk,yxckf->nfyx", patches, tf.reshape(weights, layout))
 

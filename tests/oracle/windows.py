@@ -27,10 +27,10 @@ def along(x: Tensor, axis: int, starts: Any, size: int, dilation: int = 1) -> tu
     return tf.gather(x, places.clip(0, length - 1), axis=axis), (places >= 0) & (places < length)
 
 
-def squares(image: Tensor, tops: Any, lefts: Any, size: int, dilation: int = 1, height: int = 0) -> tuple[Tensor, Any]:
+def squares(image: Tensor, tops: Any, lefts: Any, size: int, height: int = 0, dilations=(1, 1)) -> tuple[Tensor, Any]:
     """(cases, channels, rows, columns, places) with 0 outside the image, and the mask of what lies inside."""
-    x, rows_inside = along(image, 2, tops, height or size, dilation)
-    x, columns_inside = along(x, 4, lefts, size, dilation)
+    x, rows_inside = along(image, 2, tops, height or size, dilations[0])
+    x, columns_inside = along(x, 4, lefts, size, dilations[1])
     shape = [len(tops), len(lefts), (height or size) * size]
     inside = (rows_inside[:, None, :, None] & columns_inside[None, :, None, :]).reshape(shape)
     x = tf.reshape(tf.transpose(x, [0, 1, 2, 4, 3, 5]), [-1, image.shape[1], *shape])

@@ -154,7 +154,7 @@ class Backbone:
         with suppress(LayerParsingError):
             if checkpoint and not any(call and call.module for call in calls):
                 path = checkpoint.with_name(LAYERS_FILE)
-                written = read_net(path, checkpoint.with_name(PARAMS_FILE), net.data)
+                written = read_net(path, checkpoint.with_name(PARAMS_FILE), net.data, runs_files=False)
                 replaced = net.layers.keys() - self.body.layers.keys() - set(net.inline_neurons.values())
                 can_cut = replaced | {self._input.name} <= read_ini(path).sections.keys()
                 if can_cut and written.describe()["definition"] == net.describe()["definition"]:

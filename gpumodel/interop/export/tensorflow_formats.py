@@ -49,6 +49,9 @@ class TensorFlowOps:
     layout: tuple[Axis, Axis, Axis] = ("height", "width", "channels")
 
     def apply(self, name: str, *operands: Operand) -> Tensor:
+        if name == "Mul" and not tf.is_tensor(operands[1]) and not np.any(operands[1]):
+            # LiteRT's converter would make a product with zeros a constant, and lose the count of cases.
+            return self.apply("Min", self.apply("Max", *operands), operands[1])
         return FUNCTIONS[name](*map(_tensor, operands))
 
     def constant(self, values: NDArray[Any], grid: WeightGrid | None = None) -> Tensor:

@@ -8,6 +8,7 @@ from gpumodel.interop.onnx_import.operators import REORDERINGS
 from gpumodel.interop.onnx_import.sketch import NO_MARGINS, Draft, Inexpressible, Margins, Sketch, View
 from gpumodel.net import Shape
 from gpumodel.net.builder import Windows
+from gpumodel.net.forms import Sides
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,10 @@ def _padded_first(sketch: Sketch, source: Draft, axes: Sequence[WindowAxis]) -> 
     return padded, [replace(a, length=a.length + a.before + a.after, before=0, after=0) for a in axes]
 
 
+def _sides(height: object, width: object) -> object:
+    return height if height == width else Sides(height, width)
+
+
 def _differing(keys: Mapping[str, object], **defaults: object) -> dict[str, object]:
     return {key: value for key, value in keys.items() if key not in defaults or value != defaults[key]}
 
@@ -78,13 +83,6 @@ def convolution(graph: Graph, sketch: Sketch, node: Node, x: View) -> View:
     filters, biases, groups = graph.operand(node, 1), graph.operand(node, 2), node.attribute("group", 1)
     source, margins = sketch.image_and_margins(x)
     axes = _axes(graph, node, filters.shape[2:], margins)
-    dilations = {axis.dilation for axis in axes if axis.size > 1} or {1}
-    if len(dilations) > 1:
-        raise Inexpressible("has one dilation along the height and another along the width")
-    steps = [1, 1]
-    if axes[0].stride != axes[1].stride:  # every window is computed, and the reader picks some
-        steps = [axis.stride for axis in axes]
-        axes = [replace(a, stride=1, count=a.length + a.before + a.after - a.reach + 1) for a in axes]
     rounding = next((way for way in ("floor", "ceil") if None not in [axis.padding(way) for axis in axes]), None)
     if rounding is None:
         rounding, (source, axes) = "floor", _padded_first(sketch, source, axes)
@@ -95,13 +93,13 @@ def convolution(graph: Graph, sketch: Sketch, node: Node, x: View) -> View:
         keys = _differing({"depthwise": True, "filters": count}, filters=channels)
     else:
         keys = _differing({"filters": count // groups, "groups": groups}, groups=1)
-    keys |= {"filterSize": columns.size, "filterHeight": rows.size, "stride": rows.stride, "dilation": min(dilations)}
-    keys |= {"padding": columns.padding(rounding), "paddingY": rows.padding(rounding), "rounding": rounding}
-    usual = {"filterHeight": columns.size, "paddingY": keys["padding"], "rounding": "floor"}
-    keys = _differing(keys, **usual, stride=1, dilation=1, padding=0)
+    keys |= {"filterSize": _sides(rows.size, columns.size), "stride": _sides(rows.stride, columns.stride)}
+    keys |= {"dilation": _sides(rows.dilation, columns.dilation)}
+    keys |= {"padding": _sides(rows.padding(rounding), columns.padding(rounding)), "rounding": rounding}
+    keys = _differing(keys, rounding="floor", stride=1, dilation=1, padding=0)
     layer = sketch.add("conv", [source], Shape(count, rows.count, columns.count), **keys)
     layer.arrays = {"weights": filters.reshape(count, -1).T} | ({} if biases is None else {"biases": biases})
-    return View(layer, View.of(layer).places[:, :, :: steps[0], :: steps[1]])
+    return View.of(layer)
 
 
 def pool(graph: Graph, sketch: Sketch, node: Node, x: View) -> View:
@@ -130,11 +128,9 @@ def pool(graph: Graph, sketch: Sketch, node: Node, x: View) -> View:
         keys: dict[str, object] = {"global": True}
     elif all((axis.size, axis.stride, axis.count) == (1, 1, axis.length) for axis in axes):
         return View.of(source)  # an adaptive pool whose input has the wanted size
-    elif is_square:
-        padding = _pool_padding(axes, method, counts_padding and rows.before > 0)
-        keys = {"sizeX": rows.size, "stride": rows.stride} | padding
     else:
-        raise Inexpressible("has windows or strides that are not square")
+        padding = _pool_padding(axes, method, counts_padding and rows.before > 0)
+        keys = {"sizeX": _sides(rows.size, columns.size), "stride": _sides(rows.stride, columns.stride)} | padding
     shape = Shape(source.shape.channels, rows.count, columns.count)
     return View.of(sketch.add("pool", [source], shape, pool=method, **keys))
 
@@ -151,9 +147,9 @@ def _pool_padding(axes: Sequence[WindowAxis], method: str, counts_padding: bool)
         paddings = [axis.padding(rounding, is_pool=True) for axis in axes]
         if "same" in paddings and rows.is_same and columns.is_same and not counts_padding:
             return {"padding": "same"}
-        if paddings[0] == paddings[1] and isinstance(paddings[0], int):
-            leaves_out = method == "avg" and paddings[0] and not counts_padding
-            keys = {"padding": paddings[0], "rounding": rounding, "countPadding": not leaves_out}
+        if all(isinstance(padding, int) for padding in paddings):
+            leaves_out = method == "avg" and any(paddings) and not counts_padding
+            keys = {"padding": _sides(*paddings), "rounding": rounding, "countPadding": not leaves_out}
             return _differing(keys, padding=0, countPadding=True)
     if (rows.before, rows.count) != (columns.before, columns.count):
         raise Inexpressible("pads the height otherwise than the width")

@@ -10,7 +10,22 @@ from gpumodel.net import limits
 from gpumodel.net.axis_maps import selection
 from gpumodel.net.builder import Builder, Filters, NormLimits, Shape, Value, Windows
 from gpumodel.net.errors import quoted
-from gpumodel.net.forms import BOOLEAN, CALL, Call, Form, Padding, choice, integer, number, padding
+from gpumodel.net.forms import (
+    BOOLEAN,
+    CALL,
+    EXTENT,
+    IMAGE_AXES,
+    MARGIN,
+    Call,
+    Form,
+    ImageAxis,
+    Padding,
+    Sides,
+    both,
+    choice,
+    integer,
+    number,
+)
 from gpumodel.net.keys import key, parameter
 from gpumodel.net.layer import Context
 from gpumodel.net.layers.trainable import WeightLayer
@@ -69,17 +84,11 @@ class FilterLayer(WeightLayer):
         per_input=True,
         needs="mixes_channels",
     )
-    sizes: tuple[int, ...] = key("filterSize", integer(1, limits.WINDOW), "The side of a filter", per_input=True)
-    heights: tuple[int | None, ...] = key(
-        "filterHeight", integer(1, limits.WINDOW), "A filter's height, if it is not square", None, per_input=True
-    )
-    paddings: tuple[Padding, ...] = key("padding", padding(limits.WINDOW), "Zeros at each edge", 0, per_input=True)
-    row_paddings: tuple[Padding | None, ...] = key(
-        "paddingY", padding(limits.WINDOW), "Zeros above and below, if not `padding`", None, per_input=True
-    )
-    strides: tuple[int, ...] = key("stride", integer(1, limits.WINDOW), "The step between windows", 1, per_input=True)
-    dilations: tuple[int, ...] = key(
-        "dilation", integer(1, limits.WINDOW), "The distance between a filter's taps", 1, per_input=True
+    sizes: tuple[Sides[int], ...] = key("filterSize", EXTENT, "The sides of a filter", per_input=True)
+    paddings: tuple[Sides[Padding], ...] = key("padding", MARGIN, "Zeros at each edge", both(0), per_input=True)
+    strides: tuple[Sides[int], ...] = key("stride", EXTENT, "The step between windows", both(1), per_input=True)
+    dilations: tuple[Sides[int], ...] = key(
+        "dilation", EXTENT, "The distance between a filter's taps", both(1), per_input=True
     )
     rounding: str = key("rounding", choice("floor", "ceil"), "Of the output's side; PyTorch's is `floor`", "ceil")
     groups: tuple[int, ...] = key("groups", integer(1), "Each group reads its own run of channels", 1, per_input=True)
@@ -117,6 +126,11 @@ class FilterLayer(WeightLayer):
         for index, connections in enumerate(self.connections):
             if connections is not None:
                 self.check_connections(index, connections)
+        for size, margin in zip(self.sizes, self.paddings, strict=True):
+            if 1 in (size.height, size.width) and size != both(1) and margin.height == margin.width not in (0, "same"):
+                meant = Sides(*(0 if size.along(axis) == 1 else margin.height for axis in IMAGE_AXES))
+                problem = f"padding={margin} also pads the side that filters of {size} do not span"
+                context.notes.append(self.about(f"{problem}; write {meant}, or same", "paddings"))
         return shape
 
     def check_connections(self, index: int, connections: Connections) -> None:
@@ -128,9 +142,7 @@ class FilterLayer(WeightLayer):
 
     def _bank(self, index: int) -> Bank:
         image = self.image_of(self.sources[index], self.channels[index])
-        size, beside, above = self.sizes[index], self.paddings[index], self.row_paddings[index]
-        rows = self._windows(index, image.height, self.heights[index] or size, beside if above is None else above)
-        columns = self._windows(index, image.width, size, beside)
+        rows, columns = (self._windows(index, axis, getattr(image, axis)) for axis in IMAGE_AXES)
         if self.filters is None or self.depthwise:
             groups, depth, filters = image.channels, 1, self._depthwise_filters(index, image.channels)
         else:
@@ -147,9 +159,9 @@ class FilterLayer(WeightLayer):
             raise self.error(f"{problem}; use a multiple of {channels}, or leave it out", "filters")
         return filters
 
-    def _windows(self, index: int, length: int, size: int, margin: Padding) -> Windows:
-        stride, dilation = self.strides[index], self.dilations[index]
-        reach = (size - 1) * dilation + 1
+    def _windows(self, index: int, axis: ImageAxis, length: int) -> Windows:
+        size, stride, dilation = (key[index].along(axis) for key in (self.sizes, self.strides, self.dilations))
+        margin, reach = self.paddings[index].along(axis), (size - 1) * dilation + 1
         if reach > limits.WINDOW:
             raise self.error(f"its dilated filters span {reach:,} pixels; the limit is {limits.WINDOW:,}", "dilations")
         if margin == "same":
@@ -161,10 +173,12 @@ class FilterLayer(WeightLayer):
         count = self.side or 1 + steps
         if count < 1:
             spread = f" at dilation={dilation}" if dilation > 1 else ""
-            attribute = "heights" if size == self.heights[index] else "sizes"
-            filters = f"{self.keys[attribute].name}={size}{spread}"
-            problem = f"{filters} does not fit an input of side {length} with padding={margin}"
-            raise self.error(f"{problem}; use at most {(padded - 1) // dilation + 1}, or more padding", attribute)
+            filters = f"filterSize={self.sizes[index]}{spread}"
+            problem = f"{filters} does not fit an input of {axis} {length} with padding={self.paddings[index]}"
+            cure = f"use at most {(padded - 1) // dilation + 1}, or more padding"
+            if (axis, length) == ("height", 1):
+                cure = f"for a signal write 1x{size}, which is height x width"
+            raise self.error(f"{problem}; {cure}", "sizes")
         return Windows(size, stride, -margin, count, dilation)
 
     def _depth(self, index: int, image: Shape) -> int:
@@ -198,10 +212,10 @@ class FilterLayer(WeightLayer):
             "imgSize": [bank.image.width for bank in self.banks],
             "imgPixels": [bank.image.pixels for bank in self.banks],
             "filterChannels": [bank.depth for bank in self.banks],
-            "filterSize": list(self.sizes),
+            "filterSize": [bank.columns.size for bank in self.banks],
             "filterPixels": [bank.taps for bank in self.banks],
             "padding": [bank.columns.start for bank in self.banks],
-            "stride": list(self.strides),
+            "stride": [bank.columns.stride for bank in self.banks],
             "groups": [bank.groups for bank in self.banks],
             "filters": self.shape.channels,
             "modulesX": self.shape.width,
@@ -218,7 +232,7 @@ class Convolution(FilterLayer, name="conv", kind="convolutional"):
 
     `padding=same` is TensorFlow's: the side is `ceil(side / stride)`, and an odd row or column of zeros goes last.
 
-    Weights are `(channels per group * filterHeight * filterSize, all filters)`.
+    Weights are `(channels per group * filter's height * its width, all filters)`.
     """
 
     local = False
@@ -254,7 +268,7 @@ class Convolution(FilterLayer, name="conv", kind="convolutional"):
 class Local(FilterLayer, name="local", kind="locally-connected"):
     """Like `conv`, with other weights and biases at each place of the output.
 
-    Weights are `(places * channels per group * filterHeight * filterSize, all filters)`.
+    Weights are `(places * channels per group * filter's height * its width, all filters)`.
     """
 
     local = True

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from gpumodel.net.builder import Builder, CostKind, Shape, Value
 from gpumodel.net.errors import quoted, suggestion
@@ -22,10 +22,18 @@ CLASS_WEIGHTS = Form(
 GAMMA = "Each term `-ln p` is multiplied by `(1 - p)^gamma`, so that what is already right counts for less"
 
 
+class ClassNumbers(NamedTuple):
+    """Data that a cost reads as a class for each pixel."""
+
+    data: Data
+    classes: int
+    ignored: int | None
+
+
 class Cost(Layer):
-    function: ClassVar[CostKind]
+    function: CostKind
     fewest_inputs = 2
-    most_inputs = 2
+    most_inputs: ClassVar[int | None] = 2
 
     children: tuple[str, ...] | None = key(
         "children", NAMES, "Earlier costs of this type, reported as part of this one", None
@@ -56,6 +64,10 @@ class Cost(Layer):
     def targets(self) -> Data | None:
         """The data that it holds the net's outputs against."""
         return source if isinstance(source := self.sources[0], Data) else None
+
+    @property
+    def class_numbers(self) -> list[ClassNumbers]:
+        return []
 
     def suits(self, task: str, classes: int | None) -> bool:
         """Whether it can read the labels of such data as they are served."""

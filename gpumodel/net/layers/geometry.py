@@ -8,7 +8,7 @@ from gpumodel.net import limits
 from gpumodel.net.axis_maps import bilinear, gaussian, selection
 from gpumodel.net.builder import AxisMap, Builder, Shape, Value
 from gpumodel.net.errors import quoted
-from gpumodel.net.forms import integer, number, positive
+from gpumodel.net.forms import Sides, integer, number, positive, sides
 from gpumodel.net.keys import key
 from gpumodel.net.layer import ImageLayer
 
@@ -104,23 +104,27 @@ class RandomScale(Resampling, name="rscale", kind="random scale"):
 
 
 class Crop(ImageLayer, name="crop"):
-    """Cuts out a square."""
+    """Cuts out a rectangle."""
 
     left: int = key("startX", integer(0), "Its first column")
     first_row: int | None = key("startY", integer(0), "Its first row; by default `startX`", None)
-    size: int = key("sizeX", integer(1), "Its side")
+    size: Sides[int] = key("sizeX", sides(integer(1)), "Its sides")
 
     def output_shape(self, image: Shape) -> Shape:
         self.top = self.left if self.first_row is None else self.first_row
-        for name, start, length in (("startX", self.left, image.width), ("startY", self.top, image.height)):
-            if start + self.size > length:
-                problem = f"{name} + sizeX is {start + self.size}"
+        ends = (
+            ("startX", self.left + self.size.width, image.width),
+            ("startY", self.top + self.size.height, image.height),
+        )
+        for name, end, length in ends:
+            if end > length:
+                problem = f"{name} + sizeX is {end}"
                 raise self.error(f"{problem}, outside the image; it may be at most {length}", "size")
-        return Shape(image.channels, self.size, self.size)
+        return Shape(image.channels, self.size.height, self.size.width)
 
     def transform(self, builder: Builder, x: Value) -> Value:
-        x = builder.map_axis(x, "width", selection(self.left + np.arange(self.size)))
-        return builder.map_axis(x, "height", selection(self.top + np.arange(self.size)))
+        x = builder.map_axis(x, "width", selection(self.left + np.arange(self.size.width)))
+        return builder.map_axis(x, "height", selection(self.top + np.arange(self.size.height)))
 
     @property
     def features_follow_neuron(self) -> bool:

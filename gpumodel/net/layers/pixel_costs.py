@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from gpumodel.net.axis_maps import mixture
 from gpumodel.net.builder import Builder, LabelMap, Value
 from gpumodel.net.errors import quoted
 from gpumodel.net.forms import integer, number, positive
 from gpumodel.net.keys import parameter
 from gpumodel.net.layer import Context
-from gpumodel.net.layers.costs import FACTORS, GAMMA, Cost
+from gpumodel.net.layers.costs import FACTORS, GAMMA, ClassNumbers, Cost
 from gpumodel.net.layers.elementwise import Softmax
 from providers.tasks import CLASSES, LABELS, REGRESSION
 
@@ -53,6 +51,10 @@ class PixelCost(Cost):
             raise self.error(f"{problem}; give one for each of the {self.classes} classes", "class_weights")
         if self.class_weights and not any(self.class_weights):
             raise self.error("all classWeights are 0; to only report this cost, set coeff=0", "class_weights")
+
+    @property
+    def class_numbers(self) -> list[ClassNumbers]:
+        return [ClassNumbers(self.targets, self.classes, self.ignored)] if self.targets else []
 
     def label_map(self, numbers: Value) -> LabelMap:
         return LabelMap(numbers, self.sources[1].shape, -1 if self.ignored is None else self.ignored)
@@ -101,6 +103,6 @@ class Dice(PixelCost, name="cost.dice", kind="Dice"):
         actual, declared, true = map(builder.total, (marks, guesses, builder.product(probabilities, marks)))
         either = builder.weighted_sum([actual, declared], [1, 1])
         losses = _divided(builder, builder.weighted_sum([either, true], [1, -2]), either, self.smooth)
-        present, weighing = builder.neuron(actual, "sign"), mixture([self.class_weights or np.ones(self.classes)])
+        present, weighing = builder.neuron(actual, "sign"), mixture([self.class_weights or (1.0,) * self.classes])
         loss, weight = (builder.map_axis(x, "channels", weighing) for x in (builder.product(losses, present), present))
         self.report(builder, _divided(builder, loss, weight))

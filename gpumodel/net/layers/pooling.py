@@ -5,36 +5,33 @@ from typing import Any
 import numpy as np
 
 from gpumodel.net import limits
-from gpumodel.net.builder import Axis, AxisMap, Builder, PoolKind, Shape, Value, Windows
+from gpumodel.net.builder import AxisMap, Builder, PoolKind, Shape, Value, Windows
 from gpumodel.net.errors import LayerParsingError
-from gpumodel.net.forms import BOOLEAN, Padding, choice, integer, padding
+from gpumodel.net.forms import BOOLEAN, EXTENT, IMAGE_AXES, MARGIN, ImageAxis, Padding, Sides, both, choice, integer
 from gpumodel.net.keys import Key, default_value, key
 from gpumodel.net.layer import Context, ImageLayer
 
-STRIDE = integer(1, limits.WINDOW)
 WINDOW_KEYS = ("sizeX", "stride", "start", "outputsX", "padding", "rounding")
 
 
 class PoolingLayer(ImageLayer):
-    size: int
     start: int
     count: int
-    stride: int
 
-    def windows(self, length: int) -> Windows:
-        count = self.count or max(1, 1 - (self.start + self.size - length) // self.stride)
-        if not -self.size < self.start < length:
+    def windows(self, length: int, size: int, stride: int) -> Windows:
+        count = self.count or max(1, 1 - (self.start + size - length) // stride)
+        if not -size < self.start < length:
             problem = f"start={self.start} puts the first window outside the input"
-            raise self.error(f"{problem}; use {1 - self.size} to {length - 1}", "start")
-        fitting = 1 + (length - 1 - self.start) // self.stride
+            raise self.error(f"{problem}; use {1 - size} to {length - 1}", "start")
+        fitting = 1 + (length - 1 - self.start) // stride
         if count > fitting:
             problem = f"the last of {count} windows lies outside an input of length {length}"
             raise self.error(f"{problem}; set {self.keys['count'].name}={fitting}", "count")
-        return Windows(self.size, self.stride, self.start, count)
+        return Windows(size, stride, self.start, count)
 
 
 class Pool(PoolingLayer, name="pool", kind="pooling"):
-    """Reduces square windows of each channel to one value.
+    """Reduces windows of each channel to one value.
 
     The output's side is `1 + ceil((side - start - sizeX) / stride)`, and at least 1. Windows are clipped to the image,
     and `avg` divides by the pixels that remain. `maxabs` keeps the sign. Tied maxima each get the whole gradient.
@@ -46,12 +43,12 @@ class Pool(PoolingLayer, name="pool", kind="pooling"):
 
     method: PoolKind = key("pool", choice("max", "avg", "maxabs"), "The reduction")
     whole: bool = key("global", BOOLEAN, "One window covers the image, in place of `sizeX` and `stride`", False)
-    size: int = key("sizeX", integer(1, limits.WINDOW), "The side of a window", needs="slides")
-    stride: int = key("stride", STRIDE, "The step between windows", needs="slides")
+    size: Sides[int] = key("sizeX", EXTENT, "The sides of a window", needs="slides")
+    stride: Sides[int] = key("stride", EXTENT, "The step between windows", needs="slides")
     start: int = key("start", integer(), "Where the first window begins", 0)
     count: int = key("outputsX", integer(0), "If above 0, the side of the output", 0)
     undivided: bool = key("sum", BOOLEAN, "With `avg`, gives the sum", False)
-    margin: Padding = key("padding", padding(limits.WINDOW), "Places at each edge; not from `[DEFAULT]`", 0)
+    margin: Sides[Padding] = key("padding", MARGIN, "Places at each edge; not from `[DEFAULT]`", both(0))
     rounding: str | None = key("rounding", choice("floor", "ceil"), "Of the output's side; by default up", None)
     counts_padding: bool = key("countPadding", BOOLEAN, "`avg` counts `padding` as zeros, as PyTorch does", True)
 
@@ -59,10 +56,9 @@ class Pool(PoolingLayer, name="pool", kind="pooling"):
     def slides(self) -> bool:
         return not self.whole
 
-    @property
-    def padding(self) -> int:
+    def padding(self, axis: ImageAxis) -> int:
         """The places at each edge that `avg` may count."""
-        return 0 if self.margin == "same" else self.margin
+        return 0 if (margin := self.margin.along(axis)) == "same" else margin
 
     def _read(self, declared: Key, context: Context) -> Any:
         """Reads a key. An old file's `padding` in [DEFAULT] is for convolutions, and a global pool has no window."""
@@ -72,51 +68,54 @@ class Pool(PoolingLayer, name="pool", kind="pooling"):
         if (inherited and declared.name == "padding") or (unwanted and declared.name.lower() not in section.entries):
             return default_value(declared, 1)
         value = super()._read(declared, context)
-        if unwanted and value:
+        if unwanted and value and value != both(0):
             problem = f"{declared.name} has no meaning with global=true; remove one of them"
             raise LayerParsingError(self.sections.place(declared).about(self.name, problem))
-        if declared.name == "padding" and value not in (0, "same") and not section.find("rounding"):
+        if declared.name == "padding" and {value.height, value.width} - {0, "same"} and not section.find("rounding"):
             problem = "padding is ignored, as in cuda-convnet; to pad, add rounding=floor or rounding=ceil"
             context.notes.append(self.sections.place(declared).about(self.name, problem))
-            return 0
+            return both(0)
         return value
 
-    def windows(self, length: int) -> Windows:
+    def _windows_along(self, axis: ImageAxis) -> Windows:
+        length = getattr(self.image, axis)
         if self.whole:
             return Windows(length, 1, 0, 1)
-        if self.rounding is None and self.margin != "same":
-            return super().windows(length)
+        size, stride, padding = self.size.along(axis), self.stride.along(axis), self.padding(axis)
+        is_same = self.margin.along(axis) == "same"
+        if self.rounding is None and not is_same:
+            return self.windows(length, size, stride)
         if self.start or self.count:
             raise self.error("padding and rounding replace start and outputsX; use one pair or the other")
-        if self.margin == "same":
-            return Windows.covering(length, self.size, self.stride)
-        if self.padding >= self.size:
-            problem = f"padding={self.padding} puts the first window outside the input"
-            raise self.error(f"{problem}; use at most {self.size - 1}", "margin")
-        room = length + 2 * self.padding - self.size
-        steps = room // self.stride if self.rounding == "floor" else -(-room // self.stride)
-        last_inside = (length - 1 + self.padding) // self.stride
-        return Windows(self.size, self.stride, -self.padding, 1 + max(0, min(steps, last_inside)))
+        if is_same:
+            return Windows.covering(length, size, stride)
+        if padding >= size:
+            problem = f"padding={self.margin} puts the first window outside the input"
+            raise self.error(f"{problem}; use at most {size - 1} for the {axis}", "margin")
+        room = length + 2 * padding - size
+        steps = room // stride if self.rounding == "floor" else -(-room // stride)
+        last_inside = (length - 1 + padding) // stride
+        return Windows(size, stride, -padding, 1 + max(0, min(steps, last_inside)))
 
     def output_shape(self, image: Shape) -> Shape:
-        self.rows, self.columns = self.windows(image.height), self.windows(image.width)
+        self.rows, self.columns = map(self._windows_along, IMAGE_AXES)
         return Shape(image.channels, self.rows.count, self.columns.count)
 
     def transform(self, builder: Builder, x: Value) -> Value:
         kind: PoolKind = "sum" if self.method == "avg" and self.undivided else self.method
-        if kind == "avg" and self.padding and self.counts_padding:
+        if kind == "avg" and any(map(self.padding, IMAGE_AXES)) and self.counts_padding:
             return self._padded_mean(builder, builder.pool(x, "sum", self.rows, self.columns))
         return builder.pool(x, kind, self.rows, self.columns)
 
     def _padded_mean(self, builder: Builder, sums: Value) -> Value:
         """Averages each window, counting the padding. What overhangs the padding too is not counted."""
-        y = builder.weighted_sum([sums], [1 / self.size**2])
-        axes: dict[Axis, Windows] = {"height": self.rows, "width": self.columns}
-        for axis, windows in axes.items():
-            places = np.arange(windows.count)
-            covered = np.minimum(self.size, getattr(self.image, axis) + 2 * self.padding - places * self.stride)
-            if covered[-1] < self.size:
-                y = builder.map_axis(y, axis, AxisMap(windows.count, places, places, self.size / covered))
+        y = builder.weighted_sum([sums], [1 / (self.rows.size * self.columns.size)])
+        for axis, windows in zip(IMAGE_AXES, (self.rows, self.columns), strict=True):
+            places, padded = np.arange(windows.count), getattr(self.image, axis) + 2 * self.padding(axis)
+            starts = windows.start + self.padding(axis) + places * windows.stride
+            covered = np.minimum(starts + windows.size, padded) - np.maximum(starts, 0)
+            if covered.min() < windows.size:
+                y = builder.map_axis(y, axis, AxisMap(windows.count, places, places, windows.size / covered))
         return y
 
     @property
@@ -134,12 +133,12 @@ class ChannelPool(PoolingLayer, name="cmpool", kind="cross-map pooling"):
 
     method: PoolKind = key("pool", choice("max"), "The reduction")
     size: int = key("size", integer(1, limits.WINDOW), "Channels in a window")
-    stride: int = key("stride", STRIDE, "The step between windows")
+    stride: int = key("stride", integer(1, limits.WINDOW), "The step between windows")
     start: int = key("start", integer(high=0), "Where the first window begins", 0)
     count: int = key("outputs", integer(0), "Output channels; 0 is as many as reach the last channel", 0)
 
     def output_shape(self, image: Shape) -> Shape:
-        self.spans = self.windows(image.channels)
+        self.spans = self.windows(image.channels, self.size, self.stride)
         reached = self.start + (self.spans.count - 1) * self.stride + self.size
         if reached < image.channels:
             problem = f"its {self.spans.count} windows reach {reached} of {image.channels} channels"

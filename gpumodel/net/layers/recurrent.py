@@ -1,20 +1,25 @@
 """Long short-term memory, unrolled over a fixed number of steps."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from gpumodel.net.axis_maps import selection
 from gpumodel.net.builder import AxisMap, Builder, Dense, Shape, Slot, Value
 from gpumodel.net.errors import quoted
-from gpumodel.net.forms import choice, integer, number
-from gpumodel.net.keys import REQUIRED, Key, key
+from gpumodel.net.forms import BOOLEAN, choice, integer, number
+from gpumodel.net.keys import Key, key
 from gpumodel.net.layer import Context
 from gpumodel.net.layers.trainable import WeightLayer
 
 MOST_STEPS = 256
 GATES = 4
+
+
+def _transposed(builder: Builder, x: Value, rows: int) -> Value:
+    order = np.arange(x.shape.size).reshape(rows, -1).T.ravel()
+    return builder.map_axis(builder.view(x, Shape(x.shape.size)), "channels", selection(order))
 
 
 class Lstm(WeightLayer, name="lstm", kind="LSTM"):
@@ -33,7 +38,13 @@ class Lstm(WeightLayer, name="lstm", kind="LSTM"):
 
     units: int = key("outputs", integer(1), "The size of h and of c")
     steps: int = key("steps", integer(1, MOST_STEPS), "Steps in a case; it divides the input's size")
-    output: str = key("output", choice("last", "all"), "The last step's h, or that of each step in turn", "last")
+    output: str = key(
+        "output",
+        choice("last", "all", "signal"),
+        "The last h; each in turn; or each, as `outputs` channels of `1 x steps`",
+        "last",
+    )
+    reads_signal: bool = key("signal", BOOLEAN, "The input is channels of `1 x steps`, as a `conv` gives them", False)
     forget_bias: float = key("forgetBias", number(), "Added to f, so that a new net starts by remembering", 1.0)
 
     @property
@@ -48,9 +59,7 @@ class Lstm(WeightLayer, name="lstm", kind="LSTM"):
 
     def _read(self, declared: Key, context: Context) -> Any:
         """Reads a key. There is one matrix, also with two inputs."""
-        value = super()._read(replace(declared, per_input=False), context)
-        has_value = value is not None or declared.default is not REQUIRED
-        return (value,) if declared.per_input and has_value else value
+        return self._read_one_for_all(declared, context)
 
     def lay_out(self) -> Shape:
         sequence, flags = self.sources[0], self.sources[-1]
@@ -63,7 +72,20 @@ class Lstm(WeightLayer, name="lstm", kind="LSTM"):
         self.step_size = sequence.outputs // self.steps
         self.weight_shapes = [(self.step_size + self.units, GATES * self.units)]
         self.bias_shape = (1, GATES * self.units)
+        if self.output == "signal":
+            return Shape(self.units, 1, self.steps)
         return Shape(self.units * (self.steps if self.output == "all" else 1))
+
+    def resolve(self, context: Context) -> Shape:
+        shape, source = super().resolve(context), self.sources[0]
+        is_signal = source.shape == Shape(self.step_size, 1, self.steps)
+        if self.reads_signal and not is_signal:
+            sides = f"{source.shape.height}x{source.shape.width}"
+            raise self.error(f"{quoted(source.name)} is {sides}, not 1x{self.steps}; correct steps", "reads_signal")
+        if is_signal and not self.reads_signal and min(self.step_size, self.steps) > 1:
+            problem = f"takes each {self.step_size} values of {quoted(source.name)} for a step, and not its channels"
+            context.notes.append(self.about(f"{problem}; add signal=true"))
+        return shape
 
     def check_passes(self, passes: int) -> None:
         if self.carries and passes > 1:
@@ -73,12 +95,15 @@ class Lstm(WeightLayer, name="lstm", kind="LSTM"):
     def emit(self, builder: Builder, inputs: Sequence[Value]) -> Value:
         hidden, cell = self._recalled(builder, inputs[1]) if self.carries else (None, None)
         outputs = []
+        sequence = _transposed(builder, inputs[0], self.step_size) if self.reads_signal else inputs[0]
         for step in range(self.steps):
-            x = builder.part(inputs[0], step * self.step_size, self.step_size)
+            x = builder.part(sequence, step * self.step_size, self.step_size)
             hidden, cell = self._step(builder, self._joined(builder, x, hidden), cell)
             outputs.append(hidden)
         if self.carries and cell is not None:
             builder.remember(self.memory, builder.concat([outputs[-1], cell]))
+        if self.output == "signal":
+            return _transposed(builder, builder.concat(outputs), self.steps)
         return builder.concat(outputs) if self.output == "all" else outputs[-1]
 
     def _recalled(self, builder: Builder, continues: Value) -> tuple[Value, Value]:

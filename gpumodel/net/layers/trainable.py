@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
@@ -9,7 +10,7 @@ from gpumodel.net import limits
 from gpumodel.net.builder import NormLimits, Optimizer, Parameter, Shape, Slot
 from gpumodel.net.errors import quoted, suggestion
 from gpumodel.net.forms import BOOLEAN, CALL, MATRIX, Call, Form, MatrixName, choice, integer, number, positive
-from gpumodel.net.keys import Sections, key, parameter
+from gpumodel.net.keys import REQUIRED, Key, Sections, key, parameter
 from gpumodel.net.layer import Context, HiddenLayer, Layer
 from gpumodel.net.schedules import RATE, Schedule
 
@@ -68,6 +69,12 @@ class Trainable(HiddenLayer):
         for attribute, momentum in momenta.items():
             if self.optimizer == "adamw" and momentum > LARGEST_SHARE:
                 raise self.error(f"under adamw, {self.keys[attribute].name} must be below 1; use 0.9", attribute)
+
+    def _read_one_for_all(self, declared: Key, context: Context) -> Any:
+        """Reads a key of a layer whose arrays do not go with its inputs, so that a list has one item."""
+        value = Layer._read(self, replace(declared, per_input=False), context)
+        has_value = value is not None or declared.default is not REQUIRED
+        return (value,) if declared.per_input and has_value else value
 
     @cached_property
     def weight_rates(self) -> tuple[Schedule, ...]:

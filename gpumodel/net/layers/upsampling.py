@@ -5,12 +5,21 @@ from collections.abc import Sequence
 from gpumodel.net import limits
 from gpumodel.net.axis_maps import interpolation, nearest_places
 from gpumodel.net.builder import Builder, Shape, TransposedFilters, Value, Windows
-from gpumodel.net.forms import IMAGE_AXES, ImageAxis, Padding, Sides, both, choice, integer, padding, sides
+from gpumodel.net.forms import (
+    EXTENT,
+    IMAGE_AXES,
+    MARGIN,
+    ImageAxis,
+    Padding,
+    Sides,
+    both,
+    choice,
+    integer,
+    sides,
+)
 from gpumodel.net.keys import key
 from gpumodel.net.layer import ImageLayer
 from gpumodel.net.layers.trainable import WeightLayer
-
-EXTENT = sides(integer(1, limits.WINDOW))
 
 
 class Upsample(ImageLayer, name="upsample", kind="upsampling"):
@@ -61,7 +70,7 @@ class TransposedConvolution(WeightLayer, name="convtranspose", kind="transposed 
     filters: int = key("filters", integer(1), "Output channels of each group")
     size: Sides[int] = key("filterSize", EXTENT, "The sides of a filter")
     stride: Sides[int] = key("stride", EXTENT, "The step between windows of the output", both(1))
-    margin: Sides[Padding] = key("padding", sides(padding(limits.WINDOW)), "Places cut from each edge", both(0))
+    margin: Sides[Padding] = key("padding", MARGIN, "Places cut from each edge", both(0))
     extra: Sides[int] = key(
         "outputPadding", sides(integer(0, limits.WINDOW)), "Places added below and to the right", both(0)
     )
