@@ -44,6 +44,7 @@ class Preprocessing:
 
     data_mean: NDArray[Any] | None = None  # the meta's, for a provider that applies it in its own way
     served_as_stored: bool | None = None
+    cutting: Mapping[str, Any] | None = None  # how sequences are cut into cases: the fields of `Cutting`
 
     @classmethod
     def of_meta(cls, meta: Meta) -> "Preprocessing":

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from providers.arrays import require_numbers
-from providers.base import Batch, LabeledDataProvider
+from providers.base import Batch, LabeledDataProvider, Shape
 from providers.cache import Arrays, BatchCache
 from providers.cores import usable_memory
 from providers.datasets.writer import new_batch_folder, save_meta
 from providers.errors import DataProviderException
 from providers.folder import BATCH_META_FILE, Meta, batch_path
+from providers.params import int_param
 from providers.paths import expand_home
 from providers.pickles import StrPath, save_pickle
 from providers.tasks import CLASSES, REGRESSION, target_matrix
@@ -24,6 +25,8 @@ from providers.tasks import CLASSES, REGRESSION, target_matrix
 Numbers = NDArray[Any]
 
 BYTES_PER_VALUE = 12  # the batch's pieces, those served, and the trainer's copy
+FLAGS, MARKS = 2, 3  # the matrices that say which pieces continue another, and which of their steps are real
+PADDING_LABEL = -1
 
 
 def _positive_count(value: object, what: str) -> int:
@@ -38,6 +41,24 @@ def _as_steps(sequence: object, where: str) -> Numbers:
     if steps.ndim not in (1, 2) or not steps.size:
         raise DataProviderException(f"{where} has shape {steps.shape}. Give (steps, values), with at least one step.")
     return steps.reshape(len(steps), -1)
+
+
+@dataclass(frozen=True)
+class Cutting:
+    """How sequences become cases."""
+
+    steps: int  # in a piece
+    step_size: int
+    each_step: bool = False  # a piece has the labels of all its steps, and not only of the last
+
+    def count(self, length: int) -> int:
+        return -(-length // self.steps)
+
+    def pieces(self, rows: Numbers, padding: float = 0) -> NDArray[np.float32]:
+        """(pieces, steps, values). Padding goes before a sequence, so that each piece ends on a real step."""
+        padded = np.full((self.count(len(rows)) * self.steps, rows.shape[1]), padding, np.float32)
+        padded[-len(rows) :] = rows
+        return padded.reshape(-1, self.steps, rows.shape[1])
 
 
 @dataclass(frozen=True)
@@ -70,18 +91,20 @@ class SequenceForm:
             raise DataProviderException(
                 f"{where}: the labels must be a list with an item for each of {count} sequences."
             )
-        all_steps, all_labels = [], []
-        for number, (sequence, given) in enumerate(zip(sequences, labels, strict=True)):
-            place = f"{where}, sequence {number}"
-            steps = _as_steps(sequence, place)
+        all_steps = self.checked_sequences(sequences, where)
+        places = (f"{where}, sequence {number}" for number in range(count))
+        return all_steps, list(map(self._label_rows, labels, map(len, all_steps), places))
+
+    def checked_sequences(self, sequences: Any, where: str) -> list[Numbers]:
+        _count_sequences(sequences, where)
+        all_steps = [_as_steps(sequence, f"{where}, sequence {number}") for number, sequence in enumerate(sequences)]
+        for number, steps in enumerate(all_steps):
             if steps.shape[1] != self.step_size:
                 raise DataProviderException(
-                    f"{place} has {steps.shape[1]} values a step, but the folder's steps have {self.step_size}. "
-                    f"Give (steps, {self.step_size})."
+                    f"{where}, sequence {number} has {steps.shape[1]} values a step, but the folder's steps have "
+                    f"{self.step_size}. Give (steps, {self.step_size})."
                 )
-            all_steps.append(steps)
-            all_labels.append(self._label_rows(given, len(steps), place))
-        return all_steps, all_labels
+        return all_steps
 
     def _label_rows(self, given: object, steps: int, where: str) -> Numbers:
         labels, size = _finite_numbers(given, f"{where}: its label"), self.label_size
@@ -156,7 +179,10 @@ def fill_lanes(sequences: Sequence[range], lanes: int) -> tuple[NDArray[np.intp]
 
 
 class SequenceDataProvider(LabeledDataProvider):
-    """Serves the pieces, the label of each one's last step, and 1 for those that continue their lane's last piece."""
+    """Serves the pieces, the label of each one's last step, and 1 for those that continue their lane's last piece.
+
+    With `each_step` the labels are those of all steps, and a fourth matrix has 1 for the steps that are no padding.
+    """
 
     keeps_order = True
 
@@ -168,6 +194,8 @@ class SequenceDataProvider(LabeledDataProvider):
             self._steps = _positive_count(self.dp_params["steps"], "--dp-param steps")
         else:
             self._steps = _positive_count(self.batch_meta.get("steps"), f"{meta_file}: 'steps', the steps in a piece,")
+        each_step = bool(int_param(self.dp_params, "each_step", self.batch_meta.get("each_step", 0)))
+        self._cutting = Cutting(self._steps, self._form.step_size, each_step)
         self._lanes = _positive_count(self.dp_params["minibatch_size"], "The minibatch size")
         self._shuffles = not self.test and bool(getattr(self.dp_params["convnet"], "shuffle", True))
         self._cache = BatchCache(self.dp_params)
@@ -176,27 +204,37 @@ class SequenceDataProvider(LabeledDataProvider):
     def label_task(self) -> str | None:
         """The task, if known. Marks too go under REGRESSION here, so only their scaling shows targets to be amounts."""
         is_known = self._form.task != REGRESSION or "target_std" in self.batch_meta
-        return self._form.task if is_known and type(self) is SequenceDataProvider else None
+        is_known &= type(self) is SequenceDataProvider and not self._cutting.each_step
+        return self._form.task if is_known else None
 
     def get_data_dims(self, idx: int = 0) -> int:
-        if not 0 <= idx <= 2:
+        labelled = self._steps if self._cutting.each_step else 1
+        if not 0 <= idx <= (MARKS if self._cutting.each_step else FLAGS):
             raise DataProviderException(
-                f"{self.data_dir}: sequences have no dataIdx={idx}. 0 is the pieces, 1 their labels and 2 their flags."
+                f"{self.data_dir}: sequences have no dataIdx={idx}. 0 is the pieces, 1 their labels and 2 their flags. "
+                "With each_step, 3 marks their real steps."
             )
-        return (self._steps * self._form.step_size, self._form.label_size, 1)[idx]
+        return (self._steps * self._form.step_size, labelled * self._form.label_size, 1, self._steps)[idx]
+
+    def get_data_shape(self, idx: int = 0) -> Shape | None:
+        if self._cutting.each_step and idx in (1, MARKS):
+            return self.get_data_dims(idx) // self._steps, 1, self._steps
+        return super().get_data_shape(idx)
 
     def get_next_batch(self) -> Batch:
-        pieces, labels, bounds = self._cache.get(self.curr_batchnum, self._load)
+        pieces, labels, bounds, *marks = self._cache.get(self.curr_batchnum, self._load)
         order, continues = self._lay_out(bounds, self.curr_epoch, self.curr_batchnum)
-        matrices = [pieces[order].T, labels[order].T, continues[None, :]]
+        matrices = [pieces[order].T, labels[order].T, continues[None, :], *(each[order].T for each in marks)]
         return *self._take_turn(), [matrix.astype(np.float32, copy=False) for matrix in matrices]
 
     def preview_batch(self, batchnum: int) -> list[Any]:
-        pieces, labels, _ = self._cache.get(batchnum, self._load, keep=batchnum in self.batch_range)
-        return [pieces.T, labels.T, np.zeros((1, len(pieces)))]
+        pieces, labels, _, *marks = self._cache.get(batchnum, self._load, keep=batchnum in self.batch_range)
+        return [pieces.T, labels.T, np.zeros((1, len(pieces))), *(each.T for each in marks)]
 
     def describe_preprocessing(self) -> dict[str, Any]:
-        return super().describe_preprocessing() | {"served_as_stored": type(self) is SequenceDataProvider}
+        is_own = type(self) is SequenceDataProvider
+        cutting = {"cutting": asdict(self._cutting)} if is_own else {}
+        return super().describe_preprocessing() | {"served_as_stored": is_own, **cutting}
 
     def locate_cases(self, batchnum: int, epoch: int = 1) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """For each case that is served, which of the batch's sequences it is from, and which of its pieces it is."""
@@ -212,24 +250,26 @@ class SequenceDataProvider(LabeledDataProvider):
         return fill_lanes(sequences, self._lanes)
 
     def _load(self, batchnum: int) -> Arrays:
-        """A row for each piece, a row for its label, and the bounds between the sequences' rows.
-
-        Zeros go before a sequence and not after it, so that every piece ends on a real step.
-        """
-        where, steps = self.get_data_file_name(batchnum), self._steps
+        """For each piece a row, and one of labels; the bounds between the sequences' rows; and any rows of marks."""
+        where, cutting = self.get_data_file_name(batchnum), self._cutting
         batch = self.whole_batch(batchnum, "sequences", "labels")
         sequences, labels = self._form.checked(batch["sequences"], batch["labels"], where)
-        bounds = np.cumsum([0, *(-(-len(sequence) // steps) for sequence in sequences)])
+        bounds = np.cumsum([0, *(cutting.count(len(sequence)) for sequence in sequences)])
         self._require_memory(int(bounds[-1]), where)
 
-        rows = np.zeros((bounds[-1] * steps, self._form.step_size), np.float32)
-        last_labels = np.empty((bounds[-1], self._form.label_size))
-        for sequence, own, (first, end) in zip(sequences, labels, pairwise(bounds), strict=True):
-            rows[end * steps - len(sequence) : end * steps] = sequence
-            last_labels[first:end] = own[(len(own) - 1) % steps :: steps]
+        def joined(each: Iterable[Numbers]) -> Numbers:
+            return np.concatenate(list(each), dtype=np.float32).reshape(bounds[-1], -1)
+
         is_scaled = self._form.task == REGRESSION
-        targets = target_matrix(last_labels, self.batch_meta, where).T if is_scaled else last_labels
-        return [rows.reshape(bounds[-1], -1), targets, bounds]
+        pieces = joined(map(cutting.pieces, sequences))
+        targets = [target_matrix(own, self.batch_meta, where).T if is_scaled else own for own in labels]
+        by_step = [
+            np.broadcast_to(own, (len(rows), own.shape[1])) for own, rows in zip(targets, sequences, strict=True)
+        ]
+        if not cutting.each_step:
+            return [pieces, joined(own[(len(own) - 1) % self._steps :: self._steps] for own in by_step), bounds]
+        planar = joined(cutting.pieces(own, 0 if is_scaled else PADDING_LABEL).transpose(0, 2, 1) for own in by_step)
+        return [pieces, planar, bounds, joined(cutting.pieces(np.ones((len(rows), 1))) for rows in sequences)]
 
     def _require_memory(self, pieces: int, where: str) -> None:
         if (needed := pieces * self.get_data_dims() * BYTES_PER_VALUE) > usable_memory():
@@ -247,13 +287,15 @@ def save_sequences(
     label_names: Iterable[object],
     steps: int,
     task: str = CLASSES,
+    each_step: bool = False,
     batch_size: int = 1000,
 ) -> dict[str, list[int]]:
     """Writes a new folder for the provider `sequences`, and returns the batch numbers of "train" and "test".
 
     Each part is (sequences, labels). A sequence is (its steps, values), and has one label or one for each step.
     A piece will have `steps` steps. A batch takes `batch_size` sequences, in the order given. Those for training
-    are dealt to their batches at random, since lists often come sorted by class.
+    are dealt to their batches at random, since lists often come sorted by class. With `each_step` a net gets the
+    labels of all a piece's steps, and not only of its last.
     """
     parts = {"train": train, "test": test}
     for name, part in parts.items():
@@ -267,6 +309,7 @@ def save_sequences(
         "label_names": [str(name) for name in label_names],
         "steps": _positive_count(steps, "save_sequences: steps"),
         "step_size": _as_steps(train[0][0], "save_sequences: train, sequence 0").shape[1],
+        **({"each_step": True} if each_step else {}),
     }
     form = SequenceForm.from_meta(meta, "save_sequences")
     checked = {name: form.checked(*part, f"save_sequences: {name}") for name, part in parts.items()}

@@ -15,7 +15,7 @@ from gpumodel.inference.evaluation import Examination
 from gpumodel.inference.head import Head
 from gpumodel.inference.mistakes import JudgedCase
 from gpumodel.inference.scores import ClassScores, Columns, Truth
-from gpumodel.inference.sources import Labelled, LabelledSet, TrainingCases
+from gpumodel.inference.sources import Labelled, LabelledSet, TrainingCases, from_sequences
 from gpumodel.show.evaluation_page import score_text
 from providers.datasets.array_labels import read_labels
 from providers.datasets.csv_table import number
@@ -84,6 +84,8 @@ def _mistake(case: JudgedCase, columns: Columns, unannotated: list[int]) -> Mist
 
 
 def from_arrays(model: InferenceModel, x: ArrayLike, y: ArrayLike, trained: TrainingCases) -> LabelledSet:
+    if model.trained.cutting:
+        return from_sequences(model, x, y)
     images, labels = model.preprocessor.images(x), label_array(y, "y")
     if labels.ndim not in (1, 2) or len(labels) != len(images) or not labels.size:
         raise InputError(

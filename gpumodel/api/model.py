@@ -19,11 +19,12 @@ from gpumodel.experiments.summary import Summary, planning_target
 from gpumodel.inference import DeviceName, InferenceModel, InputError, PrecisionName, StrPath, TrainedNet
 from gpumodel.inference.evaluation import Examination, LeftOut
 from gpumodel.inference.explanation import Explainer
-from gpumodel.inference.head import THRESHOLD
+from gpumodel.inference.head import THRESHOLD, Prediction
 from gpumodel.inference.mistakes import MOST_COUNT, USUAL_COUNT
-from gpumodel.inference.model import ViewsName
+from gpumodel.inference.model import Inputs, ViewsName
 from gpumodel.inference.predictor import Floats
 from gpumodel.inference.scores import Columns
+from gpumodel.inference.sequences import SequenceReader
 from gpumodel.inference.sources import TrainingCases, from_path, refuse_output_among_classes
 from gpumodel.interop.export import FORMATS, Destination, exportable_from
 from gpumodel.interop.export.model import InputType
@@ -40,6 +41,22 @@ PICKLE_VERSION = 1
 
 class Model(InferenceModel):
     """A trained net, from `load` or `train`. Threads may share it."""
+
+    def predict(self, x: Inputs, multiview: bool = False, tta: ViewsName | None = None) -> Prediction:
+        """Predicts arrays. `tta` names the views to average, as --tta does; by default, those of the run's tests.
+
+        A net that was trained on sequences takes a list of them, and gives its answer after each one's last step.
+        """
+        if not self.trained.cutting or isinstance(x, Mapping):
+            return super().predict(x, multiview, tta)
+        self.preprocessor.choose_views(multiview, tta)
+        reader = SequenceReader(self)
+        return reader.predict_last(reader.checked(x))
+
+    def predict_steps(self, sequences: Sequence[ArrayLike] | ArrayLike) -> list[Prediction]:
+        """Gives, for each sequence, the answer after each of its pieces; with `each_step`, after each of its steps."""
+        reader = SequenceReader(self)
+        return reader.predict(reader.checked(sequences))
 
     def evaluate(
         self,
@@ -148,7 +165,7 @@ class Model(InferenceModel):
     def summary(self) -> Summary:
         """Gives the table of `gpumodel summary`: each layer's shape, parameters, FLOPs and memory."""
         target = planning_target(self.device_options, self.trained.precision)
-        return Summary(self.net, self.trained.layers, target, self._minibatch)
+        return Summary(self.net, self.trained.layers, target, self.minibatch)
 
     def set_weights(self, layer: str, values: ArrayLike, index: int = 0) -> None:
         """Replaces what `weights` gives, and its average if predictions use one. No file changes before `save`."""

@@ -79,7 +79,8 @@ def run(args: argparse.Namespace) -> None:
     print(f"{model.checkpoint.title} on {examination.title}\n")
     _print_table(rows)
     print("", *scores.summary(), f"Wrote {', '.join(outs)} in {args.out}", sep="\n")
-    print(f"To see the worst cases, open {args.out / PAGE} in a browser.")
+    if not source.is_answered:
+        print(f"To see the worst cases, open {args.out / PAGE} in a browser.")
 
 
 def _write_predictions(

@@ -7,8 +7,10 @@ from pathlib import Path
 
 from gpumodel.commands import predicting
 from gpumodel.commands.arguments import path
-from gpumodel.inference import InputError
+from gpumodel.commands.array_predictions import array_rows, holds_arrays
+from gpumodel.inference import InferenceModel, InputError
 from gpumodel.inference.evaluation import LeftOut
+from gpumodel.inference.scores import Columns
 from gpumodel.show.overlay_files import OverlayWriter, overlay_paths
 from gpumodel.spreadsheet import table
 from gpumodel.text import warn
@@ -18,7 +20,9 @@ from providers.paths import find_files
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     predicting.add_checkpoint(parser)
-    parser.add_argument("paths", type=path, nargs="+", metavar="PATH", help="image files, or folders of them")
+    parser.add_argument(
+        "paths", type=path, nargs="+", metavar="PATH", help="image files, folders of them, or .npy and .npz files"
+    )
     parser.add_argument("--out", type=path, metavar="FILE", help="NAME.csv (default: standard output)")
     parser.add_argument("--explain", type=path, metavar="DIR", help="for a Grad-CAM overlay on each image")
     predicting.add_shared_options(parser)
@@ -30,6 +34,9 @@ def run(args: argparse.Namespace) -> None:
     named_files = [file for file in args.paths if file.is_file()]
     out = predicting.output(args, args.out, "predict", *named_files) if args.out else None
     with predicting.opened_model(args) as (model, columns):
+        if model.trained.cutting or any(map(holds_arrays, args.paths)):
+            _write_for_arrays(args, model, columns, out)
+            return
         model.preprocessor.require_recipe()  # refuses a net that takes no files, before anything is written
         files = find_files(args.paths)
         if args.out and args.out.exists():  # that of an earlier call may lie among the images
@@ -51,6 +58,17 @@ def run(args: argparse.Namespace) -> None:
     if args.out:
         also = f", and the overlays in {args.explain}" if overlays else ""
         print(f"Wrote {done:,} prediction{'s' * (done != 1)} to {args.out}{also}")
+
+
+def _write_for_arrays(
+    args: argparse.Namespace, model: InferenceModel, columns: Columns, out: OutputPath | None
+) -> None:
+    if args.explain or args.multiview:
+        raise InputError("--explain and --multiview are for image files. Leave them out.")
+    with table(out, args.csv_style) as write:
+        write(array_rows(model, columns, args.paths, args.tta))
+    if out:
+        print(f"Wrote the predictions to {args.out}")
 
 
 def _checked_outputs(args: argparse.Namespace, pictures: Mapping[Path, Path]) -> Callable[[Path], OutputPath]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
+
 from gpumodel.inference.head import Prediction
 from gpumodel.inference.mistakes import WorstCases
 from gpumodel.inference.model import InferenceModel, in_chunks
@@ -45,11 +47,16 @@ class Examination:
         self.worst = WorstCases(columns, source.unannotated, worst)
         self.usable = self.trained_on = 0
         self._source, self._with_training = source, with_training
+        self.is_answered = source.is_answered
 
     def run(self, views: str, training_option: str) -> Iterator[tuple[list[Labelled], Prediction]]:
         """Yields the cases that count, as they are scored. If none does it raises, so that no file is written."""
         for chunk in in_chunks(self._counting_cases(), self.model.chunk_size):
-            prediction = self.model.predict_stored([case.image for case in chunk], views)
+            images = [case.image for case in chunk]
+            if self.is_answered:
+                prediction = Prediction(np.array(images), self.model.head.names)
+            else:
+                prediction = self.model.predict_stored(images, views)
             self.scores.add(prediction, [case.truth for case in chunk])
             self.worst.add(chunk, prediction)
             yield chunk, prediction

@@ -12,6 +12,7 @@ from gpumodel.net import Layer, Net
 from gpumodel.net.errors import quoted, suggestion
 from gpumodel.net.layers.costs import Cost
 from gpumodel.net.layers.distances import Distance
+from gpumodel.net.layers.elementwise import Softmax
 from providers.preprocessing import Preprocessing
 from providers.tasks import CLASSES, LABELS, REGRESSION
 
@@ -80,7 +81,11 @@ class Head:
             raise InputError(f"No cost judges a layer {quoted(layer)}; {suggestion(layer, tasks)}")
         self.task = tasks[self.layer]
 
-        outputs = net.layers[self.layer].outputs
+        judged = net.layers[self.layer]
+        self.is_per_step = bool(record.cutting and record.cutting.get("each_step"))
+        outputs = judged.outputs // (record.cutting["steps"] if record.cutting and self.is_per_step else 1)
+        if self.is_per_step and isinstance(judged, Softmax):
+            self.task = CLASSES
         self._is_binary = self.task == LABELS and outputs == 1 and len(names) == 2
         if self._is_binary:
             self.task, outputs = CLASSES, 2

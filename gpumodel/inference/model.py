@@ -73,9 +73,15 @@ class InferenceModel:
         # With the run's minibatch and precision, a case gets the very values that it gets in a test.
         # But see Engine.suited.
         minibatch, precision = map(self.checkpoint.op.builtin, ("minibatch_size", "precision"))
-        self._minibatch: int = (minibatch and minibatch.value) or USUAL_MINIBATCH
+        self.minibatch: int = (minibatch and minibatch.value) or USUAL_MINIBATCH
         self.device_options = _device_options(self._choices, (precision and precision.value) or "auto")
-        self._engine = ForwardEngine(trained, self.device_options, self._minibatch, self._warn)
+        self._engines: dict[int, ForwardEngine] = {}
+        self._engine = self.engine_of(self.minibatch)
+
+    def engine_of(self, minibatch: int) -> ForwardEngine:
+        return self._engines.setdefault(
+            minibatch, ForwardEngine(self.trained, self.device_options, minibatch, self._warn)
+        )
 
     def __repr__(self) -> str:
         return f"<gpumodel.Model of {len(self.net.layers)} layers, for cases of shape {self.input_shape}>"
@@ -97,7 +103,7 @@ class InferenceModel:
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        """Of one case: (height, width, channels), or (values,)."""
+        """Of one case: (height, width, channels), (length, channels) or (values,)."""
         return self.preprocessor.sides
 
     @property
@@ -189,7 +195,7 @@ class InferenceModel:
     @property
     def chunk_size(self) -> int:
         """How many cases are predicted at a time, in whole minibatches."""
-        mini = self._minibatch
+        mini = self.minibatch
         return mini * max(min(VALUES_AT_A_TIME // self.preprocessor.shape.size, MOST_CASES_AT_A_TIME) // mini, 1)
 
     def _compute(self, x: Inputs, layer: str, views: str) -> Floats:

@@ -66,7 +66,10 @@ class Preprocessor:
         self.takes_images = min(height, width) > 1
         self.takes_vectors = channels == height == 1  # the providers describe a vector as one row of grey pixels
         self.takes_pixels = self.mean is not None and record.pixel_type == "uint8" and not self.takes_vectors
-        self.sides = (self.shape.size,) if self.takes_vectors or self.shape.pixels == 1 else (height, width, channels)
+        is_flat = self.takes_vectors or self.shape.pixels == 1
+        self.sides: tuple[int, ...] = (self.shape.size,) if is_flat else (height, width, channels)
+        if height == 1 and len(self.sides) == 3:  # a signal
+            self.sides = (width, channels)
         self.recipe = record.recipe if self.mean is not None and record.pixel_type == "uint8" else None
         planes = np.zeros((channels, height, width)) if self.mean is None else self.mean
         self._mean = np.ascontiguousarray(planes.transpose(1, 2, 0), np.float32)
@@ -77,7 +80,7 @@ class Preprocessor:
         if not self.recipe:
             raise InputError(
                 f"{self._trained.source} does not say how to turn an image file into its input. A net that was "
-                "trained on other values than 8-bit pixels takes arrays, from Python; see docs/python.md."
+                "trained on other values than 8-bit pixels takes arrays, from Python or .npy files; see docs/python.md."
                 + " For one of cuda-convnet's, give --data-path."
                 * bool(self._trained.checkpoint.imported_version)
             )

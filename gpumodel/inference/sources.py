@@ -13,7 +13,8 @@ from gpumodel.errors import UserError
 from gpumodel.inference.head import Head
 from gpumodel.inference.model import InferenceModel
 from gpumodel.inference.preprocessor import InputError
-from gpumodel.inference.scores import Truth
+from gpumodel.inference.scores import Truth, truths_in
+from gpumodel.inference.sequences import SequenceReader
 from gpumodel.net.errors import quoted, suggestion
 from providers import BATCH_META_FILE
 from providers.datasets.cases import Case, Label
@@ -22,8 +23,9 @@ from providers.datasets.sources import Reading, list_images
 from providers.datasets.splitting import TEST, TRAIN, VALIDATION
 from providers.datasets.stored import StoredFolder
 from providers.digests import case_digest
-from providers.folder import as_ranges
+from providers.folder import as_ranges, read_meta
 from providers.recipe import Recipe, case_data, stored_pixels
+from providers.sequences import Numbers, SequenceDataProvider, SequenceForm
 from providers.tasks import CLASSES, LABELS, REGRESSION
 
 LeaveOut = Callable[[object], None]
@@ -42,6 +44,7 @@ class LabelledSet:
     cases: Iterable[Labelled]
     count: int | None  # if known beforehand
     unannotated: Sequence[int]  # the model's labels of which the data says nothing
+    is_answered: bool = False  # in place of its image, each case has the model's answer
 
 
 class TrainingCases:
@@ -114,6 +117,8 @@ def from_path(
         raise InputError(f"{src}: no such file or folder. Check the path.")
     if (src / BATCH_META_FILE).is_file():
         return from_batches(model, src, batches, trained, leave_out)
+    if model.trained.cutting:
+        raise InputError(f"{src} is no folder of sequences. Make one with providers.save_sequences.")
     if batches:
         raise InputError(f"--test-range picks batches, but {src} has no {BATCH_META_FILE}. Leave it out.")
     listing = list_images(src, Reading(CLASSES) if src.is_dir() else replace(table, task=model.task))
@@ -153,6 +158,8 @@ def from_files(
 def from_batches(
     model: InferenceModel, src: Path, batches: Sequence[int] | None, trained: TrainingCases, leave_out: LeaveOut
 ) -> LabelledSet:
+    if model.trained.cutting:
+        return _from_sequence_folder(model, src, batches)
     folder = StoredFolder(src)
     parts = folder.parts(batches)
     if TEST not in parts:
@@ -190,6 +197,50 @@ def from_batches(
 
     title = f"batch{'es' * (len(parts[TEST]) > 1)} {as_ranges(parts[TEST])} of {src}"
     return LabelledSet(title, cases(), None, translate.unannotated)
+
+
+def _from_sequence_folder(model: InferenceModel, src: Path, batches: Sequence[int] | None) -> LabelledSet:
+    """Without `batches` it takes all, but those that the run trained on."""
+    reader, meta, own = SequenceReader(model), read_meta(src), model.trained.data_path
+    form = SequenceForm.from_meta(meta, str(src / BATCH_META_FILE))
+    if (form.step_size, form.task) != (reader.form.step_size, reader.form.task):
+        problem = f"has {form.step_size} values a step, for the task {form.task}"
+        raise InputError(
+            f"{src} {problem}. Give sequences like the run's: {reader.form.step_size}, {reader.form.task}."
+        )
+    provider = SequenceDataProvider(str(src), batches and list(batches), test=True)
+    is_own = own and own.exists() and own.samefile(src)
+    trained = model.checkpoint.op.get_value("train_batch_range") if is_own else ()
+    task = LABELS if model.task == LABELS else form.task
+    translate = LabelTranslator(model.head, task, list(map(str, meta["label_names"])), src)
+
+    def cases() -> Iterator[Labelled]:
+        for number in provider.batch_range:
+            batch, where = provider.whole_batch(number, "sequences", "labels"), provider.get_data_file_name(number)
+            sequences, labels = form.checked(batch["sequences"], batch["labels"], where)
+            for case in _answered(model, f"data_batch_{number}", sequences, labels, number in trained):
+                yield case._replace(truth=translate(list(case.truth)))
+
+    title = f"batch{'es' * (len(provider.batch_range) > 1)} {as_ranges(provider.batch_range)} of {src}"
+    return LabelledSet(title, cases(), None, translate.unannotated, is_answered=True)
+
+
+def from_sequences(model: InferenceModel, x: Any, y: Any) -> LabelledSet:
+    reader = SequenceReader(model)
+    cases = _answered(model, "x", *reader.form.checked(reader.checked(x), y, "x"), is_trained_on=False)
+    return LabelledSet("x", cases, None, (), is_answered=True)
+
+
+def _answered(
+    model: InferenceModel, title: str, sequences: list[Numbers], labels: list[Numbers], is_trained_on: bool
+) -> Iterator[Labelled]:
+    """A sequence with one label counts once, by its last answer. With a label at each step, every answer counts."""
+    reader = SequenceReader(model)
+    for place, (prediction, own) in enumerate(zip(reader.predict(sequences), labels, strict=True)):
+        steps = reader.answered_steps(len(own))
+        truths = truths_in(own[steps.start :: steps.step].astype(float), model.task, len(model.class_names))
+        for step, values, truth in zip(steps, prediction.values[-len(steps) :], truths, strict=True):
+            yield Labelled(f"{title}[{place}]" + f" step {step}" * (len(own) > 1), values, truth, is_trained_on)
 
 
 def _require_same_fitting(model: InferenceModel, folder: StoredFolder) -> None:

@@ -13,6 +13,8 @@ from gpumodel.checkpoint import Checkpoint
 from gpumodel.checkpoint.contents import HISTORIES
 from gpumodel.errors import ModelStateException, UserError
 from gpumodel.net import Net, State, check_state, import_layers, restore_net
+from gpumodel.net.layers.data import Data
+from gpumodel.net.layers.recurrent import Lstm
 from gpumodel.plan import Position
 from providers import BATCH_META_FILE, DataProvider, DataProviderException, dp_classes
 from providers.augmentation import TEST_VIEWS
@@ -21,6 +23,7 @@ from providers.paths import expand_home
 from providers.pictures import PictureProvider
 from providers.preprocessing import VERSIONS, Preprocessing
 from providers.registry import find_provider, infer_name
+from providers.sequences import Cutting
 
 PROVIDER_OPTIONS = ("inner_size", "crop_border", "scalar_mean")
 CHANNELS_FIRST = "arrays_channels_first"  # the entry of a run on such arrays
@@ -156,6 +159,18 @@ class TrainedNet:
     def preprocessing(self) -> Preprocessing:
         """Its `mean`, if there is one, fits the net, and then the shapes, the offset and the views are known too."""
         return self._recovered[0]
+
+    @property
+    def cutting(self) -> Cutting | None:
+        """How the run's sequences were cut. The first release did not record that, but its `lstm` tells."""
+        record = self.preprocessing
+        if record.cutting:
+            return Cutting(**record.cutting)
+        if not record.served_as_stored:  # of that release's providers, only `sequences` said so
+            return None
+        layers = (layer for layer in self.net.layers.values() if isinstance(layer, Lstm))
+        first = next((layer for layer in layers if layer.sources[0].outputs == self.net.matrices.get(0)), None)
+        return Cutting(first.steps, first.step_size) if first and isinstance(first.sources[0], Data) else None
 
     @property
     def notes(self) -> list[str]:

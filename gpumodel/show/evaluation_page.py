@@ -70,7 +70,7 @@ def write_page(out: OutputPath, examination: Examination, warnings: Sequence[str
         *(f'<p class="warning">{literal(note, 1000)}</p>' for note in notes),
         _figures(scores),
         f'<div class="beside">{"".join(tables)}</div>',
-        worst_cases_section(model, examination.worst, scores.cases),
+        "" if examination.is_answered else worst_cases_section(model, examination.worst, scores.cases),
     ]
     with out.open() as file:
         file.write(page(f"Evaluation of {literal(model.checkpoint.source)}", STYLE, parts))

@@ -45,7 +45,7 @@ def find_arrays(src: Path, labels: Path | None, scratch: Path) -> Arrays:
     inputs: dict[str, Stored] = {}
     outputs: dict[str, Stored] = {}
     for name, file in files.items():
-        words = set(re.split(r"[\W_]+", _UNNAMED.get(name, name).casefold()))
+        words = _words(_UNNAMED.get(name, name))
         part = part_named_in(" ".join(words)) or TRAIN
         role = words - set(PART_NAMES)
         if role and (role <= _INPUT_WORDS or role <= _LABEL_WORDS):
@@ -59,6 +59,19 @@ def find_arrays(src: Path, labels: Path | None, scratch: Path) -> Arrays:
         )
     names = next((as_texts(_mapped(*files[key]).array) for key in _CLASS_NAMES if key in files), None)
     return Arrays({part: (inputs[part], outputs[part]) for part in inputs}, names)
+
+
+def inputs_in(file: Path, scratch: Path) -> list[Stored]:
+    """The array of an .npy file, or those of an .npz file. If some of these are named as inputs, only they count."""
+    if file.suffix.lower() != ".npz":
+        return [_mapped(str(file), file)]
+    files = _unpacked(file, scratch)
+    named = [each for name, each in files.items() if _words(name) & _INPUT_WORDS and not _words(name) & _LABEL_WORDS]
+    return [_mapped(*each) for each in named or files.values()]
+
+
+def _words(name: str) -> set[str]:
+    return set(re.split(r"[\W_]+", name.casefold()))
 
 
 def as_texts(array: NDArray[Any]) -> list[str]:

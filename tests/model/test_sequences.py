@@ -1,3 +1,4 @@
+import csv
 import os
 import runpy
 import shlex
@@ -12,9 +13,11 @@ import pytest
 from gpumodel import ConvNet, load
 from gpumodel.driver import RunStopped
 from gpumodel.engine import engine
+from gpumodel.inference import TrainedNet
 from gpumodel.runs.progress import error_rate
 from providers import load_pickle, save_sequences
 from tests.helpers.running import COST, HEAD, INPUTS, NEW_RUN, assert_same_run, make, refusal, run, saved, write_net
+from tests.helpers.verbs import printed
 
 EXAMPLE = Path(__file__).parents[2] / "examples/sequences"
 STEPS, LONGEST = 3, 12
@@ -158,3 +161,58 @@ def test_the_manuals_folder_can_be_made(capsys):
     write_lstm(steps=10)
     model = run(f"{NEW_RUN} --data-path data/walks --train-range 1-4 --test-range 5 --set out.outputs=2")
     assert error_rate(model.test_outputs[-1]) < 0.4
+
+
+def test_a_prediction_has_all_of_a_sequence_s_history(uneven, capsys):
+    """Training's tests cut long sequences at the ends of lanes, except with --mini 1."""
+    run(f"{RUN} --save-file run --precision fp32")
+    alone = run("--load-file run --test-range 3 --mini 1 --write-features probs --feature-path features")
+    numbers, _ = alone.test_data_provider.locate_cases(3)
+    expected, batch, model = load_pickle("features/data_batch_3"), load_pickle("sequences/data_batch_3"), load("run")
+    each = model.predict_steps(batch["sequences"])
+    for number, prediction in enumerate(each):
+        np.testing.assert_allclose(prediction.values, expected["data"][numbers == number], atol=1e-5)
+    np.testing.assert_array_equal(model.predict(batch["sequences"]).values, [own.values[-1] for own in each])
+
+    accuracy = np.mean(expected["data"].argmax(axis=1) == expected["labels"][0])
+    assert model.evaluate(batch["sequences"], batch["labels"]).accuracy == pytest.approx(accuracy)
+    assert model.evaluate(batch["sequences"], [own[-1] for own in batch["labels"]]).cases == 8
+    printed("evaluate run --test-range 3", capsys)
+    assert len(np.load("evaluation/outputs.npy")) == len(numbers)
+    np.save("one.npy", batch["sequences"][3])
+    _, row = csv.reader(printed("predict run one.npy", capsys).splitlines())
+    assert row[:2] == ["one.npy", each[3].class_names[-1]]
+
+    del model.checkpoint.model_state["preprocessing"]["cutting"]  # as the first release stored it
+    assert TrainedNet(model.checkpoint).cutting == model.trained.cutting
+
+
+STEP_HEADS = {
+    "classes": "[p] type=softmax inputs=out perPixel=true [cost] type=cost.pixels inputs=labels,p",
+    "regression": "[real] type=data dataIdx=3 [p] type=eltprod inputs=out,real [cost] type=cost.huber inputs=labels,p",
+}
+
+
+@pytest.mark.parametrize("task", STEP_HEADS)
+def test_a_label_at_each_step_is_learnt(task, capsys):
+    """It is the value of the step before, or its sign, which at a piece's start only the carried state knows."""
+    rng = np.random.default_rng(0)
+    sequences = [rng.normal(size=length) for length in rng.integers(1, 30, 300)]
+    labels = [np.r_[0, own[:-1]] > 0 if task == "classes" else np.r_[0, own[:-1]] for own in sequences]
+    names, test = "ab" if task == "classes" else ["before"], (sequences[200:], labels[200:])
+    parts = {"train": (sequences[:200], labels[:200]), "test": test}
+    save_sequences("sequences", **parts, label_names=names, steps=4, task=task, each_step=True, batch_size=100)
+    write_net(
+        f"{INPUTS} [flags] type=data dataIdx=2 [lstm] type=lstm inputs=data,flags steps=4 outputs=8 initW=0.3"
+        f" output=signal [out] type=conv filters={len(names)} filterSize=1 initW=0.3 {STEP_HEADS[task]}",
+        "[DEFAULT] optimizer=adamw epsW=0.02 epsB=0.02 coeff=1" + " ignore=-1" * (task == "classes"),
+    )
+    run(f"{RUN} --test-range 3 --epochs 5 --save-file run --log brief")
+    model = load("run")
+    assert [len(own) for own in model.predict_steps(test[0])] == list(map(len, test[0]))
+    for scores in model.evaluate(), model.evaluate(*test):
+        assert scores.cases == sum(map(len, test[0]))
+        assert (scores.accuracy if task == "classes" else scores.r2) > 0.9
+    np.savez("two.npz", first=np.ones(5), second=np.ones(2))
+    steps = [row[1] for row in csv.reader(printed("predict run two.npz", capsys).splitlines())]
+    assert steps == ["step", *"01234", *"01"]
