@@ -22,8 +22,9 @@ ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT))
 
 from gpumodel.engine import TRAIN, Device, DeviceSettings, target_for  # noqa: E402
-from gpumodel.engine.library import LOADING_FLAGS, ffi  # noqa: E402
+from gpumodel.engine.library import ffi  # noqa: E402
 from gpumodel.engine.marshal import batch_struct, output_arrays  # noqa: E402
+from gpumodel.engine.wheels import LOADING_FLAGS  # noqa: E402
 from gpumodel.net import DataSpec, Shape, read_net  # noqa: E402
 from gpumodel.plan import Planner, Position, make_timetable  # noqa: E402
 from gpumodel.plan.joins import KernelOps, kernel_ops  # noqa: E402

@@ -80,7 +80,8 @@ class Augmentation:
         height, width, _ = images.mean.shape
         if height == 1 and (self.shift or self.resized_crop or self.cutout or self.cutmix or self.mirrors):
             raise DataProviderException(
-                "The cases are vectors, not images, so of the augmentations only --mixup applies. Leave out the rest."
+                "The cases are vectors or signals, not images, so of the augmentations only --mixup applies. Leave out "
+                "the rest. To shift signals along their length, crop them with --inner-size 1xN."
             )
         side = min(height, width)
         for name, value, most in ("shift", self.shift, side - 1), ("cutout", self.cutout, side):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from providers.base import Shape
 from providers.errors import DataProviderException
 from providers.folder import Meta
+from providers.sides import Sides, as_size, sides_text
 
 Size = tuple[int, int]  # height, width
 View = tuple[int, int, int]  # top, left, and 1 to mirror
@@ -35,14 +36,14 @@ def stored_shape(meta: Meta, dims: int, where: str) -> Shape | None:
     )
 
 
-def crop_size(stored: Shape, inner_size: int, where: str) -> Size:
-    _, height, width = stored
-    if not 0 <= inner_size <= min(height, width):
+def crop_size(stored: Shape, inner_size: Sides, where: str) -> Size:
+    (_, height, width), crop = stored, as_size(inner_size)
+    if min(crop) < 0 or crop[0] > height or crop[1] > width:
         raise DataProviderException(
-            f"{where}: --inner-size={inner_size} doesn't fit images of {height}x{width}. "
-            f"Use 1 to {min(height, width)}, or 0 for no crop."
+            f"{where}: --inner-size={sides_text(inner_size)} doesn't fit images of {height}x{width}. "
+            f"Use 1 to {min(height, width)}, a height x width of at most {height}x{width}, or 0 for no crop."
         )
-    return (inner_size, inner_size) if inner_size else (height, width)
+    return crop if inner_size else (height, width)
 
 
 def centre_cut(mean: NDArray[Any], stored: Shape, crop: Size) -> NDArray[np.float32]:

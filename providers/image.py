@@ -29,7 +29,9 @@ class ImageDataProvider(PictureProvider):
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         side = math.isqrt(int(self._meta_entry("num_vis", "3 times the square of the shorter side")) // 3)
-        stored = 3, side, side
+        is_oblong = np.size(self.batch_meta.get("img_size", side)) == 2
+        stored = is_oblong and geometry.stored_shape(self.batch_meta, int(self.batch_meta["num_vis"]), self._meta_path)
+        stored = stored or (3, side, side)
         self._set_up(stored, geometry.crop_size(stored, self.dp_params["inner_size"], self.data_dir), views=10)
         self.batch_size = self.batch_meta.get("batch_size")
         self.label_offset = int(self.batch_meta.get("label_offset", 0))
@@ -45,7 +47,7 @@ class ImageDataProvider(PictureProvider):
         if self.data_mean.size != math.prod(stored):
             raise DataProviderException(
                 f"{self._meta_path}: 'data_mean' has {self.data_mean.size} values, but 'num_vis' means colour "
-                f"images of {side}x{side}, which have {math.prod(stored)}. Compute the mean again."
+                f"images of {stored[1]}x{stored[2]}, which have {math.prod(stored)}. Compute the mean again."
             )
         self.data_mean_crop = geometry.centre_cut(self.data_mean, stored, self.crop_size).T
         if self.color_noise_coeff > 0 or "color_pca" in self.batch_meta:
@@ -69,7 +71,7 @@ class ImageDataProvider(PictureProvider):
 
     def _usual_recipe(self) -> Recipe:
         """What cuda-convnet2's make-data did."""
-        return Recipe(self.img_size, self.img_size, 3, filter="area", jpeg_quality=JPEG_QUALITY)
+        return Recipe(*self.stored_shape[1:], 3, filter="area", jpeg_quality=JPEG_QUALITY)
 
     def _read_colour_statistics(self) -> None:
         pca = self._meta_entry("color_pca", "the colour statistics that --color-noise needs")
@@ -102,7 +104,7 @@ class ImageDataProvider(PictureProvider):
 
     @property
     def _decoded_size(self) -> geometry.Size:
-        """The size to decode to. The device takes a resized crop from a square of the stored size."""
+        """The size to decode to. The device takes a resized crop from the stored size."""
         return self.stored_shape[1:] if self._augmentation and self._augmentation.resized_crop else self.crop_size
 
     def _sample_images(self, count: int) -> NDArray[Any]:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from providers.errors import DataProviderException
+from providers.sides import Sides, parse_sides
 
 Params = dict[str, Any]
 
@@ -23,12 +24,22 @@ def complete_params(params: Params | None) -> Params:
     params = {} if params is None else params
     params.setdefault("convnet", None)
     for key, default in _DEFAULTS.items():
-        params[key] = (
-            real_param(params, key, default) if isinstance(default, float) else int_param(params, key, default)
-        )
-    uses_v2_options = params["inner_size"] > 0 or params["scalar_mean"] != _DEFAULTS["scalar_mean"]
+        if key == "inner_size" and isinstance(params.get(key), str | tuple | list):
+            params[key] = _sides_param(params, key)
+        elif isinstance(default, float):
+            params[key] = real_param(params, key, default)
+        else:
+            params[key] = int_param(params, key, default)
+    uses_v2_options = params["inner_size"] != 0 or params["scalar_mean"] != _DEFAULTS["scalar_mean"]
     params["dialect"] = int_param(params, "dialect", 2 if uses_v2_options else 1)
     return params
+
+
+def _sides_param(params: Params, key: str) -> Sides:
+    try:
+        return parse_sides(params[key], least=0)
+    except ValueError as error:
+        raise DataProviderException(f"The provider's setting {key}={error}.") from None
 
 
 def int_param(params: Params, key: str, default: int) -> int:

@@ -63,7 +63,7 @@ class TFDatasetProvider(PictureProvider):
         self._is_8bit = self._is_image and sample[0].dtype == np.uint8
         height, width, channels = _as_images(sample[0]).shape[1:] if self._is_image else (1, 1, self._dims[0])
         stored, inner_size = (channels, height, width), self.dp_params["inner_size"]
-        self.batch_meta["mirror"] = int(inner_size > 0)
+        self.batch_meta["mirror"] = int(inner_size != 0)
         self._set_up(stored, geometry.crop_size(stored, inner_size, self.data_dir), 10 if self._is_image else None)
         self._bounds = self._batch_bounds()
         if not self.test and not _same(sample, self._sample()):

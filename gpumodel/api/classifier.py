@@ -38,6 +38,7 @@ class ConvNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         model: StrPath | Model | None = None,
         image_shape: Sequence[int] | None = None,
         channels_first: bool | None = None,
+        layout: str | None = None,
         epochs: int | None = None,
         minibatch: int | None = None,
         random_state: int | np.random.RandomState | None = 0,
@@ -54,6 +55,7 @@ class ConvNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.model = model
         self.image_shape = image_shape
         self.channels_first = channels_first
+        self.layout = layout
         self.epochs = epochs
         self.minibatch = minibatch
         self.random_state = random_state

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import sys
 import warnings
 import zlib
@@ -18,21 +19,23 @@ from gpumodel.api.callbacks import Callback, Listeners
 from gpumodel.api.model import Model, open_model, table_values
 from gpumodel.driver.startup import load_for
 from gpumodel.example.starter import LAYERS_FILE, PARAMS_FILE, starter_for
-from gpumodel.experiments.array_data import ArrayData, Pair
+from gpumodel.experiments.array_data import ArrayData, Pair, choose_layout
 from gpumodel.experiments.command import has_checkpoint
 from gpumodel.experiments.transfer import SCRATCH
 from gpumodel.experiments.transfer.photos import Preparation
 from gpumodel.experiments.transfer.pretrained import open_backbone, weights_digest
 from gpumodel.experiments.transfer.recipe import Budget, fine_tuning_for
 from gpumodel.experiments.transfer.run import BACKBONE_FOLDER, Request, excuse_options, prepared_run
-from gpumodel.inference import DeviceName, InputError, PrecisionName, StrPath
+from gpumodel.inference import DeviceName, InputError, PrecisionName, StrPath, as_numbers
 from gpumodel.inference.trained import CHANNELS_FIRST
 from gpumodel.model import ConvNet
 from gpumodel.model.options import Settings
+from providers.datasets.images import LARGEST_SIZE
 from providers.datasets.sources import Reading
 from providers.datasets.splitting import TEST, TRAIN
 from providers.paths import expand_home
 from providers.recipe import FITS
+from providers.sides import parse_sides
 from providers.tasks import TASKS
 
 FINGERPRINT = "arrays_fingerprint"  # its key in a checkpoint
@@ -50,6 +53,7 @@ def train(
     task: Literal["classes", "labels", "regression"] | None = None,
     class_names: Sequence[str] | None = None,
     channels_first: bool | None = None,
+    layout: Literal["nhwc", "nchw", "nhw", "nlc", "ncl", "nl"] | None = None,
     epochs: int | None = None,
     minibatch: int | None = None,
     seed: int = 0,
@@ -67,6 +71,7 @@ def train(
 
     `model` is the net to start from: a name of timm's, a folder, a `Model` or "scratch". By default files get a
     pretrained net, and arrays a starter net. `layers` and `params` are two cfg files of your own, or their text.
+    `layout` names x's axes: cases, an image's height and width or a signal's length, and channels.
     `run_folder` keeps the checkpoints, and is resumed if it has any. Each of the `callbacks` gets an `Epoch`.
     `options` are further ones of `gpumodel train`, such as `{"inner-size": 24}`.
     """
@@ -89,15 +94,19 @@ def train(
         settings = {key: value for key, value in (chosen | device_options | given).items() if value is not None}
         start = _start(model, scratch)
         if isinstance(x, str | os.PathLike):
-            if any(each is not None for each in (y, test, class_names, channels_first)):
+            if any(each is not None for each in (y, test, class_names, channels_first, layout)):
                 raise InputError(
-                    f"{x} has its own labels and parts. Leave out y, test, class_names and channels_first."
+                    f"{x} has its own labels and parts. Leave out y, test, class_names, layout and channels_first."
                 )
             convnet = _convnet_for_files(expand_home(x), task, start, settings, listeners)
         elif y is None:
             raise InputError("Arrays need their labels, y. Give those, or the path of a folder or a CSV file as x.")
         else:
-            data = ArrayData((x, y), test, task, class_names, seed, channels_first)
+            x = as_numbers(x, "x")
+            axes = choose_layout(x, layout, channels_first, _may_read_signals(settings.get("layer-def")))
+            data = ArrayData((x, y), test, task, class_names, seed, axes)
+            if axes.note:
+                listeners.say(axes.note)
             for note in data.notes:
                 warnings.warn(note, stacklevel=2)
             for line in data.count_lines() if verbose else ():
@@ -164,8 +173,10 @@ def _take_preparation(settings: dict[str, Any], task: str | None) -> Preparation
     names = (field.name for field in fields(Reading) if field.name != "task")
     reading = {name: settings.pop(name.replace("_", "-"), None) for name in names}
     size, fit, share = (settings.pop(name, None) for name in ("size", "fit", "test-share"))
-    if size is not None and not (isinstance(size, int) and size > 0):
-        raise InputError(f"The option size is {size!r}. Give a whole number of pixels.")
+    try:
+        size = None if size is None else parse_sides(size, 2, LARGEST_SIZE)
+    except ValueError as error:
+        raise InputError(f"The option size: {error}.") from None
     if fit not in (None, *FITS):
         raise InputError(f"The option fit is {fit!r}. Give one of {', '.join(FITS)}.")
     if share is not None and not (isinstance(share, float) and 0 < share < 0.5):
@@ -174,6 +185,14 @@ def _take_preparation(settings: dict[str, Any], task: str | None) -> Preparation
 
 
 # Arrays
+
+
+def _may_read_signals(definition: object) -> bool:
+    """The caller's own net is for images, unless it has a window of one row."""
+    if definition is None:
+        return True
+    path = expand_home(str(definition))
+    return path.is_file() and bool(re.search(rb"[=:,]\s*1\s*[xX]\s*\d", path.read_bytes()))
 
 
 def _array_options(
@@ -224,7 +243,7 @@ def _convnet_for_arrays(data: ArrayData, start: _Start, settings: Mapping[str, A
     if not convnet.has_test_data and (convnet.goes_by_metric() or convnet.max_test_err is not None):
         raise InputError("These options go by the test error, and there are no test cases. Give test=(x, y).")
     convnet.set_var(FINGERPRINT, fingerprint)
-    convnet.set_var(CHANNELS_FIRST, data.channels_first)
+    convnet.set_var(CHANNELS_FIRST, data.layout.axes in ("nchw", "ncl"))
     return convnet
 
 

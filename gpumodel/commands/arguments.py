@@ -13,6 +13,7 @@ from providers.datasets.sources import Reading
 from providers.datasets.splitting import Division
 from providers.levels import Levels
 from providers.paths import expand_home
+from providers.sides import Sides, parse_sides
 from providers.tasks import TASKS
 
 
@@ -47,9 +48,15 @@ def add_out(parser: argparse.ArgumentParser, *aliases: str) -> None:
 def add_image_options(parser: argparse.ArgumentParser, size: int | None, fit: str | None) -> None:
     """Adds the options that say how to read and store image files. Defaults of None are left to the command."""
     add = parser.add_argument
-    sizes, usual = whole_number(2, LARGEST_SIZE), size or "by the pictures, the model and the device"
-    add("--size", type=sizes, default=size, metavar="N", help=f"the side to store (default: {usual})")
-    squaring = f"how to make images square (default: {fit or 'squash'})"
+    sizes, usual = sides(2, LARGEST_SIZE), size or "by the pictures, the model and the device"
+    add(
+        "--size",
+        type=sizes,
+        default=size,
+        metavar="N|HxW",
+        help=f"the side to store, or height x width (default: {usual})",
+    )
+    squaring = f"how images get that shape (default: {fit or 'squash'})"
     add("--fit", choices=["crop", "pad", "squash"], default=fit, help=squaring)
     levels = "in files of more than 8 bits, such as 0 4095 (default: by their values)"
     add("--levels", type=int, nargs=2, metavar=("BLACK", "WHITE"), help=levels)
@@ -115,6 +122,16 @@ def whole_number(minimum: int, maximum: int | None = None) -> Callable[[str], in
             limits = f"from {minimum} to {maximum:,}" if maximum else f"at least {minimum}"
             raise argparse.ArgumentTypeError(f"{text!r} must be a whole number, {limits}")
         return int(text)
+
+    return parse
+
+
+def sides(minimum: int, maximum: int) -> Callable[[str], Sides]:
+    def parse(text: str) -> Sides:
+        try:
+            return parse_sides(text, minimum, maximum)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
 
     return parse
 

@@ -1,17 +1,17 @@
 """Turn an ONNX classifier or one of timm's models into layer files and a checkpoint, to predict with or fine-tune."""
 
 import argparse
-import re
 import shlex
 
 from gpumodel.checkpoint import load_for_use
-from gpumodel.commands.arguments import add_out, path, whole_number
+from gpumodel.commands.arguments import add_out, path, sides, whole_number
 from gpumodel.errors import UserError
 from gpumodel.experiments.importing import import_model
 from gpumodel.inference.trained import TrainedNet
 from gpumodel.interop.imported import OnnxChoices
 from gpumodel.interop.timm.config import IMAGENET_CLASSES, LARGEST_SIDE
 from providers.normalisation import MEASURED, UNSCALED, Normalisation
+from providers.sides import as_size
 
 LARGEST_CLASS_FILE = 2**24  # characters
 _PHOTO_OPTIONS = {"fit": "--fit", "filter": "--filter", "shorter_side": "--resize"}
@@ -25,7 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     forms = "imagenet, M,M,M/S,S,S for pixels of 0 to 1, or none for pixels of 0 to 255"
     add("--normalize", metavar="HOW", help=f"how its photos were normalised: {forms} (default: it takes arrays)")
     add("--classes", metavar="FILE", help="a class name on each line, or imagenet (default: numbers)")
-    add("--size", type=_size, metavar="N|HxW", help="of its images, if it leaves that open")
+    add(
+        "--size",
+        type=sides(1, 10**9),
+        metavar="N|HxW",
+        help="its images' side, or height x width, if it leaves that open",
+    )
     add("--output", metavar="NAME", help="the output with the scores (default: the first)")
     add("--fit", choices=["crop", "pad", "squash"], help="how a photo gets the model's size (default: crop)")
     resize = "resize a photo's shorter side to this and cut out the centre, in place of --fit"
@@ -62,7 +67,7 @@ def _choices(args: argparse.Namespace) -> OnnxChoices:
         raise UserError("--fit and --resize each say how a photo gets the model's size. Give one of them.")
     class_names = () if args.classes is None else _class_names(args.classes)
     normalisation = None if args.normalize is None else _normalisation(args.normalize)
-    return OnnxChoices(args.size, args.output, class_names, normalisation, **for_photos)
+    return OnnxChoices(args.size and as_size(args.size), args.output, class_names, normalisation, **for_photos)
 
 
 def _normalisation(text: str) -> Normalisation:
@@ -84,9 +89,3 @@ def _class_names(text: str) -> list[str]:
     if "" in names:
         raise UserError(f"--classes {file}: line {names.index('') + 1} is empty. Give a name on each line.")
     return names
-
-
-def _size(text: str) -> tuple[int, int]:
-    if not (match := re.fullmatch(r"([1-9][0-9]{0,8})(?:x([1-9][0-9]{0,8}))?", text)):
-        raise argparse.ArgumentTypeError(f"{text!r} must be a side such as 224, or a height and width such as 96x128")
-    return int(match[1]), int(match[2] or match[1])

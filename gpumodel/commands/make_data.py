@@ -19,9 +19,10 @@ from gpumodel.errors import UserError
 from gpumodel.experiments.batch_folders import keep_out_of, with_mirroring, write_folder
 from gpumodel.text import warn
 from providers.datasets.csv_labels import LabelFormat
-from providers.datasets.from_arrays import LAYOUTS, make_arrays
+from providers.datasets.from_arrays import make_arrays
 from providers.datasets.ilsvrc import JpegLayout, make_ilsvrc
 from providers.datasets.images import LARGEST_PLAIN_SIZE, Storage, make_images
+from providers.datasets.layouts import LAYOUTS
 from providers.datasets.published import PUBLISHED, make_published
 from providers.datasets.sources import list_images
 from providers.folder import Meta
@@ -31,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(compress=False)
     datasets = parser.add_subparsers(dest="dataset", required=True, metavar="DATASET")
     _add_images(datasets.add_parser("images", help="your image files: a folder for each class, or a CSV file"))
-    _add_arrays(datasets.add_parser("arrays", help="your .npy or .npz files of images or vectors"))
+    _add_arrays(datasets.add_parser("arrays", help="your .npy or .npz files of images, signals or vectors"))
     for name, dataset in PUBLISHED.items():
         _add_published(datasets.add_parser(name, help=dataset.description))
     _add_ilsvrc(datasets.add_parser("ilsvrc", help="ImageNet 2012 as JPEG batches, 1,000 classes"))
@@ -62,7 +63,7 @@ def _add_arrays(parser: argparse.ArgumentParser) -> None:
     add("--labels", type=path, metavar="FILE", help="the .npy file of labels, if --src is one of inputs")
     add_out(parser)
     add("--label-separator", metavar="TEXT", help="between the labels in a text")
-    add("--layout", choices=LAYOUTS, help="channels last or first, if the shape leaves it open")
+    add("--layout", choices=LAYOUTS, help="the axes: cases, height, width or length, channels (default: by the shape)")
     add_task(parser)
     _add_own_data_options(parser)
     parser.set_defaults(make=_make_arrays)

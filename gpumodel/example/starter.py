@@ -7,8 +7,10 @@ from pathlib import Path
 
 from providers.atomic import replacing
 from providers.datasets.assembling import COUNTS_KEY, shape_of
+from providers.datasets.layouts import SIGNAL_KEY
 from providers.datasets.splitting import TRAIN
 from providers.folder import Meta
+from providers.sides import sides_text
 from providers.tasks import CLASSES, LABELS, REGRESSION, task_of
 
 LAYERS_FILE, PARAMS_FILE = "layers.cfg", "params.cfg"
@@ -17,6 +19,7 @@ _LAST_SIDE = 5  # the image is halved until it is this small
 _WORKING_SIDE = 48  # larger images are first shrunk by strides
 _LEAST_SIDE_TO_CROP = 24
 _MOST_FILTERS = 256
+_WORKING_LENGTH, _SIGNAL_TAPS = 512, 9  # longer signals are first shrunk by strides
 _FEW_CASES, _MANY_CASES = 5_000, 100_000
 _STEPS = 3_000  # the aim for a run, within the limits on epochs
 _LEAST_EPOCHS, _MOST_EPOCHS = 15, 100
@@ -87,7 +90,9 @@ def starter_for(meta: Meta) -> Starter:
     net = _Chain()
     if not holds_pixels(meta):
         net.add("scaled", "batchnorm")
-    if min(height, width) == 1:
+    if meta.get(SIGNAL_KEY):
+        features = _add_signal_convolutions(net, width, cases, keeps_places=task == REGRESSION or is_mask)
+    elif min(height, width) == 1:
         features = 128 if cases < _FEW_CASES else 256
         for layer in "1", "2":
             net.add_normalised(layer, "fc", outputs=features)
@@ -125,6 +130,28 @@ def _add_convolutions(net: _Chain, side: int, cases: int) -> int:
         filters, stage = min(2 * filters, _MOST_FILTERS), stage + 1
 
 
+def _add_signal_convolutions(net: _Chain, length: int, cases: int, keeps_places: bool) -> int:
+    """Halves the signal until a filter sees all of it, so that slow waves count too. Returns how many values are left.
+
+    Unless it `keeps_places`, their mean follows, for which it does not matter where a pattern lies.
+    """
+    filters, stage = 32 if cases < _MANY_CASES else 64, 1
+    while length > _WORKING_LENGTH:
+        net.add_normalised(str(stage), "conv", filters=filters, filterSize="1x15", stride="1x4", padding="same")
+        length, stage = math.ceil(length / 4), stage + 1
+    most_filters = 2 * filters
+    while True:
+        net.add_normalised(str(stage), "conv", filters=filters, filterSize=f"1x{_SIGNAL_TAPS}", padding="same")
+        if length <= _SIGNAL_TAPS:
+            break
+        net.add(f"pool{stage}", "pool", pool="max", sizeX="1x2", stride="1x2")
+        length, stage, filters = math.ceil(length / 2), stage + 1, min(filters + filters // 2, most_filters)
+    if keeps_places:
+        return filters * length
+    net.add("mean", "pool", pool="avg", **{"global": "true"})
+    return filters
+
+
 def _add_output(net: _Chain, task: str, outputs: int) -> None:
     if task == REGRESSION:
         net.add("outputs", "fc", outputs=outputs, initW=0.001)
@@ -160,7 +187,7 @@ def _options(meta: Meta, batches: list[int], border: int) -> dict[str, str | int
     options: dict[str, str | int] = {}
     _, height, width = shape_of(meta)
     if meta["dp_type"] == "image":
-        options["--inner-size"] = height - 2 * border
+        options["--inner-size"] = sides_text((height - 2 * border, width - 2 * border))
     elif border or meta["dp_type"] != "cifar" or (meta.get("mirror", 1) and min(height, width) > 1):
         options |= {"--data-provider": "cifar-cropped", "--crop-border": border}
     mini = min(32 if sum(batches) < _FEW_CASES else 64 if sum(batches) < _MANY_CASES else 128, max(batches))

@@ -13,8 +13,9 @@ from gpumodel.driver.feeds import Feed
 from gpumodel.inference import InputError, as_numbers
 from providers import CIFARDataProvider, CroppedCIFARDataProvider, DataProvider
 from providers.datasets.array_labels import ArrayLabels, read_labels
-from providers.datasets.assembling import COUNTS_KEY, shape_entries
+from providers.datasets.assembling import COUNTS_KEY, level_mean, shape_entries
 from providers.datasets.label_rules import Asker
+from providers.datasets.layouts import LAYOUTS, SIGNAL_KEY, ArrayLayout, layout_of_three_axes
 from providers.datasets.splitting import TEST, TRAIN, find_originals, without_copies
 from providers.digests import DIGESTS_KEY, digests_of
 from providers.errors import UserError
@@ -41,15 +42,15 @@ class ArrayData:
         task: str | None,
         names: Sequence[str] | None,
         seed: int,
-        channels_first: bool | None = None,
+        layout: ArrayLayout | None = None,
     ) -> None:
         """Checks the arrays and deals the cases into batches: at random, since arrays often come sorted by class."""
         x = as_numbers(train[0], "x")
-        self.channels_first = _looks_channels_first(x.shape) if channels_first is None else channels_first
-        x, y = _checked((x, train[1]), "x", "y", self.channels_first)
+        self.layout = layout or choose_layout(x)
+        x, y = _checked((x, train[1]), "x", "y", self.layout)
         self._parts = {TRAIN: (x, y)}
         if test is not None:
-            self._parts[TEST] = test_x, test_y = _checked(test, "test x", "test y", self.channels_first)
+            self._parts[TEST] = test_x, test_y = _checked(test, "test x", "test y", self.layout)
             if (test_x.shape[1:], test_y.shape[1:]) != (x.shape[1:], y.shape[1:]):
                 raise InputError("The test cases or their labels have another shape than x and y. Match them.")
         try:
@@ -112,15 +113,18 @@ class ArrayData:
     def _describe(self, x: NDArray[Any]) -> Meta:
         _, height, width, channels = x.shape
         are_pixels = x.dtype == np.uint8 and min(height, width) > 1 and channels in (1, 3)
+        mean = x.mean(axis=0, dtype=np.float64).transpose(2, 0, 1).reshape(-1, 1).astype(np.float32)
         meta = {
             "dp_type": "cifar",
             "task": self.task,
             "label_names": self._names,
-            "data_mean": x.mean(axis=0, dtype=np.float64).transpose(2, 0, 1).reshape(-1, 1).astype(np.float32),
+            "data_mean": mean,
             "recipe": Recipe(height, width, channels).describe() if are_pixels else None,
             "mirror": 0,
             **shape_entries(channels, height, width),
         }
+        if self.layout.is_signal:
+            meta |= {SIGNAL_KEY: True, "data_mean": level_mean(mean, channels)}
         if self.task == REGRESSION:
             targets = self._labels[TRAIN].astype(np.float64)
             std = np.where(np.ptp(targets, axis=0) > 0, targets.std(axis=0), 1)
@@ -139,27 +143,39 @@ class ArrayData:
             )
 
 
-def _looks_channels_first(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 4 and shape[1] <= MOST_USUAL_CHANNELS < shape[3]
+def choose_layout(
+    x: NDArray[Any], named: str | None = None, channels_first: bool | None = None, may_be_signals: bool = True
+) -> ArrayLayout:
+    """What the axes of x are, by the arguments of `train` or else by its shape."""
+    if named is not None:
+        if named not in LAYOUTS or channels_first is not None:
+            raise InputError(f"layout={named!r} must be one of {', '.join(LAYOUTS)}, and stand without channels_first.")
+        return ArrayLayout(named)
+    if x.ndim == 4:
+        is_first = x.shape[1] <= MOST_USUAL_CHANNELS < x.shape[3] if channels_first is None else channels_first
+        return ArrayLayout("nchw" if is_first else "nhwc")
+    if x.ndim != 3 or not x.size:
+        return ArrayLayout("nc")
+    if channels_first is not None and layout_of_three_axes(x, "", may_be_signals).is_signal:
+        return ArrayLayout("ncl" if channels_first else "nlc")
+    return layout_of_three_axes(x, "layout={!r}", may_be_signals)
 
 
-def _checked(pair: Pair, x_name: str, y_name: str, channels_first: bool) -> tuple[NDArray[Any], NDArray[Any]]:
+def _checked(pair: Pair, x_name: str, y_name: str, layout: ArrayLayout) -> tuple[NDArray[Any], NDArray[Any]]:
     """Gives x as (cases, height, width, channels), where a vector is one pixel, and y as (cases, columns)."""
     if len(pair) != 2:
         raise InputError("test must be a pair: (x, y).")
     x, y = as_numbers(pair[0], x_name), label_array(pair[1], y_name)
     if x.ndim not in (2, 3, 4) or not x.size:
         raise InputError(
-            f"{x_name} has shape {x.shape}. Give (cases, values), (cases, height, width) or "
-            "(cases, height, width, channels), which may also have the channels first."
+            f"{x_name} has shape {x.shape}. Give (cases, values), (cases, length, channels), (cases, height, width) "
+            "or (cases, height, width, channels), which may also have the channels first."
         )
     if y.ndim not in (1, 2) or len(y) != len(x) or not y.size:
         raise InputError(f"{y_name} has shape {y.shape}. Give a label, or a row of them, for each of {len(x)} cases.")
-    if x.ndim < 4:
-        x = x[:, None, None, :] if x.ndim == 2 else x[..., None]
-    elif channels_first:
-        x = x.transpose(0, 2, 3, 1)
-    return x, y.reshape(len(y), -1)
+    if x.ndim != len(layout.axes):
+        raise InputError(f"{x_name} has shape {x.shape}, but the layout {layout.axes} has {len(layout.axes)} axes.")
+    return layout.planes(x, x_name).transpose(0, 2, 3, 1), y.reshape(len(y), -1)
 
 
 def label_array(given: ArrayLike, name: str) -> NDArray[Any]:

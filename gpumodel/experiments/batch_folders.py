@@ -14,6 +14,7 @@ from gpumodel.inference.pixel_targets import are_words
 from gpumodel.options.parser import launch_words
 from gpumodel.text import table
 from providers.datasets.assembling import COUNTS_KEY, holds_vectors, shape_of
+from providers.datasets.layouts import SIGNAL_KEY
 from providers.datasets.rearranging import Ranges
 from providers.datasets.splitting import TEST, TRAIN
 from providers.datasets.stored import StoredFolder
@@ -38,6 +39,8 @@ def with_mirroring(meta: Meta, mirror: bool) -> Meta:
     """Records whether training may mirror the images. It may not if they have a target for each pixel."""
     names, (_, height, width) = meta["label_names"], shape_of(meta)
     per_pixel = task_of(meta) != CLASSES and min(height, width) > 1 and len(names) % (height * width) == 0
+    if mirror and meta.get(SIGNAL_KEY):
+        raise UserError("--mirror is for images, and would play these signals backwards. Leave it out.")
     if mirror and per_pixel and not are_words(names):
         raise UserError(
             f"The {len(names):,} targets are for the pixels of the {height}x{width} images, and would stay where they "
@@ -132,6 +135,8 @@ def _describe_cases(meta: Meta) -> str:
     if "dims" in meta:
         return f"Matrices of {', '.join(map(str, meta['dims']))} rows"
     channels, height, width = shape_of(meta)
+    if meta.get(SIGNAL_KEY):
+        return f"Signals of {width:,} steps, with {channels:,} channel{'s' * (channels != 1)}"
     if min(height, width) == 1:
         return f"Vectors of {meta['num_vis']:,} values"
     colours = {1: "grey", 3: "in colour"}.get(channels, f"with {channels} channels")

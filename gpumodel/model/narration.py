@@ -69,7 +69,7 @@ class NetNarrator(Narrator):
         ranges = {"train": model.train_batch_range, "validate": valid, "test": model.test_batch_range}
         uses = ", ".join(f"{_amount(batches, sizes)} to {verb}" for verb, batches in ranges.items() if batches)
         shape = served_shape(model.net, 0)
-        contents = [f"pictures of {shape.width}x{shape.height}"] * (self._noun == "picture")
+        contents = [f"pictures of {shape.height}x{shape.width}"] * (self._noun == "picture")
         if model.class_names and cost:
             contents.append(counted(len(model.class_names), OUTPUT_NOUNS[record.task or TASKS_OF_COSTS[cost.function]]))
         return "\n".join(filter(None, [": ".join(filter(None, [model.data_path, ", ".join(contents)])), uses]))

@@ -15,6 +15,7 @@ from gpumodel.options import KeyValueOptionParser as KeyValue
 from gpumodel.options import ListOptionParser as List
 from gpumodel.options import PathOptionParser as Path
 from gpumodel.options import StringOptionParser as String
+from gpumodel.options.values import SidesOptionParser
 from providers import BATCH_META_FILE, DataProvider
 from providers.augmentation import FLIPS, TEST_VIEWS
 from providers.datasets.splitting import TEST, TRAIN
@@ -51,7 +52,14 @@ def add_net_options(op: OptionsParser) -> None:
     add("unshare-weights", "unshare_weights", List(String), "Layers to give their own weights", default=[], save=False)
 
     add = partial(op.add_option, group="Data", yields=True)
-    add("inner-size", "inner_size", Integer, "Side of the crops; 0 for none", set_once=True, default=0, minimum=0)
+    add(
+        "inner-size",
+        "inner_size",
+        SidesOptionParser,
+        "Side of the crops, or height x width; 0 for none",
+        set_once=True,
+        default=0,
+    )
     add("crop-border", "crop_border", Integer, "Border that cifar-cropped cuts", set_once=True, default=4, minimum=0)
     add("scalar-mean", "scalar_mean", Float, "Number to subtract from pixels", set_once=True, default=-1.0)
     add("color-noise", "color_noise", Float, "Strength of the colour noise", default=0.0)
@@ -179,7 +187,7 @@ class Settings(BuiltinValues):
     fit_head: int
     conv_to_local: list[str]
     unshare_weights: list[str]
-    inner_size: int
+    inner_size: int | str
     crop_border: int
     scalar_mean: float
     color_noise: float

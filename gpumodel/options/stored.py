@@ -11,6 +11,7 @@ _PARSERS = {
     parser.get_type_str(): parser
     for parser in (
         values.IntegerOptionParser,
+        values.SidesOptionParser,
         values.FloatOptionParser,
         values.DurationOptionParser,
         values.StringOptionParser,

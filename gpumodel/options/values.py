@@ -8,6 +8,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from gpumodel.errors import UserError
+from providers.sides import parse_sides, sides_text
 
 MAX_RANGE_LENGTH = 1_000_000
 UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -59,6 +60,23 @@ class IntegerOptionParser(OptionParser):
     @staticmethod
     def is_type(value: Any) -> bool:
         return isinstance(value, Integral)
+
+
+class SidesOptionParser(OptionParser):
+    """A square's side as a number, or else the text HEIGHTxWIDTH. 0 stands for none."""
+
+    @staticmethod
+    def parse(value: str) -> int | str:
+        sides = parse_sides(value, least=0)
+        return sides if isinstance(sides, int) else sides_text(sides)
+
+    @staticmethod
+    def get_type_str() -> str:
+        return "int[xint]"
+
+    @staticmethod
+    def is_type(value: Any) -> bool:
+        return (isinstance(value, Integral) and int(value) >= 0) or bool(re.fullmatch(r"[1-9]\d*x[1-9]\d*", str(value)))
 
 
 class FloatOptionParser(OptionParser):

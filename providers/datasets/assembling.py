@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from providers import jpeg
 from providers.datasets.cases import Case, Label, Spool, classes_in
+from providers.datasets.layouts import SIGNAL_KEY
 from providers.datasets.parallel import map_pieces, with_progress
 from providers.datasets.splitting import Parts
 from providers.digests import DIGESTS_KEY
@@ -39,6 +40,12 @@ def holds_vectors(meta: Meta) -> bool:
     return "dims" in meta or min(shape_of(meta)[1:]) == 1
 
 
+def level_mean(mean: NDArray[np.float32], channels: int) -> NDArray[np.float32]:
+    """Gives each channel one mean for all its steps, so that a pattern looks the same wherever in a signal it lies."""
+    levels = mean.reshape(channels, -1).mean(axis=1, dtype=np.float64)
+    return np.asarray(levels.repeat(mean.size // channels).reshape(mean.shape), np.float32)
+
+
 def count_classes(labels: Iterable[Label], task: str, classes: int) -> list[int]:
     counts = Counter(number for label in labels for number in classes_in(label, task))
     return [counts[number] for number in range(classes)]
@@ -63,6 +70,8 @@ def training_statistics(spool: Spool, train: Sequence[int], meta: Meta) -> Meta:
     for sums in map_pieces(add_up, train):
         total.add(sums)
     entries = total.meta_entries()
+    if meta.get(SIGNAL_KEY):
+        entries["data_mean"] = level_mean(entries["data_mean"], channels)
     if task_of(meta) == REGRESSION:
         targets = np.array([spool.labels[case] for case in train], np.float64)
         std = np.where(np.ptp(targets, axis=0) > 0, targets.std(axis=0), 1)

@@ -1,4 +1,4 @@
-"""Makes a batch folder from NumPy arrays of images or of vectors."""
+"""Makes a batch folder from NumPy arrays of images, signals or vectors."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +13,7 @@ from providers.datasets.assembling import shape_entries
 from providers.datasets.cases import Case, new_spool
 from providers.datasets.csv_labels import LabelFormat
 from providers.datasets.label_rules import Asker
+from providers.datasets.layouts import SIGNAL_KEY, ArrayLayout, layout_of_three_axes
 from providers.datasets.listing import Labelling, Warn, write_labelled
 from providers.datasets.numpy_files import Stored, find_arrays
 from providers.datasets.parallel import with_progress
@@ -22,7 +23,6 @@ from providers.folder import Meta
 from providers.recipe import Recipe
 from providers.tasks import LABELS, REGRESSION
 
-LAYOUTS = ("nhwc", "nchw")
 _MOST_CHANNELS_TO_GUESS = 4
 _VALUES_AT_A_TIME = 1 << 22
 
@@ -32,7 +32,13 @@ def make_arrays(
 ) -> Meta:
     with TemporaryDirectory(dir=folder) as scratch, new_spool(folder) as spool:
         arrays = find_arrays(src, labels, Path(scratch))
-        inputs = [_as_planes(stored, layout) for stored, _ in arrays.parts.values()]
+        inputs = [stored for stored, _ in arrays.parts.values()]
+        for stored in inputs:
+            _check_inputs(stored)
+        layouts = [ArrayLayout(layout) if layout else _likely_layout(stored) for stored in inputs]
+        if layouts[0].note:
+            warn(layouts[0].note)
+        inputs = [Stored(where, own.planes(array, where)) for (where, array), own in zip(inputs, layouts, strict=True)]
         outputs = [stored for _, stored in arrays.parts.values()]
         _check_shapes(inputs, outputs)
         labelling = _labelling(outputs, said, arrays.names)
@@ -51,26 +57,28 @@ def make_arrays(
             "label_names": labelling.names,
             "recipe": Recipe(height, width, channels).describe() if as_bytes and channels in (1, 3) else None,
             **shape_entries(channels, height, width),
+            **({SIGNAL_KEY: True} if layouts[0].is_signal else {}),
         }
         return write_labelled(spool, given, meta, division, folder, warn)
 
 
-def _as_planes(stored: Stored, layout: str | None) -> Stored:
-    """The array as (cases, channels, height, width). A vector is an image of one pixel."""
+def _check_inputs(stored: Stored) -> None:
     where, array = stored
     if array.dtype.kind not in "biuf" or array.ndim not in (2, 3, 4) or not array.size:
         raise UserError(
             f"{where}: holds {array.dtype} of shape {array.shape}. Inputs are numbers of shape (cases, values), "
-            "(cases, height, width), or that with an axis of channels."
+            "(cases, length, channels), (cases, height, width), or that with an axis of channels."
         )
+
+
+def _likely_layout(stored: Stored) -> ArrayLayout:
+    where, array = stored
     if array.ndim < 4:
-        return Stored(where, array[:, :, None, None] if array.ndim == 2 else array[:, None])
-    if layout is None:
-        first, last = (array.shape[axis] <= _MOST_CHANNELS_TO_GUESS for axis in (1, 3))
-        if first == last:
-            raise UserError(f"{where}: the shape {array.shape} leaves the channels' axis open. Give --layout.")
-        layout = "nchw" if first else "nhwc"
-    return Stored(where, array if layout == "nchw" else array.transpose(0, 3, 1, 2))
+        return ArrayLayout("nc") if array.ndim == 2 else layout_of_three_axes(array, "--layout {}")
+    first, last = (array.shape[axis] <= _MOST_CHANNELS_TO_GUESS for axis in (1, 3))
+    if first == last:
+        raise UserError(f"{where}: the shape {array.shape} leaves the channels' axis open. Give --layout.")
+    return ArrayLayout("nchw" if first else "nhwc")
 
 
 def _check_shapes(inputs: list[Stored], outputs: list[Stored]) -> None:

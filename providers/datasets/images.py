@@ -16,6 +16,7 @@ from providers.errors import UserError
 from providers.folder import Meta
 from providers.levels import Levels, Span, levels_for
 from providers.recipe import JPEG_QUALITY, Recipe, case_data, store_image
+from providers.sides import Sides, as_size
 
 LARGEST_SIZE = 2048
 LARGEST_PLAIN_SIZE = 128  # larger colour images are stored as JPEGs
@@ -24,7 +25,7 @@ _MOST_FLATTENED_SHARE = 0.2  # fewer pass for dark shots
 
 @dataclass(frozen=True)
 class Storage:
-    size: int
+    size: Sides
     channels: int | None = None  # None gives 3 if any file is in colour
     fit: str = "crop"
     lossless: bool = False
@@ -50,11 +51,12 @@ def _recipe(listing: Listing, storage: Storage) -> Recipe:
     inspections = with_progress(map_items(inspect_image, listing.files), "inspecting", len(listing.files), "files")
     readable = {file: found for file, found in zip(listing.files, inspections, strict=True) if found}
     channels = storage.channels or (3 if any(found.is_colour for found in readable.values()) else 1)
-    as_jpeg = channels == 3 and storage.size > LARGEST_PLAIN_SIZE and not storage.lossless
+    height, width = as_size(storage.size)
+    as_jpeg = channels == 3 and height * width > LARGEST_PLAIN_SIZE**2 and not storage.lossless
     spans = {file: found.span for file, found in readable.items() if found.span}
     levels = storage.levels or (_common_levels(spans) if spans else None)
     quality = JPEG_QUALITY if as_jpeg else 0
-    return Recipe(storage.size, storage.size, channels, storage.fit, jpeg_quality=quality, levels=levels)
+    return Recipe(height, width, channels, storage.fit, jpeg_quality=quality, levels=levels)
 
 
 def _common_levels(spans: dict[Path, Span]) -> Levels:

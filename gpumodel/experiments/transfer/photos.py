@@ -20,6 +20,7 @@ from providers.datasets.writer import new_batch_folder, save_meta
 from providers.decoding import inspect_image
 from providers.levels import Levels
 from providers.outputs import file_digest
+from providers.sides import Sides
 
 SCRATCH_SIDE = 64
 TEST_SHARE = 0.15  # for each of the two parts that are not trained on
@@ -32,7 +33,7 @@ class Preparation:
     """How to read and store the pictures, by the options of these names. What is None follows from the data."""
 
     reading: Reading = field(default_factory=Reading)
-    size: int | None = None
+    size: Sides | None = None
     fit: str | None = None
     levels: Levels | None = None
     test_share: float | None = None

@@ -15,6 +15,7 @@ from providers.datasets.assembling import shape_of
 from providers.datasets.splitting import TEST, TRAIN
 from providers.folder import Meta
 from providers.normalisation import WHITE
+from providers.sides import sides_text
 from providers.tasks import REGRESSION, task_of
 
 _SIDE_STEP = 32  # most backbones halve an image five times
@@ -110,7 +111,7 @@ def _input_options(meta: Meta, served: Shape, backbone: Backbone) -> dict[str, s
     """The net sees whole images, normalised as the backbone's were."""
     options: dict[str, str | int] = {}
     if meta.get("dp_type") == "image":
-        options["--inner-size"] = served.height
+        options["--inner-size"] = sides_text((served.height, served.width))
     elif min(served.height, served.width) > 1:
         options |= {"--data-provider": "cifar-cropped", "--crop-border": 0}
     record = backbone.trained.recorded

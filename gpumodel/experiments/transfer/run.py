@@ -25,6 +25,7 @@ from gpumodel.options.parser import spellings
 from providers import BATCH_META_FILE
 from providers.atomic import replacing
 from providers.datasets.assembling import COUNTS_KEY
+from providers.datasets.layouts import SIGNAL_KEY
 from providers.datasets.splitting import HELD_OUT, TEST, TRAIN
 from providers.datasets.stored import StoredFolder
 from providers.folder import Meta, read_meta, recorded_parts
@@ -97,7 +98,8 @@ def _model(request: Request, op: OptionsParser) -> str:
     if request.model and donor:
         raise OptionException("--model and --init-from both name the first weights. Give one of them.")
     op.options["init_from"].set_default()
-    return str(request.model or donor or DEFAULT_MODEL)
+    has_signals = (request.source / BATCH_META_FILE).exists() and read_meta(request.source).get(SIGNAL_KEY)
+    return str(request.model or donor or (SCRATCH if has_signals else DEFAULT_MODEL))
 
 
 # The folder
