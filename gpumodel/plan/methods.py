@@ -12,6 +12,8 @@ WINOGRAD_SQUARES = {3: (2, 4, 5), 5: (4,)}
 # Costs are counted in multiply-adds of one lane, which takes an fp32 value or a pair of bf16 ones. They were fitted to
 # timings on Zen 5. A pixel's is for transforming one value to or from a point, by whether the points are rounded.
 PIXEL_COSTS = {False: 20, True: 15}
+# For moving a value of a patch, which counts where the filters are few. Thinner inputs gain nothing from Winograd's.
+PATCH_COST, PATCH_CHANNELS = 4, 16
 WEIGHT_COST = 20  # for making a lane's weights ready, or for fetching them
 # A product with fewer weights than this is better done tile by tile than by a call to the library.
 LIBRARY_WEIGHTS = 1 << 20
@@ -66,6 +68,12 @@ def _winograd_cost(op: Op, cases: int) -> float:
     return float(winograd_points(op) * (cases * winograd_squares(op) * per_square + WEIGHT_COST * products))
 
 
+def _patches_cost(op: Op, cases: int, in_pairs: bool) -> float:
+    patches, weights = cases * modules(op), op.reads["w"].size
+    moved = patches * weights / op.args["filters"] if op.args["channels"] >= PATCH_CHANNELS else 0
+    return float((patches + WEIGHT_COST) * weights / (2 if in_pairs else 1) + PATCH_COST * moved)
+
+
 def _cheapest_winograd(op: Op, cases: int, in_pairs: bool) -> Op:
     choices = itertools.product(WINOGRAD_SQUARES[op.args["rows"]["size"]], (False, True) if in_pairs else (False,))
     ops = (replace(op, args=op.args | {"square": square, "rounds_points": rounds}) for square, rounds in choices)
@@ -87,8 +95,7 @@ def choose_method(op: Op, target: Target, cases: int) -> None:
         return
     in_pairs = target.own_bf16 and target.precision == "bf16"
     best = _cheapest_winograd(op, cases, in_pairs)
-    direct_cost = (cases * modules(op) + WEIGHT_COST) * op.reads["w"].size / (2 if in_pairs else 1)
-    if target.method or _winograd_cost(best, cases) < direct_cost:
+    if target.method or _winograd_cost(best, cases) < _patches_cost(op, cases, in_pairs):
         op.args |= best.args | {"method": "winograd"}
 
 

@@ -34,8 +34,8 @@ def test_squares(image, filters, padding, monkeypatch):
         check(case, Backend(vectors=vectors, method="winograd", precision=precision, tiles=tiles), 3)
 
 
-def choice(channels, side, cases, **target):
-    net = conv((channels, side, side), f"filters={channels} filterSize=3 padding=1").net()
+def choice(channels, side, cases, filters=None, **target):
+    net = conv((channels, side, side), f"filters={filters or channels} filterSize=3 padding=1").net()
     ops = Planner(net, Target(**target), cases).plan(GRADIENTS).ops
     args = next(op.args for op in ops if op.kind == "conv" and op.layer == "x")
     return (args["square"], args["rounds_points"]) if args["method"] == "winograd" else None
@@ -48,6 +48,11 @@ def test_the_square_fits_the_image():
 def test_points_are_rounded_only_where_bf16_is_multiplied():
     assert choice(128, 10, 32, precision="bf16", own_bf16=True) == (5, True)
     assert choice(128, 10, 32, precision="bf16") == choice(128, 10, 32, own_bf16=True) == (5, False)
+
+
+def test_few_filters_do_not_pay_for_moving_the_patches_of_many_channels():
+    assert choice(32, 40, 8, filters=16, precision="bf16", own_bf16=True) == (5, True)
+    assert choice(8, 40, 8, filters=16, precision="bf16", own_bf16=True) is None
 
 
 def test_one_small_picture_does_not_pay_for_transforming_the_weights():

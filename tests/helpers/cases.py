@@ -360,6 +360,8 @@ CASES = {
     "cost.pixels": pixel_cost("pixels"),
     "cost.pixels-focal-weighted": pixel_cost("pixels", "gamma=1.5 classWeights=0.5,3,2 ignore=1"),
     "cost.pixels-large": pixel_cost("pixels", "ignore=33", LARGE),
+    "cost.pixels-two-classes": pixel_cost("pixels", "ignore=2", Shape(2, 5, 7)),
+    "cost.dice-two-classes": pixel_cost("dice", "ignore=2", Shape(2, 5, 7)),
     "cost.dice": pixel_cost("dice", "ignore=3"),
     "cost.dice-absent-classes": pixel_cost("dice", "ignore=7 smooth=0.1 classWeights=1,2,3,4,5,6,0", SEVEN),
 }

@@ -136,16 +136,19 @@ KernelPtr make_splice(const gm_splice &a) {
     const int64_t width = a.y.size / a.rows, a_width = a.a.size / a.rows;
     const int64_t from_a = lesser(greater<int64_t>(a_width - a.start, 0), width);
     return simple_kernel("vector", [=](const Work &work) {
-        parallel_ranges(
-            int64_t(work.cases) * a.rows, divide_up(kLeastValues, width), [&](int64_t begin, int64_t end, int) {
+        const auto copy_rows = [&](int64_t begin, int64_t end, int) {
+            typed_alike({work(a.y), work(a.a), work(a.b)}, [&](auto known) GM_LAMBDA {
+                const View y = known(work(a.y)), first = known(work(a.a)), second = known(work(a.b));
+                // Rows may be as short as a pixel, so the loop reads only copies that no store can alias.
+                const int64_t start = a.start, y_row = width, a_row = a_width, b_row = a.b.size / a.rows, part = from_a;
                 for (int64_t row = begin; row < end; ++row) {
-                    const View y = work(a.y) + row * width;
-                    if (from_a) copy(y, work(a.a) + (row * a_width + a.start), from_a);
-                    if (from_a < width)
-                        copy(y + from_a, work(a.b) + (row * (a.b.size / a.rows) + a.start + from_a - a_width),
-                             width - from_a);
+                    if (part) copy(y + row * y_row, first + (row * a_row + start), part);
+                    if (part < y_row)
+                        copy(y + (row * y_row + part), second + (row * b_row + start + part - a_row), y_row - part);
                 }
             });
+        };
+        parallel_ranges(int64_t(work.cases) * a.rows, divide_up(kLeastValues, width), copy_rows);
     });
 }
 

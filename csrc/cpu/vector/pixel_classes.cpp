@@ -9,15 +9,22 @@ namespace {
 
 constexpr int kMostClasses = 256;
 
-void to_planes(Vec *planes, const float *pixels, int classes, int lanes) {
-    if (lanes < kLanes) std::fill_n(planes, classes, Vec{});
-    for (int i = 0; i < lanes; ++i)
-        for (int k = 0; k < classes; ++k) planes[k][i] = pixels[i * classes + k];
+// The inner loops are over the lanes, whose count the compiler knows.
+GM_INLINE void to_planes(Vec *planes, const float *pixels, int classes, int lanes) {
+    for (int k = 0; k < classes; ++k) {
+        Vec plane{};
+        GM_UNROLL
+        for (int i = 0; i < lanes; ++i) plane[i] = pixels[i * classes + k];
+        planes[k] = plane;
+    }
 }
 
-void from_planes(float *pixels, const Vec *planes, int classes, int lanes) {
-    for (int i = 0; i < lanes; ++i)
-        for (int k = 0; k < classes; ++k) pixels[i * classes + k] = planes[k][i];
+GM_INLINE void from_planes(float *pixels, const Vec *planes, int classes, int lanes) {
+    for (int k = 0; k < classes; ++k) {
+        const Vec plane = planes[k];
+        GM_UNROLL
+        for (int i = 0; i < lanes; ++i) pixels[i * classes + k] = plane[i];
+    }
 }
 
 void softmax(Vec *x, int classes, bool wants_logarithm) {
@@ -43,14 +50,16 @@ bool are_floats(std::initializer_list<gm_tensor> tensors) {
     return std::all_of(tensors.begin(), tensors.end(), [](const gm_tensor &t) { return t.type == GM_F32; });
 }
 
-// With the kind and the types known, the plain kernel's loop loses its tests.
-template <int kKind> KernelPtr by_label_kernel(const gm_by_label &args) {
+// With the kind and the types known, the plain kernel's loop loses its tests; with two classes, its inner loop too.
+template <int kKind, bool kTwoClasses = false> KernelPtr by_label_kernel(const gm_by_label &args) {
+    if (!kTwoClasses && args.classes == 2) return by_label_kernel<kKind, true>(args);
     return simple_kernel("vector", [=](const Work &work) {
         const auto floats = [&](const gm_tensor &t) { return View{work(t).data, GM_F32}; };
         parallel_ranges(ByLabel::count(args, work), kLeastValues,
                         [&](int64_t begin, int64_t end, int) __attribute__((flatten)) {
                             gm_by_label a = args;
                             a.kind = kKind;
+                            if (kTwoClasses) a.classes = 2;
                             ByLabel::run(a, floats(a.targets), floats(a.x), floats(a.class_weights), floats(a.y), begin,
                                          end);
                         });
@@ -62,7 +71,7 @@ template <int kKind> KernelPtr by_label_kernel(const gm_by_label &args) {
 KernelPtr make_pixel_softmax(int kind, const gm_pixel_softmax &a) {
     if (a.classes > kMostClasses || !are_floats({a.x, a.y, a.dy})) return nullptr;
     return simple_kernel("vector", [=](const Work &work) {
-        parallel_vectors(PixelSoftmax::count(a, work), [&](int64_t pixel, int64_t lanes) {
+        parallel_vectors(PixelSoftmax::count(a, work), [&](int64_t pixel, int64_t lanes) GM_LAMBDA {
             Vec x[kMostClasses], dy[kMostClasses];
             const int64_t first = pixel * a.classes;
             to_planes(x, work(a.x).as<float>() + first, a.classes, int(lanes));
