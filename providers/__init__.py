@@ -19,6 +19,7 @@ from providers.matrices import MatricesDataProvider
 from providers.paths import find_files
 from providers.pickles import UnpickleError, load_pickle, save_pickle
 from providers.pixels import PixelBatch
+from providers.pixelwise.provider import PatchProvider
 from providers.recipe import Recipe, load_image
 from providers.registry import dp_classes, dp_types
 from providers.sequences import SequenceDataProvider, save_sequences
@@ -70,6 +71,7 @@ _register("cifar", "Uncompressed images of any size", CIFARDataProvider)
 _register("cifar-cropped", "Uncompressed images, cropped by --crop-border", CroppedCIFARDataProvider)
 _register("image", "JPEG batches", ImageDataProvider)
 _register("matrices", "Ready-made matrices", MatricesDataProvider)
+_register("patches", "Patches of pictures, with their masks or targets", PatchProvider)
 _register("sequences", "Sequences of any length, in consecutive pieces", SequenceDataProvider)
 _register("tfrecord", "TFRecord files; needs TensorFlow", _LazyTFRecordProvider)
 _register("default", "Batches as stored; a base class", DataProvider)

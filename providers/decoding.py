@@ -45,7 +45,7 @@ class UnreadableImage(DataProviderException):
 class Inspection(NamedTuple):
     is_colour: bool
     span: Span | None  # of an image with more than 8 bits a channel
-    pixels: int
+    size: tuple[int, int]  # height and width, as stored
 
 
 def decode_image(
@@ -57,16 +57,20 @@ def decode_image(
 
     An image of more than 8 bits a channel is scaled by `levels`, or else by those that its own values suggest.
     """
-    from PIL.Image import Transpose
-
-    with _opened(source, name) as image:
+    with opened_image(source, name) as image:
         image.draft(None, (least_side, least_side))
         plain = _on_white(_with_8_bits(image, source, name, levels))
         if plain.mode != "L":
             plain = plain.convert("RGB")
-        plain = plain.convert("L" if channels == 1 else "RGB")
-        turn = _turn_to_upright(image)
-        return plain.transpose(Transpose[turn]) if turn else plain
+        return upright(plain.convert("L" if channels == 1 else "RGB"), image)
+
+
+def upright(image: "Image", file: "Image") -> "Image":
+    """Turns an image as the EXIF tag of its file says."""
+    from PIL.Image import Transpose
+
+    turn = _turn_to_upright(file)
+    return image.transpose(Transpose[turn]) if turn else image
 
 
 def inspect_image(source: ImageSource) -> Inspection | None:
@@ -74,16 +78,17 @@ def inspect_image(source: ImageSource) -> Inspection | None:
     from PIL.Image import getmodebase
 
     try:
-        with _opened(source, "") as image:
+        with opened_image(source, "") as image:
             values = _deep_values(image, source, "")
             span = None if values is None else Span.of(values)
-            return Inspection(getmodebase(image.mode) != "L", span, image.width * image.height)
+            return Inspection(getmodebase(image.mode) != "L", span, (image.height, image.width))
     except UnreadableImage:
         return None
 
 
 @contextmanager
-def _opened(source: ImageSource, name: str) -> Iterator["ImageFile"]:
+def opened_image(source: ImageSource, name: str) -> Iterator["ImageFile"]:
+    """Whatever goes wrong with the file, in the block too, becomes an `UnreadableImage`."""
     from PIL import Image, UnidentifiedImageError
 
     Image.init()
@@ -134,7 +139,7 @@ def _deep_values(image: "ImageFile", source: ImageSource, name: str) -> NDArray[
     if not image.tile or not _DEEP_COLOUR.fullmatch(str(_as_tuple(image.tile[0][3])[0])):
         return None
     # Pillow keeps only the high byte of a colour. Told that the bytes come in the other order, it gives the low one.
-    with _opened(source, name) as again:
+    with opened_image(source, name) as again:
         again.tile = [_with_bytes_swapped(tile) for tile in again.tile]
         values: NDArray[Any] = np.asarray(image, np.uint16) << 8 | np.asarray(again)
     return values[..., :3]

@@ -13,6 +13,7 @@ from providers.arrays import as_numbers
 from providers.classes import ClassMismatch, class_places, some_names
 from providers.folder import Meta
 from providers.normalisation import Normalisation
+from providers.pixelwise.task import PIXELWISE, PixelTask
 from providers.recipe import Recipe
 from providers.tasks import CLASSES, CONTENTS, PLACES, REGRESSION, stated_task, target_scaling, task_of
 
@@ -41,6 +42,7 @@ class Preprocessing:
     pixel_type: str | None = None  # uint8 or float32
     recipe: Recipe | None = None  # from an image file to the stored shape
     views: int | None = None  # crops in a multiview test: 9 in a grid, 10 with mirror images, or 0
+    pixelwise: PixelTask | None = None  # the cases are then patches of larger pictures
 
     data_mean: NDArray[Any] | None = None  # the meta's, for a provider that applies it in its own way
     served_as_stored: bool | None = None
@@ -81,6 +83,7 @@ class Preprocessing:
             "class_names": list(self.class_names),
             "normalisation": self.normalisation and self.normalisation.describe(),
             "recipe": self.recipe and self.recipe.describe(),
+            PIXELWISE: self.pixelwise and self.pixelwise.describe(),
         }
         return {key: value for key, value in entries.items() if value is not None}
 
@@ -92,6 +95,8 @@ class Preprocessing:
         entries["task"] = stated_task(entries)
         entries["recipe"] = Recipe.from_description(recipe) if recipe and isinstance(recipe, dict) else None
         entries["normalisation"] = None if normalisation is None else Normalisation.from_description(normalisation)
+        if PIXELWISE in entries:
+            entries[PIXELWISE] = PixelTask.from_description(entries[PIXELWISE])
         return cls(**entries)
 
     # Other data for the net that was trained on this

@@ -1,7 +1,7 @@
 """What `Model.evaluate` gives, and the arrays that it takes."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,11 @@ from gpumodel.inference import InferenceModel, InputError
 from gpumodel.inference.evaluation import Examination
 from gpumodel.inference.head import Head
 from gpumodel.inference.mistakes import JudgedCase
-from gpumodel.inference.scores import ClassScores, Columns, Truth
+from gpumodel.inference.pixelwise.evaluation import PixelExamination
+from gpumodel.inference.pixelwise.scores import MaskScores, PixelScores
+from gpumodel.inference.scores import ClassScores, Columns, Scores, Truth
 from gpumodel.inference.sources import Labelled, LabelledSet, TrainingCases, from_sequences
+from gpumodel.runs.metrics import PIXEL_SCORES
 from gpumodel.show.evaluation_page import score_text
 from providers.datasets.array_labels import read_labels
 from providers.datasets.csv_table import number
@@ -42,9 +45,12 @@ class Evaluation:
     f1: float  # the mean over the classes
     r2: float
     by_name: dict[str, dict[str, float]]  # for each class or target, its row of scores.csv
-    confusions: dict[tuple[str, str], int]  # cases, by true and predicted class
+    confusions: dict[tuple[str, str], int]  # cases or pixels, by true and predicted class
     mistakes: list[Mistake]  # the worst, by loss
     _text: str = field(compare=False)
+    iou: float = math.nan  # of masks: the mean over the classes, as is `dice`. Their `accuracy` is of the pixels
+    dice: float = math.nan
+    psnr: float = math.nan  # of pictures, in dB
 
     def __repr__(self) -> str:
         return self._text
@@ -52,15 +58,32 @@ class Evaluation:
     @classmethod
     def of(cls, examination: Examination) -> "Evaluation":
         scores, worst, titles = examination.scores, examination.worst, examination.model.head.titles
-        metrics, (headings, *rows) = scores.metrics(), scores.table()
         confusions = scores.confusions if isinstance(scores, ClassScores) else {}
+        return replace(
+            cls._of_scores(examination.title, scores.cases, scores, scores.summary()),
+            confusions={(titles[true], titles[guess]): count for (true, guess), count in sorted(confusions.items())},
+            mistakes=[_mistake(case, worst.columns, worst.unannotated) for case in worst.cases if case.is_wrong],
+        )
+
+    @classmethod
+    def of_pixels(cls, examination: PixelExamination) -> "Evaluation":
+        scores, names = examination.scores, examination.tiler.model.class_names
+        counts = np.ndenumerate(scores.confusions) if isinstance(scores, MaskScores) else ()
+        return replace(
+            cls._of_scores(examination.title, len(examination.each), scores, examination.summary()),
+            confusions={(names[true], names[guess]): int(pixels) for (true, guess), pixels in counts if pixels},
+        )
+
+    @classmethod
+    def _of_scores(cls, title: str, cases: int, scores: Scores | PixelScores, summary: list[str]) -> "Evaluation":
+        metrics, (headings, *rows) = scores.metrics(), scores.table()
         shown = [
             [*map(score_text, cells), text.one_line(str(name))] for name, *cells in [headings, *rows[:MOST_ROWS_SHOWN]]
         ]
-        lines = [f"On {examination.title}", *scores.summary(), "", text.table(shown, text_columns=0, name_last=True)]
+        lines = [f"On {title}", *summary, "", text.table(shown, text_columns=0, name_last=True)]
         lines += [f"... by_name has all {len(rows):,}"] if len(rows) > MOST_ROWS_SHOWN else []
         return cls(
-            cases=scores.cases,
+            cases=cases,
             accuracy=metrics.get("accuracy", math.nan),
             balanced_accuracy=metrics.get("balanced-accuracy", math.nan),
             f1=metrics.get("f1", math.nan),
@@ -68,9 +91,10 @@ class Evaluation:
             by_name={
                 str(name): dict(zip(map(str, headings[1:]), map(float, cells), strict=True)) for name, *cells in rows
             },
-            confusions={(titles[true], titles[guess]): count for (true, guess), count in sorted(confusions.items())},
-            mistakes=[_mistake(case, worst.columns, worst.unannotated) for case in worst.cases if case.is_wrong],
+            confusions={},
+            mistakes=[],
             _text="\n".join(lines),
+            **{name: metrics.get(name, math.nan) for name in PIXEL_SCORES},
         )
 
 

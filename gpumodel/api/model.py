@@ -3,15 +3,16 @@
 import io
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
+from gpumodel.api import pixelwise
 from gpumodel.api.evaluation import Evaluation, from_arrays
 from gpumodel.api.weights import with_biases, with_weights
 from gpumodel.checkpoint import load_checkpoint, load_for_use, take_snapshot
@@ -22,6 +23,8 @@ from gpumodel.inference.explanation import Explainer
 from gpumodel.inference.head import THRESHOLD, Prediction
 from gpumodel.inference.mistakes import MOST_COUNT, USUAL_COUNT
 from gpumodel.inference.model import Inputs, ViewsName
+from gpumodel.inference.pixelwise.evaluation import PixelExamination
+from gpumodel.inference.pixelwise.tiling import Tiler
 from gpumodel.inference.predictor import Floats
 from gpumodel.inference.scores import Columns
 from gpumodel.inference.sequences import SequenceReader
@@ -29,9 +32,11 @@ from gpumodel.inference.sources import TrainingCases, from_path, refuse_output_a
 from gpumodel.interop.export import FORMATS, Destination, exportable_from
 from gpumodel.interop.export.model import InputType
 from gpumodel.show.evaluation_page import write_page
+from gpumodel.show.masks import write_pixel_page
 from providers.datasets.sources import Reading
+from providers.decoding import UnreadableImage
 from providers.outputs import OutputPath
-from providers.paths import expand_home
+from providers.paths import expand_home, find_files
 
 if TYPE_CHECKING:
     from gpumodel.interop.export.int8 import Int8Report
@@ -46,7 +51,10 @@ class Model(InferenceModel):
         """Predicts arrays. `tta` names the views to average, as --tta does; by default, those of the run's tests.
 
         A net that was trained on sequences takes a list of them, and gives its answer after each one's last step.
+        One that predicts each pixel takes pictures of any one size.
         """
+        if self.trained.preprocessing.pixelwise:
+            return pixelwise.predict_arrays(Tiler(self, tta, multiview), x)
         if not self.trained.cutting or isinstance(x, Mapping):
             return super().predict(x, multiview, tta)
         self.preprocessor.choose_views(multiview, tta)
@@ -58,10 +66,30 @@ class Model(InferenceModel):
         reader = SequenceReader(self)
         return reader.predict(reader.checked(sequences))
 
+    def predict_files(
+        self,
+        paths: StrPath | Iterable[StrPath],
+        multiview: bool = False,
+        on_unreadable: Callable[[UnreadableImage], None] | None = None,
+        tta: ViewsName | None = None,
+    ) -> Iterator[tuple[list[Path], Prediction]]:
+        """Predicts image files and folders: some hundreds at a time, or masks and pictures one by one.
+
+        Without `on_unreadable`, a bad file raises.
+        """
+        if not self.trained.preprocessing.pixelwise:
+            return super().predict_files(paths, multiview, on_unreadable, tta)
+        files = find_files([paths] if isinstance(paths, str | os.PathLike) else paths)
+        return pixelwise.predict_each(Tiler(self, tta, multiview), files, on_unreadable)
+
+    def predict_picture(self, picture: ArrayLike | StrPath, tta: ViewsName | None = None) -> NDArray[np.uint8]:
+        """Gives the class numbers, or the picture, that `gpumodel predict` writes. It keeps no probabilities."""
+        return pixelwise.predict_one(Tiler(self, tta), picture)
+
     def evaluate(
         self,
         x: ArrayLike | StrPath | None = None,
-        y: ArrayLike | None = None,
+        y: ArrayLike | StrPath | None = None,
         *,
         page: StrPath | None = None,
         worst: int = USUAL_COUNT,
@@ -76,15 +104,17 @@ class Model(InferenceModel):
 
         `page` names an HTML file for the scores and the `worst` mistakes. Files that the run trained on are left out,
         and such arrays are warned of, unless `include_training`. `table` says how to read a CSV file, such as
-        `path_column="file"`.
+        `path_column="file"`. For a net that predicts each pixel, `y` has the masks or targets, as arrays or a folder.
         """
         if not 0 <= worst <= MOST_COUNT or not 0 < threshold < 1:
             raise InputError(f"Give worst from 0 to {MOST_COUNT}, and a threshold between 0 and 1.")
         src = expand_home(x) if isinstance(x, str | os.PathLike) else None
-        if (x is None or src is not None) != (y is None):
+        out = None if page is None else self._page_output(expand_home(page), src, force)
+        if self.trained.preprocessing.pixelwise:
+            return self._evaluate_pixels(Tiler(self, tta, multiview), x, y, out, worst, include_training)
+        if (x is None or src is not None) != (y is None) or isinstance(y, str | os.PathLike):
             raise InputError("Give arrays x and y, or a folder or a CSV file without y.")
         options, views = Reading(**table_values(table)), self.preprocessor.choose_views(multiview, tta)
-        out = None if page is None else self._page_output(expand_home(page), src, force)
         trained, left_out = TrainingCases(self), LeftOut(warnings.warn)
         if x is None or isinstance(x, str | os.PathLike) or y is None:
             source = from_path(self, src, None, options, trained, left_out)
@@ -103,6 +133,20 @@ class Model(InferenceModel):
             write_page(out, examination, notes)
         return Evaluation.of(examination)
 
+    def _evaluate_pixels(
+        self, tiler: Tiler, x: object, y: object, page: OutputPath | None, worst: int, include_training: bool
+    ) -> Evaluation:
+        pairs = pixelwise.pairs_from(tiler, x, y)
+        with_training = include_training or not isinstance(pairs.found[0].picture, Path)
+        examination = PixelExamination(tiler, pairs, LeftOut(warnings.warn), with_training, worst if page else 0)
+        examination.run("include_training=True")
+        if examination.trained_on and with_training and not include_training:
+            note = f"The run trained on {examination.trained_on:,} of these pictures, so the scores flatter it."
+            warnings.warn(note, stacklevel=3)
+        if page:
+            write_pixel_page(page, examination)
+        return Evaluation.of_pixels(examination)
+
     def _page_output(self, page: Path, src: Path | None, force: bool) -> OutputPath:
         if page.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"page={str(page)!r} is to be an HTML file. End its name in .html.")
@@ -115,6 +159,8 @@ class Model(InferenceModel):
         `outputs` is the number of the class, label or target, for all cases or for each; by default the largest.
         A net without feature maps gives the gradient times the input, which for vectors is (cases, values).
         """
+        if self.trained.preprocessing.pixelwise:
+            raise InputError("The net has an answer for each pixel, which shows by itself where it comes from.")
         explainer, images, count = Explainer(self), self.preprocessor.images(x), len(self.class_names)
         wanted = np.asarray(self.predict(x).classes if outputs is None else outputs)
         if not len(images) or wanted.shape not in ((), (len(images),)) or not np.isin(wanted, range(count)).all():
@@ -192,7 +238,7 @@ class Model(InferenceModel):
             "data_path": data_path and str(data_path),
             "histories": self._outputs,
             "choices": self._choices,
-            "output": self._output,
+            "output": self.output_layer,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -7,7 +7,7 @@ import sys
 import warnings
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,10 +17,12 @@ from numpy.typing import ArrayLike
 
 from gpumodel.api.callbacks import Callback, Listeners
 from gpumodel.api.model import Model, open_model, table_values
+from gpumodel.api.pixelwise import pixel_request, take_asked
 from gpumodel.driver.startup import load_for
 from gpumodel.example.starter import LAYERS_FILE, PARAMS_FILE, starter_for
 from gpumodel.experiments.array_data import ArrayData, Pair, choose_layout
 from gpumodel.experiments.command import has_checkpoint
+from gpumodel.experiments.pixelwise.run import PixelRequest, kind_asked, prepared_pixel_run
 from gpumodel.experiments.transfer import SCRATCH
 from gpumodel.experiments.transfer.photos import Preparation
 from gpumodel.experiments.transfer.pretrained import open_backbone, weights_digest
@@ -30,10 +32,12 @@ from gpumodel.inference import DeviceName, InputError, PrecisionName, StrPath, a
 from gpumodel.inference.trained import CHANNELS_FIRST
 from gpumodel.model import ConvNet
 from gpumodel.model.options import Settings
+from gpumodel.options import OptionsParser
 from providers.datasets.images import LARGEST_SIZE
 from providers.datasets.sources import Reading
 from providers.datasets.splitting import TEST, TRAIN
 from providers.paths import expand_home
+from providers.pixelwise.task import UNPAIRED
 from providers.recipe import FITS
 from providers.sides import parse_sides
 from providers.tasks import TASKS
@@ -48,9 +52,11 @@ def train(
     layers: StrPath | None = None,
     params: StrPath | None = None,
     *,
+    masks: ArrayLike | StrPath | None = None,
+    targets: ArrayLike | StrPath | None = None,
     model: StrPath | Model | None = None,
     test: Pair | None = None,
-    task: Literal["classes", "labels", "regression"] | None = None,
+    task: Literal["classes", "labels", "regression", "denoise", "autoencode"] | None = None,
     class_names: Sequence[str] | None = None,
     channels_first: bool | None = None,
     layout: Literal["nhwc", "nchw", "nhw", "nlc", "ncl", "nl"] | None = None,
@@ -69,6 +75,8 @@ def train(
 ) -> Model:
     """Trains a net on the inputs `x` and the labels `y`, or on a folder or a CSV file `x`, and returns it.
 
+    In place of `y`, `masks` or `targets` give each picture's mask or what it is to become; like `x` they are a folder,
+    or arrays of any sizes. The tasks "denoise" and "autoencode" need none of these.
     `model` is the net to start from: a name of timm's, a folder, a `Model` or "scratch". By default files get a
     pretrained net, and arrays a starter net. `layers` and `params` are two cfg files of your own, or their text.
     `layout` names x's axes: cases, an image's height and width or a signal's length, and channels.
@@ -79,8 +87,8 @@ def train(
         raise InputError("Give both layers and params, or neither for a starter net.")
     if seed < 0:
         raise InputError(f"seed={seed} is negative. Give 0 or more.")
-    if task not in (None, *TASKS):
-        raise InputError(f"task={task!r} is not one of {', '.join(TASKS)}.")
+    if task not in (None, *TASKS, *UNPAIRED):
+        raise InputError(f"task={task!r} is not one of {', '.join(TASKS + UNPAIRED)}.")
     listeners = Listeners(callbacks, progress, verbose)
     device_options = {"device": device, "precision": precision, "threads": threads, "gpu": gpu}
     with TemporaryDirectory(prefix="gpumodel-") as name:
@@ -93,14 +101,28 @@ def train(
         given = {key.lstrip("-").replace("_", "-"): value for key, value in (options or {}).items()}
         settings = {key: value for key, value in (chosen | device_options | given).items() if value is not None}
         start = _start(model, scratch)
-        if isinstance(x, str | os.PathLike):
+        if masks is not None or targets is not None or task in UNPAIRED:
+            if any(each is not None for each in (y, channels_first, layout)):
+                raise InputError(
+                    "A net that learns each pixel takes pictures with their channels last, and no labels. "
+                    "Leave out y, layout and channels_first."
+                )
+            preparation = _take_preparation(settings, task)
+            asked = take_asked(settings, preparation, class_names)
+            kind = kind_asked(masks is not None, targets is not None, task, asked, preparation)
+            assert kind
+            request = pixel_request(kind, x, targets if masks is None else masks, test, asked, start.model)
+            convnet = _convnet_for_pixels(replace(request, model_digest=start.digest), settings, listeners)
+        elif isinstance(x, str | os.PathLike):
             if any(each is not None for each in (y, test, class_names, channels_first, layout)):
                 raise InputError(
                     f"{x} has its own labels and parts. Leave out y, test, class_names, layout and channels_first."
                 )
             convnet = _convnet_for_files(expand_home(x), task, start, settings, listeners)
         elif y is None:
-            raise InputError("Arrays need their labels, y. Give those, or the path of a folder or a CSV file as x.")
+            raise InputError(
+                "Arrays need their labels, y. Give those, masks or targets, or the path of a folder or a CSV file as x."
+            )
         else:
             x = as_numbers(x, "x")
             axes = choose_layout(x, layout, channels_first, _may_read_signals(settings.get("layer-def")))
@@ -161,11 +183,22 @@ def _convnet_for_files(
     preparation = _take_preparation(settings, task)
     # A pretrained net's weights would not fit the caller's own layers.
     model = start.model or (SCRATCH if "layer-def" in settings and "init-from" not in settings else None)
+    op = _parsed(settings)
+    with prepared_run(Request(source, model, preparation, start.digest), op, listeners.say, warnings.warn):
+        return ConvNet(*load_for(op), observers=listeners, owns_process=False)
+
+
+def _convnet_for_pixels(request: PixelRequest, settings: Mapping[str, Any], listeners: Listeners) -> ConvNet:
+    op = _parsed(settings)
+    with prepared_pixel_run(request, op, listeners.say, warnings.warn):
+        return ConvNet(*load_for(op), observers=listeners, owns_process=False)
+
+
+def _parsed(settings: Mapping[str, Any]) -> OptionsParser:
     op = ConvNet.get_options_parser()
     excuse_options(op)
     op.parse_values(settings)
-    with prepared_run(Request(source, model, preparation, start.digest), op, listeners.say, warnings.warn):
-        return ConvNet(*load_for(op), observers=listeners, owns_process=False)
+    return op
 
 
 def _take_preparation(settings: dict[str, Any], task: str | None) -> Preparation:

@@ -19,7 +19,7 @@ VERBS = {
     "train": "train, resume or test a net; the same as convnet.py",
     "make-data": "turn your images, your arrays or a published data set into a batch folder",
     "data": "look into, split, merge, shuffle or sort batch folders",
-    "predict": "write a checkpoint's predictions for image files as a CSV file",
+    "predict": "write a checkpoint's predictions as a CSV file, or as masks or pictures",
     "evaluate": "score a checkpoint on labelled data, class by class",
     "export": "write a checkpoint as a SavedModel, a LiteRT file or an ONNX file",
     "import": "turn an ONNX classifier or a pretrained model of timm's into layer files and a checkpoint",

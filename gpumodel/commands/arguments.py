@@ -12,7 +12,10 @@ from providers.datasets.images import LARGEST_SIZE
 from providers.datasets.sources import Reading
 from providers.datasets.splitting import Division
 from providers.levels import Levels
+from providers.normalisation import WHITE
 from providers.paths import expand_home
+from providers.pixelwise.reading import RULES
+from providers.pixelwise.task import USUAL_NOISE
 from providers.sides import Sides, parse_sides
 from providers.tasks import TASKS
 
@@ -45,7 +48,9 @@ def add_out(parser: argparse.ArgumentParser, *aliases: str) -> None:
     parser.add_argument("--out", *aliases, type=path, required=True, metavar="DIR", help="a new or empty folder")
 
 
-def add_image_options(parser: argparse.ArgumentParser, size: int | None, fit: str | None) -> None:
+def add_image_options(
+    parser: argparse.ArgumentParser, size: int | None, fit: str | None, tasks: Sequence[str] = TASKS
+) -> None:
     """Adds the options that say how to read and store image files. Defaults of None are left to the command."""
     add = parser.add_argument
     sizes, usual = sides(2, LARGEST_SIZE), size or "by the pictures, the model and the device"
@@ -60,7 +65,7 @@ def add_image_options(parser: argparse.ArgumentParser, size: int | None, fit: st
     add("--fit", choices=["crop", "pad", "squash"], default=fit, help=squaring)
     levels = "in files of more than 8 bits, such as 0 4095 (default: by their values)"
     add("--levels", type=int, nargs=2, metavar=("BLACK", "WHITE"), help=levels)
-    add_task(parser)
+    add_task(parser, tasks)
     add_table_options(parser)
 
 
@@ -74,8 +79,31 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
     add("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
 
 
-def add_task(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--task", choices=TASKS, help="one class, several labels or numbers (default: by the labels)")
+def add_task(parser: argparse.ArgumentParser, tasks: Sequence[str] = TASKS) -> None:
+    parser.add_argument("--task", choices=tasks, help="what is to be learnt (default: by the labels)")
+
+
+def add_target_folders(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--masks", type=path, metavar="DIR", help="a mask for each picture, under its name")
+    parser.add_argument("--targets", type=path, metavar="DIR", help="what each picture is to become, under its name")
+
+
+def add_pixel_options(parser: argparse.ArgumentParser) -> None:
+    add_target_folders(parser)
+    add = parser.add_argument_group("for masks").add_argument
+    add("--mask-values", choices=RULES, help="how their values give classes (default: by the masks)")
+    add("--ignore", metavar="VALUE,...", help="of pixels that do not count, or none (default: 255 among class numbers)")
+    add("--class-names", type=_names, metavar="NAME,...", help="in the order of the masks' values")
+    add("--shrink", type=whole_number(1), metavar="N", help="divides the pictures' sides (default: by the masks)")
+    add = parser.add_argument_group("for --task denoise").add_argument
+    add("--noise", type=_shades, metavar="X", help=f"the deviation to add, of {WHITE} (default: {USUAL_NOISE:g})")
+
+
+def _shades(text: str) -> float:
+    with suppress(ValueError):
+        if 1 <= float(text) <= WHITE:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} must be a number of shades, from 1 to {WHITE}")
 
 
 def reading(args: argparse.Namespace) -> Reading:

@@ -1,7 +1,6 @@
 """Score a checkpoint on labelled data, class by class, and save its predictions and a page of its worst mistakes."""
 
 import argparse
-import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,38 +9,37 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from gpumodel import text
-from gpumodel.commands import predicting
-from gpumodel.commands.arguments import add_table_options, path, reading, whole_number
+from gpumodel.commands import pixelwise, predicting
+from gpumodel.commands.arguments import add_table_options, add_target_folders, path, reading, whole_number
 from gpumodel.inference import InputError
 from gpumodel.inference.evaluation import Examination, LeftOut
 from gpumodel.inference.mistakes import MOST_COUNT, USUAL_COUNT
-from gpumodel.inference.scores import MOST_CLASS_COLUMNS, ClassScores, Columns, rounded
+from gpumodel.inference.scores import MOST_CLASS_COLUMNS, ClassScores, Columns
 from gpumodel.inference.sources import TrainingCases, from_path, refuse_output_among_classes
 from gpumodel.options import OptionException, RangeOptionParser
 from gpumodel.show.confusion import draw_confusion
-from gpumodel.show.evaluation_page import score_text, write_page
+from gpumodel.show.evaluation_page import write_page
 from gpumodel.show.output import file_figure, save_figure
-from gpumodel.spreadsheet import Cell, table
-from gpumodel.text import one_line, warn
+from gpumodel.spreadsheet import table
+from gpumodel.text import warn
 from providers.outputs import OutputPath
 from providers.tasks import CLASSES
 
 PREDICTIONS, OUTPUTS, SCORES = "predictions.csv", "outputs.npy", "scores.csv"
 CONFUSION_TABLE, CONFUSION_PICTURE, PAGE = "confusion.csv", "confusion.png", "report.html"
-MOST_ROWS_PRINTED = 100
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     predicting.add_checkpoint(parser)
     add = parser.add_argument
-    kinds = "a folder of classes' folders, a CSV file or a batch folder (default: the run's test batches)"
+    kinds = "a folder of pictures, a CSV file or a batch folder (default: the run's test batches)"
     add("src", type=path, nargs="?", metavar="PATH", help=kinds)
     add("--out", type=path, default=Path("evaluation"), metavar="DIR", help="for the results (default: evaluation)")
     add("--test-range", type=_range, metavar="N[-N]", help="the batches (default: those set aside for testing)")
     add("--include-training", action="store_true", help="also score the cases that the run trained on")
     shown = f"how many of the worst cases {PAGE} shows (default: {USUAL_COUNT})"
     add("--worst", type=whole_number(0), default=USUAL_COUNT, metavar="N", help=shown)
+    add_target_folders(parser)
     predicting.add_shared_options(parser)
     add_table_options(parser)
 
@@ -49,8 +47,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.worst > MOST_COUNT:
         raise InputError(f"--worst {args.worst} would make too large a page. Give at most {MOST_COUNT}.")
+    model = predicting.open_model(args)
+    if model.trained.preprocessing.pixelwise:
+        pixelwise.evaluate(args, model)
+        return
     refuse_output_among_classes(args.out, args.src, "Give --out a folder outside it.")
-    with predicting.opened_model(args) as (model, columns):
+    with predicting.columns_of(model, args) as columns:
         names = [PREDICTIONS, OUTPUTS, SCORES, *([CONFUSION_TABLE, CONFUSION_PICTURE] if model.task == CLASSES else [])]
         read = args.src or model.trained.data_path
         outs = {name: predicting.output(args, args.out / name, "evaluate", read) for name in [*names, PAGE]}
@@ -65,8 +67,7 @@ def run(args: argparse.Namespace) -> None:
 
     scores = examination.scores
     rows = scores.table()
-    with table(outs[SCORES], args.csv_style) as write:
-        write(map(_saved_cell, row) for row in rows)
+    predicting.save_scores(outs[SCORES], rows, args.csv_style)
     if isinstance(scores, ClassScores):
         with table(outs[CONFUSION_TABLE], args.csv_style) as write:
             write(scores.confusion_table())
@@ -77,7 +78,7 @@ def run(args: argparse.Namespace) -> None:
     for warning in trained.warnings:
         warn(f"Warning: {warning}")
     print(f"{model.checkpoint.title} on {examination.title}\n")
-    _print_table(rows)
+    predicting.print_scores(rows, SCORES)
     print("", *scores.summary(), f"Wrote {', '.join(outs)} in {args.out}", sep="\n")
     if not source.is_answered:
         print(f"To see the worst cases, open {args.out / PAGE} in a browser.")
@@ -114,19 +115,6 @@ def _growing_array(out: OutputPath, columns: int) -> Iterator[Callable[[NDArray[
         start = file.tell()
         yield lambda rows: file.write(rows.astype("<f4").tobytes())
         write_header((file.tell() - start) // (4 * columns))
-
-
-def _saved_cell(cell: Cell) -> Cell:
-    if not isinstance(cell, float):
-        return cell
-    return "" if math.isnan(cell) else rounded(cell)
-
-
-def _print_table(rows: list[list[Cell]]) -> None:
-    printed = [[*map(score_text, values), one_line(str(name))] for name, *values in rows[: MOST_ROWS_PRINTED + 1]]
-    print(text.table(printed, text_columns=0, name_last=True))
-    if len(rows) > MOST_ROWS_PRINTED + 1:
-        print(f"... {SCORES} has all {len(rows) - 1:,}")
 
 
 def _range(given: str) -> list[int]:

@@ -1,11 +1,11 @@
-"""Write a checkpoint's predictions for image files as a CSV file. It needs no data folder and no layer file."""
+"""Write a checkpoint's predictions as a CSV file, or as masks or pictures. It needs no data or layer file."""
 
 import argparse
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from gpumodel.commands import predicting
+from gpumodel.commands import pixelwise, predicting
 from gpumodel.commands.arguments import path
 from gpumodel.commands.array_predictions import array_rows, holds_arrays
 from gpumodel.inference import InferenceModel, InputError
@@ -23,17 +23,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "paths", type=path, nargs="+", metavar="PATH", help="image files, folders of them, or .npy and .npz files"
     )
-    parser.add_argument("--out", type=path, metavar="FILE", help="NAME.csv (default: standard output)")
+    kinds = "NAME.csv (default: standard output), or for masks and pictures a folder"
+    parser.add_argument("--out", type=path, metavar="PATH", help=kinds)
+    parser.add_argument("--style", choices=pixelwise.STYLES, help=f"of masks (default: {pixelwise.NUMBERS})")
     parser.add_argument("--explain", type=path, metavar="DIR", help="for a Grad-CAM overlay on each image")
     predicting.add_shared_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
+    model = predicting.open_model(args)
+    if model.trained.preprocessing.pixelwise:
+        pixelwise.predict(args, model)
+        return
     if args.out and args.out.suffix.lower() != ".csv":
         raise InputError(f"--out {args.out}: the name must end in .csv, so that no image is ever replaced.")
     named_files = [file for file in args.paths if file.is_file()]
     out = predicting.output(args, args.out, "predict", *named_files) if args.out else None
-    with predicting.opened_model(args) as (model, columns):
+    with predicting.columns_of(model, args) as columns:
         if model.trained.cutting or any(map(holds_arrays, args.paths)):
             _write_for_arrays(args, model, columns, out)
             return

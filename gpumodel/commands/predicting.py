@@ -1,24 +1,28 @@
 """What `predict` and `evaluate` share: their options, the model that these name, and the count of files left out."""
 
 import argparse
+import math
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, get_args
 
+from gpumodel import text
 from gpumodel.checkpoint import load_for_use
 from gpumodel.commands.arguments import path, whole_number
 from gpumodel.inference import DeviceName, InferenceModel, InputError, PrecisionName, TrainedNet
 from gpumodel.inference.head import THRESHOLD
 from gpumodel.inference.model import ViewsName
-from gpumodel.inference.scores import Columns
-from gpumodel.spreadsheet import STYLES
-from gpumodel.text import warn
+from gpumodel.inference.scores import Columns, rounded
+from gpumodel.show.evaluation_page import score_text
+from gpumodel.spreadsheet import STYLES, Cell, table
+from gpumodel.text import one_line, warn
 from providers.outputs import OutputPath
 from providers.tasks import CLASSES, LABELS
 
 DEVICE_OPTIONS = ("device", "precision", "threads", "gpu", "self_check", "time_kernels")
+MOST_ROWS_PRINTED = 100
 
 
 def add_checkpoint(parser: argparse.ArgumentParser) -> None:
@@ -46,8 +50,7 @@ def add_shared_options(parser: argparse.ArgumentParser) -> None:
     add("--time-kernels", type=int, choices=(0, 1), help="time a GPU's kernels, and take the fastest (default: 1)")
 
 
-@contextmanager
-def opened_model(args: argparse.Namespace) -> Iterator[tuple[InferenceModel, Columns]]:
+def open_model(args: argparse.Namespace) -> InferenceModel:
     if args.threshold is not None and not 0 < args.threshold < 1:
         raise InputError(f"--threshold {args.threshold:g} is no probability. Give a number between 0 and 1.")
     device_options = {name: getattr(args, name) for name in DEVICE_OPTIONS}
@@ -57,13 +60,25 @@ def opened_model(args: argparse.Namespace) -> Iterator[tuple[InferenceModel, Col
         warn(f"Taking {model.checkpoint.title}.")
     for note in model.notes:
         _warn_of(note)
+    return model
+
+
+@contextmanager
+def columns_of(model: InferenceModel, args: argparse.Namespace) -> Iterator[Columns]:
+    """For a model with one answer for each case."""
+    refuse_options(args, ["style", "masks", "targets"], "the net does not predict each pixel")
     for option, task in ("top", CLASSES), ("threshold", LABELS):
         if getattr(args, option) and model.task != task:
             raise InputError(f"--{option} is for the task {task}, and this net's is {model.task}. Leave it out.")
     args.views = model.preprocessor.choose_views(args.multiview, args.tta)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="PIL")  # of damaged tags, which do no harm
-        yield model, Columns(model.head, args.top or 1, args.threshold or THRESHOLD)
+        yield Columns(model.head, args.top or 1, args.threshold or THRESHOLD)
+
+
+def refuse_options(args: argparse.Namespace, names: Iterable[str], reason: str) -> None:
+    for name in filter(vars(args).get, names):
+        raise InputError(f"--{name.replace('_', '-')} does not apply, since {reason}. Leave it out.")
 
 
 def _warn_of(note: str) -> None:
@@ -74,6 +89,24 @@ def output(args: argparse.Namespace, target: Path, command: str, *sources: Path 
     """Makes an output path that replaces no input. `sources` are what the command reads besides the checkpoint."""
     inputs = filter(None, [args.checkpoint, args.data_path, *sources])
     return OutputPath(target, f"gpumodel {command}", force=args.force, inputs=inputs)
+
+
+def save_scores(out: OutputPath, rows: Iterable[list[Cell]], style: str) -> None:
+    with table(out, style) as write:
+        write(map(_saved_cell, row) for row in rows)
+
+
+def _saved_cell(cell: Cell) -> Cell:
+    if not isinstance(cell, float):
+        return cell
+    return "" if math.isnan(cell) else rounded(cell)
+
+
+def print_scores(rows: list[list[Cell]], file: str) -> None:
+    printed = [[*map(score_text, values), one_line(str(name))] for name, *values in rows[: MOST_ROWS_PRINTED + 1]]
+    print(text.table(printed, text_columns=0, name_last=True))
+    if len(rows) > MOST_ROWS_PRINTED + 1:
+        print(f"... {file} has all {len(rows) - 1:,}")
 
 
 def progress_bar(total: int | None, items: Iterable[Any] | None = None) -> Any:

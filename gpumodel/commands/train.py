@@ -2,11 +2,13 @@
 
 import argparse
 from collections.abc import Sequence
+from dataclasses import fields, replace
 from pathlib import Path
 
-from gpumodel.commands.arguments import add_image_options, image_levels, reading, test_share
+from gpumodel.commands.arguments import add_image_options, add_pixel_options, image_levels, reading, test_share
 from gpumodel.driver.startup import load_for
 from gpumodel.errors import UserError, hide_tracebacks_of_user_errors, report_error
+from gpumodel.experiments.pixelwise import DEFAULT_ENCODER
 from gpumodel.experiments.transfer import DEFAULT_MODEL, SCRATCH
 from gpumodel.model import ConvNet
 from gpumodel.model.fine_tuning import load_donor
@@ -15,13 +17,17 @@ from gpumodel.options.parser import launch_words
 from gpumodel.ranks import parse_among_ranks
 from gpumodel.text import warn
 from providers.paths import expand_home
+from providers.pixelwise.task import UNPAIRED
+from providers.tasks import TASKS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--model", metavar="MODEL", help=f"a name of timm's, a folder, or {SCRATCH} (default: {DEFAULT_MODEL})")
+    usual = f"default: {DEFAULT_MODEL}; for masks {DEFAULT_ENCODER}"
+    add("--model", metavar="MODEL", help=f"a name of timm's, a folder, or {SCRATCH} ({usual})")
     add("--test-share", type=test_share, metavar="X", help="to set aside for validation, and as much for the test")
-    add_image_options(parser, size=None, fit=None)
+    add_image_options(parser, size=None, fit=None, tasks=TASKS + UNPAIRED)
+    add_pixel_options(parser)
 
 
 def main(argv: Sequence[str]) -> int:
@@ -47,23 +53,32 @@ def _make_model(argv: list[str]) -> ConvNet:
         return ConvNet(*ConvNet.parse_options(op, words))
 
     # Only now, since they are slow to load.
+    from gpumodel.experiments.pixelwise.run import kind_asked, prepared_pixel_run, request_for_files
     from gpumodel.experiments.transfer.photos import Preparation
     from gpumodel.experiments.transfer.run import Request, excuse_options, prepared_run
+    from providers.pixelwise.making import Asked
 
     hide_tracebacks_of_user_errors()
     excuse_options(op)
     parse_among_ranks(op, words)
     op.arguments = argv
     preparation = Preparation(reading(args), args.size, args.fit, image_levels(args), args.test_share)
-    request = Request(expand_home(sources[0]) if sources else _data_named_by(op), args.model, preparation)
-    with prepared_run(request, op, print, warn):
+    source = expand_home(sources[0]) if sources else _data_named_by(op)
+    asked = Asked(**{field.name: getattr(args, field.name) for field in fields(Asked)})
+    asked = replace(asked, levels=preparation.levels)
+    if kind := kind_asked(bool(args.masks), bool(args.targets), args.task, asked, preparation):
+        pixels = request_for_files(kind, source, args.masks or args.targets, asked, args.model)
+        prepared = prepared_pixel_run(pixels, op, print, warn)
+    else:
+        prepared = prepared_run(Request(source, args.model, preparation), op, print, warn)
+    with prepared:
         return ConvNet(*load_for(op))
 
 
 def _photos_parser() -> argparse.ArgumentParser:
     description = (
         "Given PHOTOS, a folder with a folder for each class or a CSV file, it prepares the data, fetches a pretrained "
-        "net and fine-tunes it. No option is then required."
+        "net and fine-tunes it. With --masks it trains a U-Net, in patches of --size. No other option is required."
     )
     parser = argparse.ArgumentParser(
         "gpumodel train", "%(prog)s PHOTOS [options]", description, add_help=False, allow_abbrev=False

@@ -9,7 +9,7 @@ from pathlib import Path
 from gpumodel.checkpoint import position_for_use
 from gpumodel.errors import UserError, warn
 from gpumodel.runs import Measurement, RunRecord, RunRecordError, find_runs
-from gpumodel.runs.metrics import SCORES
+from gpumodel.runs.metrics import PIXEL_SCORES, SCORES
 from providers.paths import expand_home
 
 Curve = list[tuple[float, float]]  # epochs trained, and the value
@@ -65,7 +65,7 @@ def metrics_of(run: RunRecord, wanted: str = "") -> RunMetrics:
         metric, higher = run.best.metric, run.best.higher_is_better
     else:
         metric = _full_name(wanted.removeprefix("max:"), held_out)
-        higher = wanted.startswith("max:") or metric in SCORES
+        higher = wanted.startswith("max:") or metric in SCORES + PIXEL_SCORES
     scored = [m for m in held_out if math.isfinite(m.values.get(metric, math.nan))]
     if position := position_for_use(run.folder):
         best = _last_at(position, scored)

@@ -23,6 +23,7 @@ from gpumodel.inference.preprocessor import InputError, Preprocessor, StoredImag
 from gpumodel.inference.trained import TrainedNet
 from gpumodel.net.errors import quoted, suggestion
 from gpumodel.net.layers.trainable import Trainable
+from gpumodel.plan import Purpose
 from providers import conform
 from providers.checks import Matrix
 from providers.decoding import UnreadableImage
@@ -63,7 +64,7 @@ class InferenceModel:
     ) -> None:
         """`choices` are the device's options by name. If the checkpoint is a run's best, `newest` gives its history."""
         self._outputs = [(newest or trained.checkpoint).model_state[key] for key in HISTORIES]
-        self._choices, self._output, self._warn = dict(choices), output, warn
+        self._choices, self.output_layer, self._warn = dict(choices), output, warn
         self._take(trained)
 
     def _take(self, trained: TrainedNet) -> None:
@@ -90,16 +91,17 @@ class InferenceModel:
 
     @cached_property
     def head(self) -> Head:
-        return Head(self.net, self._output, self.trained.preprocessing)
+        return Head(self.net, self.output_layer, self.trained.preprocessing)
 
     @property
     def task(self) -> str:
-        """One of classes, labels and regression."""
-        return self.head.task
+        """One of classes, labels and regression; or for each pixel one of masks, pictures, denoise and autoencode."""
+        return pixelwise.kind if (pixelwise := self.trained.preprocessing.pixelwise) else self.head.task
 
     @property
     def class_names(self) -> list[str]:
-        return list(self.head.names)
+        record = self.trained.preprocessing
+        return list(record.class_names if record.pixelwise else self.head.names)
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -231,6 +233,10 @@ class InferenceModel:
             )
         batches = (self.batch({0: matrix, **others}) for matrix in self.preprocessor.matrices(images, views))
         return Predictor(self.net, self._engine, self.preprocessor.averaging(views)).predict(batches, layer)
+
+    def forward(self, images: Matrix, layer: str) -> Floats:
+        """Gives a layer's (cases, outputs) for a matrix 0 that is ready for the net."""
+        return self._engine(self.batch({0: images}), Purpose(training=False, features=(layer,))).features[layer]
 
     def batch(self, given: Mapping[int, Matrix]) -> Checked:
         """Fills in the matrices that were not given, such as the labels, with zeros."""

@@ -32,6 +32,7 @@ from gpumodel.model.modes import Driver, OutputRules, TrainingDriver, driver_cla
 from gpumodel.model.monitor import Monitor
 from gpumodel.model.narration import NetNarrator
 from gpumodel.model.origin import NetBuilder, data_spec
+from gpumodel.model.pixel_narration import PixelNarrator
 from gpumodel.model.provider_params import averaging_for, provider_params
 from gpumodel.model.scheme import Scheme
 from gpumodel.model.scoring import Scorer
@@ -48,6 +49,7 @@ from gpumodel.plan.steps import Progress
 from providers import BATCH_META_FILE, DataProvider
 from providers.digests import recorded_digests
 from providers.paths import expand_home
+from providers.pixelwise.task import PIXELWISE
 from providers.preprocessing import TRAINED_ON, Preprocessing
 
 HOOKS_THAT_SEE_MATRICES = ("get_next_batch", "parse_batch_data", "start_batch")
@@ -483,7 +485,8 @@ class ConvNet(IGPUModel):
 
     @cached_property
     def narrator(self) -> NetNarrator:
-        return NetNarrator(self, self._scorer, edits_batches=self._has_batch_hooks)
+        kind = PixelNarrator if PIXELWISE in self.model_state.get("preprocessing", {}) else NetNarrator
+        return kind(self, self._scorer, edits_batches=self._has_batch_hooks)
 
     def describe_device(self) -> str:
         return self.hardware.description

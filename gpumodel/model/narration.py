@@ -140,7 +140,7 @@ class NetNarrator(Narrator):
     def shorten(self, command: Command) -> Command:
         verb = command.index("--load-file") - 1
         if verb > 0 and command[verb] == "train" and _starts_gpumodel(command[:verb]):
-            command = [*_gpumodel(), *command[verb:]]
+            command = [*gpumodel_command(), *command[verb:]]
         return ["-f" if word == "--load-file" else word for word in command]
 
     def uses(self, checkpoint: Path) -> dict[str, Command]:
@@ -151,7 +151,7 @@ class NetNarrator(Narrator):
             return {}
         if self._cost.targets.matrix == 0 or set(model.net.matrices) != {0, 1}:
             return {}
-        program, run, commands = _gpumodel(), str(checkpoint), {}
+        program, run, commands = gpumodel_command(), str(checkpoint), {}
         if record.recipe and record.pixel_type == "uint8":
             commands["predict"] = [*program, "predict", run, "PICTURES"]
         if (expand_home(model.data_path) / BATCH_META_FILE).is_file():
@@ -217,7 +217,7 @@ def _starts_gpumodel(words: Command) -> bool:
     return Path(words[-1]).name == "gpumodel" and (len(words) <= 2 or words[1:-1] == ["-m"])
 
 
-def _gpumodel() -> Command:
+def gpumodel_command() -> Command:
     """The shortest way to start this installation's command."""
     script = Path(sys.executable).with_name("gpumodel")
     found = shutil.which("gpumodel")

@@ -1,9 +1,13 @@
-"""The scores of a run's tests that no sum of costs gives: balanced accuracy and F1."""
+"""The scores of a run's tests that no sum of costs gives: balanced accuracy and F1, or IoU and PSNR."""
 
 import math
 from typing import Any, Protocol
 
+import numpy as np
+
 from gpumodel.inference.head import THRESHOLD, Head, judging_cost, predicting_layers
+from gpumodel.inference.pixelwise.answers import Answers
+from gpumodel.inference.pixelwise.scores import PixelScores, pixel_scores
 from gpumodel.inference.scores import Columns, Scores, scores_for, truths_in
 from gpumodel.model.session import Session
 from gpumodel.net import Net
@@ -33,6 +37,8 @@ class Scorer(Observer):
     def __init__(self, model: ScoredModel) -> None:
         super().__init__(model)
         self._scores: dict[bool, Scores] = {}  # by whether they are the validation's
+        self._pixel_scores: dict[bool, PixelScores] = {}
+        self._answers: Answers | None = None  # of a net that learns masks or pictures
 
     @property
     def _wanted(self) -> str:
@@ -49,6 +55,9 @@ class Scorer(Observer):
     def layers(self, for_log: bool) -> tuple[str, ...]:
         """The targets and the answers that the net's tests must hand over; none if they are not scored."""
         net, cost = self.model.net, judging_cost(self.model.net)
+        self._answers = Answers.of(net, Preprocessing.from_description(self.model.model_state.get("preprocessing", {})))
+        if self._answers and self._answers.targets:
+            return self._answers.targets, self._answers.layer
         if isinstance(cost, WeightedCost):
             is_cheap = cost.classes <= MOST_OUTPUTS_FOR_LOG and not cost.children
             return cost.inputs if self._is_recorded or (for_log and is_cheap) else ()
@@ -62,7 +71,12 @@ class Scorer(Observer):
     def gathered(self, validation: bool) -> Scores | None:
         return self._scores.get(validation)
 
+    def of_pixels(self, validation: bool) -> PixelScores | None:
+        return self._pixel_scores.get(validation)
+
     def scores(self, validation: bool) -> dict[str, float]:
+        if self._answers:
+            return (self.of_pixels(validation) or pixel_scores(self._answers.task, self.model.class_names)).metrics()
         if self._is_recorded and (found := self.gathered(validation)):
             return found.metrics()
         return dict.fromkeys(SCORES, math.nan) if self._wanted else {}
@@ -70,10 +84,12 @@ class Scorer(Observer):
     def notify(self, event: events.Event) -> None:
         match event:
             case events.TestStarted():
-                self._scores = {}
+                self._scores, self._pixel_scores = {}, {}
             case events.TestBatchFinished(validation=validation):
                 self._add_batch(validation)
-            case events.TestFinished() if self._wanted and not self._scores and not self.model.test_only:
+            case events.TestFinished() if (
+                self._wanted and not (self._scores or self._pixel_scores) and not self.model.test_only
+            ):
                 raise OptionException(
                     f"--metric {self._wanted} needs the net's answers, but this model tests in a way of its own. "
                     "Name a cost."
@@ -84,6 +100,13 @@ class Scorer(Observer):
         if not (outputs := model.session.take_scored()):
             return
         targets, answers = outputs
+        if self._answers:
+            found = self._pixel_scores.setdefault(validation, pixel_scores(self._answers.task, model.class_names))
+            if np.isfinite(answers.sum()):  # or else the scores are NaN, like the cost
+                found.add(self._answers.decided(self._answers.planes(answers)), self._answers.truths(targets))
+            else:
+                found.spoil()
+            return
         stored = model.model_state.get("preprocessing", {})
         record = Preprocessing(model.class_names, None, stored.get("target_mean"), stored.get("target_std"))
         head = Head(model.net, model.session.test_purpose.features[-1], record)

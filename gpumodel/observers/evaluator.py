@@ -14,7 +14,7 @@ from gpumodel.observers import events
 from gpumodel.observers.base import Bystander, ObservedModel, Observer
 from gpumodel.observers.files import cost_values
 from gpumodel.options import OptionException, RangeOptionParser
-from gpumodel.runs.metrics import SCORES
+from gpumodel.runs.metrics import PIXEL_SCORES, SCORES
 from providers import DataProvider
 from providers.digests import recorded_digests
 from providers.folder import batch_path
@@ -103,6 +103,8 @@ class Evaluator(Observer):
         assert match
         direction, name = match[1] or "", match[2] or next(iter(costs), "")
         scores = self.model.get_test_scores(validation=bool(self._batches))
+        if not wanted and (main := next(filter(scores.__contains__, PIXEL_SCORES), None)):
+            return f"max:{main}", scores[main]  # by the share of wrong pixels, missing a rare class would cost little
         if name in scores and name not in costs and not match[3]:
             return f"max:{name}", scores[name]
         values = costs.get(name, [])
@@ -111,7 +113,7 @@ class Evaluator(Observer):
             return f"{direction}{name}[{index}]", values[index]
         if wanted:
             known = ", ".join(list(cost_values(self.model, output))[:20])
-            known += f"; or for a classifier {', '.join(SCORES)}"
+            known += f"; or for a classifier {', '.join(SCORES)}; or for pixels {', '.join(PIXEL_SCORES)}"
             raise OptionException(f"--metric {wanted}: the model reports no such value. Give one of: {known}")
         return None
 

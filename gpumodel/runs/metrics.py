@@ -14,6 +14,7 @@ HEADER = {"format": "gpumodel-metrics", "version": 1}
 BRIER_SKILL = "brier-skill"
 # A test's values beside its costs, if it has any. Higher is better.
 SCORES = ("accuracy", "balanced-accuracy", "f1", BRIER_SKILL)
+PIXEL_SCORES = ("iou", "dice", "psnr")
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+from gpumodel.inference import InferenceModel
 from gpumodel.inference.evaluation import Examination
-from gpumodel.inference.scores import ClassScores, Scores
+from gpumodel.inference.scores import ClassScores
 from gpumodel.show.confusion import Confusions, classes_to_show
 from gpumodel.show.markup import isolated, literal, page
 from gpumodel.show.mistake_cards import worst_cases_section
@@ -15,7 +16,7 @@ from providers.outputs import OutputPath
 
 MOST_ROWS = 50
 LONGEST_NAME, LONGEST_AXIS_NAME = 80, 24
-HEADINGS = {"f1": "F1", "mae": "Mean absolute error", "rmse": "RMSE", "r2": "R²"}
+HEADINGS = {"f1": "F1", "mae": "Mean absolute error", "rmse": "RMSE", "r2": "R²", "iou": "IoU", "psnr": "PSNR"}
 
 STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c1c1c; background: white; margin: 1.5em auto; max-width: 84em;
@@ -59,33 +60,42 @@ img { display: block; width: 100%; height: auto; margin-bottom: 0.2em; }
 
 
 def write_page(out: OutputPath, examination: Examination, warnings: Sequence[str] = ()) -> None:
-    model, scores, left_out = examination.model, examination.scores, examination.left_out.count
-    notes = [*warnings, *([f"Left out, as unreadable or unlabelled: {left_out:,}."] if left_out else [])]
-    tables = [_scores_section(scores)]
+    model, scores = examination.model, examination.scores
+    tables = [scores_section(scores.table())]
     if isinstance(scores, ClassScores):
         tables.append(_confusion_section(scores.confusions, model.head.titles))
     parts = [
-        "<h1>Evaluation</h1>",
-        f"<p>{isolated(model.checkpoint.title)} on {isolated(examination.title, 1000)}</p>",
-        *(f'<p class="warning">{literal(note, 1000)}</p>' for note in notes),
-        _figures(scores),
+        figures_list(scores.summary()),
         f'<div class="beside">{"".join(tables)}</div>',
         "" if examination.is_answered else worst_cases_section(model, examination.worst, scores.cases),
+    ]
+    save_page(out, model, examination.title, examination.left_out.count, warnings, parts)
+
+
+def save_page(
+    out: OutputPath, model: InferenceModel, data: str, left_out: int, warnings: Sequence[str], body: Sequence[str]
+) -> None:
+    notes = [*warnings, *([f"Left out, as unreadable or unlabelled: {left_out:,}."] if left_out else [])]
+    parts = [
+        "<h1>Evaluation</h1>",
+        f"<p>{isolated(model.checkpoint.title)} on {isolated(data, 1000)}</p>",
+        *(f'<p class="warning">{literal(note, 1000)}</p>' for note in notes),
+        *body,
     ]
     with out.open() as file:
         file.write(page(f"Evaluation of {literal(model.checkpoint.source)}", STYLE, parts))
 
 
-def _figures(scores: Scores) -> str:
+def figures_list(summary: Sequence[str]) -> str:
     """The lines that the command prints, each of which is a name, a colon and a value."""
-    pairs = (line.split(": ", 1) for line in scores.summary())
+    pairs = (line.split(": ", 1) for line in summary)
     items = "".join(f"<div><dt>{literal(name)}</dt><dd>{literal(value)}</dd></div>" for name, value in pairs)
     return f'<dl class="figures">{items}</dl>'
 
 
-def _scores_section(scores: Scores) -> str:
-    """A row for each class or target. Of many, those that do worst by the last column, which is F1 or R²."""
-    headings, *rows = scores.table()
+def scores_section(table: list[list[Cell]]) -> str:
+    """A row for each class or target. Of many, those that do worst by the last column, such as F1."""
+    headings, *rows = table
     kind, note = str(headings[0]), ""
     if (total := len(rows)) > MOST_ROWS:
         scored = [row for row in rows if (kind == "target" or row[1]) and not math.isnan(float(row[-1]))]

@@ -26,7 +26,7 @@ def overlay_paths(files: Sequence[Path], given: Sequence[Path], folder: Path) ->
     for path in given:
         if path.is_dir() and folder.resolve().is_relative_to(path.resolve()):
             raise InputError(f"{folder} would lie among the images in {path}. Give --explain a folder outside it.")
-    top = os.path.commonpath([_absolute(path if path.is_dir() else path.parent) for path in given])
+    top = folder_of_all(given)
     paths: dict[Path, Path] = {}
     taken: set[str] = set()
     for file in dict.fromkeys(files):
@@ -38,6 +38,10 @@ def overlay_paths(files: Sequence[Path], given: Sequence[Path], folder: Path) ->
         paths[file] = next(path for path in names if str(path).casefold() not in taken)
         taken.add(str(paths[file]).casefold())
     return paths
+
+
+def folder_of_all(given: Sequence[Path]) -> str:
+    return os.path.commonpath([_absolute(path if path.is_dir() else path.parent) for path in given])
 
 
 def _absolute(path: Path) -> Path:

@@ -33,7 +33,8 @@ def list_class_folders(src: Path, task: str | None = None) -> Listing:
     if not sources:
         raise UserError(
             f"{src}: has no folders in it. Put each class's images in a folder of their own, "
-            "or give a CSV file of paths and labels instead."
+            "or give a CSV file of paths and labels instead. Without labels, `gpumodel train` takes --masks, "
+            "--targets, --task denoise or --task autoencode."
         )
     numbers = numbered(name for _, name, _ in sources)
     files, labels, parts = [], [], []

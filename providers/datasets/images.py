@@ -54,12 +54,12 @@ def _recipe(listing: Listing, storage: Storage) -> Recipe:
     height, width = as_size(storage.size)
     as_jpeg = channels == 3 and height * width > LARGEST_PLAIN_SIZE**2 and not storage.lossless
     spans = {file: found.span for file, found in readable.items() if found.span}
-    levels = storage.levels or (_common_levels(spans) if spans else None)
+    levels = storage.levels or (common_levels(spans) if spans else None)
     quality = JPEG_QUALITY if as_jpeg else 0
     return Recipe(height, width, channels, storage.fit, jpeg_quality=quality, levels=levels)
 
 
-def _common_levels(spans: dict[Path, Span]) -> Levels:
+def common_levels(spans: dict[Path, Span]) -> Levels:
     """Refuses files of several bit depths, since one scale would leave the shallower ones nearly black."""
     levels = levels_for(list(spans.values()))
     flattened = [file for file, span in spans.items() if span.is_flattened_by(levels)]

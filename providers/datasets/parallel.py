@@ -25,12 +25,14 @@ def with_progress(items: Iterable[Item], title: str, total: int, unit: str) -> I
     return tqdm(items, title, total, unit=f" {unit}", disable=None)
 
 
-def map_pieces(work: Callable[[Sequence[Item]], Result], items: Sequence[Item]) -> Iterator[Result]:
+def map_pieces(
+    work: Callable[[Sequence[Item]], Result], items: Sequence[Item], at_a_time: int = _ITEMS_PER_TASK
+) -> Iterator[Result]:
     """Gives `work` a few items at a time, and yields its results in order."""
     cores = usable_cores()
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(cores) as pool:
-        for piece in pieces(items, _ITEMS_PER_TASK):
+        for piece in pieces(items, at_a_time):
             pending.append(pool.submit(work, piece))
             if len(pending) > _TASKS_PER_CORE * cores:
                 yield pending.popleft().result()
@@ -38,6 +40,8 @@ def map_pieces(work: Callable[[Sequence[Item]], Result], items: Sequence[Item]) 
             yield task.result()
 
 
-def map_items(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    for results in map_pieces(lambda piece: [work(item) for item in piece], items):
+def map_items(
+    work: Callable[[Item], Result], items: Sequence[Item], at_a_time: int = _ITEMS_PER_TASK
+) -> Iterator[Result]:
+    for results in map_pieces(lambda piece: [work(item) for item in piece], items, at_a_time):
         yield from results

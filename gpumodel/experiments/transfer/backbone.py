@@ -1,8 +1,9 @@
 """A trained net as the start of another: its layers up to the features, and their text with a new head."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -23,8 +24,19 @@ from providers.tasks import LABELS, REGRESSION
 Keys = Mapping[str, object]
 
 _OWN_FILES = "Give the new net with --layer-def and --layer-params."
+_PROBE_SIDE = 256
 _FORWARD_KEYS = ("epsilon", "dropout")  # a trainable layer's other parameters say only how the old run trained
 _FUNCTION_KEYS = ("initWFunc", "initBFunc")  # they may name a file to run, which a checkpoint must never cause
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """The first part of a backbone."""
+
+    text: str  # of a definition file
+    pixels: str  # the data layer
+    stages: dict[int, str]  # by what the image's sides are divided there, the last section of each size
+    layers: Collection[str]
 
 
 class Backbone:
@@ -63,13 +75,7 @@ class Backbone:
         return all(resized[name].weight_shapes == layer.weight_shapes for name, layer in trainable.items())
 
     def flops(self, height: int, width: int) -> int:
-        """Of the products in one image's forward pass."""
-        layers = self._net_for(Shape(self.image.channels, height, width)).trainable.values()
-        return 2 * sum(
-            rows * columns * (layer.shape.pixels if isinstance(layer, Convolution) else 1)
-            for layer in layers
-            for rows, columns in layer.weight_shapes
-        )
+        return forward_flops(self._net_for(Shape(self.image.channels, height, width)))
 
     @cached_property
     def weight_scale(self) -> float:
@@ -94,12 +100,39 @@ class Backbone:
         sections = []
         for name, text in self._sections.items():
             if name == self._input.name:
-                sections += [_section(self._unused("labels"), {"type": "data", "dataIdx": 1})]
+                sections += [section(self._unused("labels"), {"type": "data", "dataIdx": 1})]
                 sections += self._input_sections(served, enlargement)
             elif name in self.body.layers or name not in self.trained.net.layers:  # the others are blocks and groups
                 sections.append(text)
-        head = (_section(name, keys) for name, keys in self._head(task, outputs))
+        head = (section(name, keys) for name, keys in self._head(task, outputs))
         return "".join([*sections, "\n# The head, which is made for the data.\n", *head]).rstrip() + "\n"
+
+    def encoder(self, served: Shape, halvings: int) -> Encoder:
+        """The sections until an image has been halved so often."""
+        side, inline = _PROBE_SIDE, self.body.inline_neurons
+        sized = self._net_for(Shape(self.image.channels, side, side)).layers
+        ends = {}  # of each section that is a layer or the use of a block, its last layer
+        for name in self.body.layers:
+            owners = [name.rsplit(".", cuts)[0] for cuts in range(name.count(".") + 1)]
+            if owner := next(filter(self._sections.__contains__, owners), None):
+                ends[owner] = inline.get(name, name)
+        strides = {side // 2**count: 2**count for count in range(1, halvings + 1)}
+        stages = {strides[width]: name for name, end in ends.items() if (width := sized[end].shape.width) in strides}
+        if len(stages) < 2:
+            raise UserError(
+                f"{self.title} does not halve its images step by step, as the encoder of a U-Net must. "
+                "Give another --model, or --model scratch."
+            )
+        layers = needed_for(self.body, [ends[name] for name in stages.values()]).layers
+        dropped = {name for name, end in ends.items() if end not in layers} | (sized.keys() - layers.keys())
+        inputs = list(self._input_sections(served, 1))
+        texts = (
+            "".join(inputs) if name == self._input.name else text
+            for name, text in self._sections.items()
+            if name not in dropped
+        )
+        pixels = self._unused("pixels") if len(inputs) > 1 else self._input.name
+        return Encoder("".join(texts).rstrip() + "\n\n", pixels, dict(sorted(stages.items())), layers.keys())
 
     def _input_sections(self, served: Shape, enlargement: float) -> Iterator[str]:
         """The layers from the data to the name that the backbone reads."""
@@ -110,7 +143,7 @@ class Backbone:
             steps.append(("", {"type": "concat"}, self.image.channels))
         names = [self._unused(name) for name, _, _ in steps[:-1]] + [self._input.name]
         for before, name, (_, keys, inputs) in zip(["", *names], names, steps, strict=False):
-            yield _section(name, {**keys, "inputs": ",".join([before] * inputs)} if inputs else keys)
+            yield section(name, {**keys, "inputs": ",".join([before] * inputs)} if inputs else keys)
 
     def _head(self, task: str, outputs: int) -> Iterator[tuple[str, Keys]]:
         declared_as = {neuron: source for source, neuron in self.body.inline_neurons.items()}
@@ -139,12 +172,7 @@ class Backbone:
     @cached_property
     def _sections(self) -> dict[str, str]:
         """The text of each section: that of the file beside the checkpoint, with its blocks, if that is this net."""
-        if self._own_file:
-            return _split_sections(self._own_file[0])
-        return {
-            name: _section(name, {key: text for key, text in keys.items() if key not in _FUNCTION_KEYS})
-            for name, keys in self.trained.net.describe()["definition"]
-        }
+        return _split_sections(self._own_file[0]) if self._own_file else described_sections(self.trained.net)
 
     @cached_property
     def _own_file(self) -> tuple[Path, Net] | None:
@@ -161,11 +189,11 @@ class Backbone:
                     return path, written
         return None
 
-    def fixed_parameters(self) -> str:
-        """Sections of a parameter file, for the values that shape what the backbone computes."""
+    def fixed_parameters(self, names: Collection[str]) -> str:
+        """Sections of a parameter file, for the values that shape what these layers compute."""
         sections = []
-        for name, layer in self.body.layers.items():
-            keys = {}
+        for name in names:
+            layer, keys = self.body.layers[name], {}
             for attribute, key in layer.keys.items():
                 unsaid = default_value(key, len(layer.sources))
                 if self._own_file and (written := self._own_file[1].layers[name]).sections.definition.find(key.name):
@@ -173,7 +201,7 @@ class Backbone:
                 counts = key.file != "definition" and (attribute in _FORWARD_KEYS or not isinstance(layer, Trainable))
                 if counts and getattr(layer, attribute) != unsaid:
                     keys[key.name] = value_text(getattr(layer, attribute))
-            sections += [_section(name, keys)] if keys else []
+            sections += [section(name, keys)] if keys else []
         return "".join(sections)
 
     def require_channels(self, channels: int) -> None:
@@ -184,7 +212,23 @@ class Backbone:
             )
 
 
-def _section(name: str, keys: Keys) -> str:
+def forward_flops(net: Net) -> int:
+    """Of the products in one case's forward pass."""
+    return 2 * sum(
+        rows * columns * (layer.shape.pixels if isinstance(layer, Convolution) else 1)
+        for layer in net.trainable.values()
+        for rows, columns in layer.weight_shapes
+    )
+
+
+def described_sections(net: Net) -> dict[str, str]:
+    return {
+        name: section(name, {key: text for key, text in keys.items() if key not in _FUNCTION_KEYS})
+        for name, keys in net.describe()["definition"]
+    }
+
+
+def section(name: str, keys: Keys) -> str:
     return f"[{name}]\n" + "".join(f"{key}={str(value).replace('%', '%%')}\n" for key, value in keys.items()) + "\n"
 
 

@@ -55,7 +55,7 @@ class Photos:
         """Of the files' content, labels and parts, wherever they lie."""
         listing = self._listing
         whole = hashlib.sha256(ascii((listing.labelling, listing.parts)).encode())
-        for digest in map_items(_file_digest, listing.files):
+        for digest in map_items(content_digest, listing.files):
             whole.update(digest)
         return whole.hexdigest()
 
@@ -73,10 +73,10 @@ class Photos:
     def _usual_side(self) -> float:
         files = self._listing.files
         found = map_items(inspect_image, files[:: max(len(files) // FILES_MEASURED, 1)])
-        return math.sqrt(statistics.median([image.pixels for image in found if image] or [1]))
+        return math.sqrt(statistics.median([math.prod(image.size) for image in found if image] or [1]))
 
 
-def _file_digest(path: Path) -> bytes:
+def content_digest(path: Path) -> bytes:
     try:
         return bytes.fromhex(file_digest(path))
     except OSError:  # it is named when the pictures are read

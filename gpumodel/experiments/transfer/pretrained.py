@@ -30,13 +30,19 @@ def weights_digest(model: str) -> str | None:
 
 
 def open_backbone(model: str, folder: Path, say: Callable[[str], object]) -> tuple[Backbone, Path]:
-    """Gives the backbone, and what --init-from takes for it. A model that needs importing goes into `folder`."""
+    """Gives the backbone, and what --init-from takes for it."""
+    path = find_weights(model, folder, say)
+    return Backbone(load_donor(str(path)), model), path
+
+
+def find_weights(model: str, folder: Path, say: Callable[[str], object]) -> Path:
+    """A model that needs importing goes into `folder`."""
     path = expand_home(model)
     if not (has_checkpoint(path) or (path.is_file() and not is_onnx(model))):
         if not has_checkpoint(folder):
             _import(model, folder, say)
         path = folder
-    return Backbone(load_donor(str(path)), model), path
+    return path
 
 
 def _import(model: str, folder: Path, say: Callable[[str], object]) -> None:

@@ -68,13 +68,8 @@ def fine_tuning_for(
 
     `has_normalisation` says that the user gives --normalize.
     """
-    record = backbone.trained.recorded
-    if holds_pixels(meta) and (record.served_as_stored or record.pixel_type == "float32") and not has_normalisation:
-        raise UserError(
-            f"{backbone.title} does not say how pixels are to be scaled for it. Give --normalize as it was trained: "
-            "often imagenet, or 0/1 for values from 0 to 1."
-        )
     served, task = Shape(*shape_of(meta)), task_of(meta)
+    scaling = scaling_options(backbone, served.channels, holds_pixels(meta), has_normalisation)
     backbone.require_channels(served.channels)
     enlargement = _enlargement(served, backbone, keeps_size)
     cases = sum(meta["parts"][TRAIN].values())
@@ -83,7 +78,7 @@ def fine_tuning_for(
     minibatch = next(size for most, size in _MINIBATCHES.items() if cases <= most)
 
     options: dict[str, str | int] = {"--mini": minibatch, "--epochs": epochs, "--fit-head": 1}
-    options |= _input_options(meta, served, backbone)
+    options |= _input_options(meta, served) | scaling
     if task != REGRESSION and min(served.height, served.width) > 1:  # a crop changes what a regression may measure
         options["--resized-crop"] = str(_LEAST_CROP_AREA)
     if TEST in meta["parts"]:
@@ -107,18 +102,31 @@ def _enlargement(served: Shape, backbone: Backbone, keeps_size: bool) -> float:
     )
 
 
-def _input_options(meta: Meta, served: Shape, backbone: Backbone) -> dict[str, str | int]:
-    """The net sees whole images, normalised as the backbone's were."""
+def _input_options(meta: Meta, served: Shape) -> dict[str, str | int]:
+    """The net sees whole images."""
     options: dict[str, str | int] = {}
     if meta.get("dp_type") == "image":
         options["--inner-size"] = sides_text((served.height, served.width))
     elif min(served.height, served.width) > 1:
         options |= {"--data-provider": "cifar-cropped", "--crop-border": 0}
+    return options
+
+
+def scaling_options(
+    backbone: Backbone, channels: int, are_pixels: bool, has_normalisation: bool
+) -> dict[str, str | int]:
+    """Normalises images as the backbone's were. `has_normalisation` says that the user gives --normalize."""
+    options: dict[str, str | int] = {}
     record = backbone.trained.recorded
+    if are_pixels and (record.served_as_stored or record.pixel_type == "float32") and not has_normalisation:
+        raise UserError(
+            f"{backbone.title} does not say how pixels are to be scaled for it. Give --normalize as it was trained: "
+            "often imagenet, or 0/1 for values from 0 to 1."
+        )
     if normalisation := record.normalisation:
-        if not holds_pixels(meta) and record.pixel_type == "uint8":
+        if not are_pixels and record.pixel_type == "uint8":
             options["--normalize"] = "data"
-        elif served.channels < len(normalisation.mean):
+        elif channels < len(normalisation.mean):
             mean, std = (sum(values) / len(values) / WHITE for values in (normalisation.mean, normalisation.std))
             options["--normalize"] = f"{mean:.4g}/{std:.4g}"
     elif record.served_as_stored:
@@ -126,10 +134,14 @@ def _input_options(meta: Meta, served: Shape, backbone: Backbone) -> dict[str, s
     return options
 
 
+def rate_for(backbone: Backbone, share: float) -> float:
+    """Adam's rate, as a share of the scale of the backbone's weights."""
+    has_norms = any(isinstance(layer, Standardising) for layer in backbone.body.trainable.values())
+    return share * (backbone.weight_scale or 1) * (1 if has_norms else _RATE_WITHOUT_NORMS)
+
+
 def _params(backbone: Backbone, task: str, cases: int, is_uneven: bool) -> str:
-    rate = _RATE * (backbone.weight_scale or 1) * min(math.sqrt(cases / _CASES_FOR_RATE), _MOST_RATE_FACTOR)
-    if not any(isinstance(layer, Standardising) for layer in backbone.body.trainable.values()):
-        rate *= _RATE_WITHOUT_NORMS
+    rate = rate_for(backbone, _RATE * min(math.sqrt(cases / _CASES_FOR_RATE), _MOST_RATE_FACTOR))
     rates = "".join(f"{key}=cosine[base={rate:.2g};warmup=0.1]\n" for key in ("epsW", "epsB"))
     text = (
         "# [DEFAULT] gives its keys to all layers. frozen=true keeps a layer, or a group such as [conv*], as it is.\n\n"
@@ -137,5 +149,5 @@ def _params(backbone: Backbone, task: str, cases: int, is_uneven: bool) -> str:
     )
     if any(layer.statistics for layer in backbone.body.trainable.values()):
         text += "# The head was fitted to features with these statistics.\n[@batchnorm]\nfrozenStats=true\n\n"
-    text += f"{backbone.fixed_parameters()}[{backbone.cost_name(task)}]\ncoeff=1\n"
+    text += f"{backbone.fixed_parameters(backbone.body.layers)}[{backbone.cost_name(task)}]\ncoeff=1\n"
     return text + "classWeights=balanced\n" * is_uneven

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
@@ -59,21 +59,18 @@ def prepared_run(
 
     The block makes the model. If that fails, the folders that were made for it go again.
     """
-    source, model = request.source, _model(request, op)
+    source = request.source
+    has_signals = (source / BATCH_META_FILE).exists() and read_meta(source).get(SIGNAL_KEY)
+    model = first_weights(request.model, source, op, SCRATCH if has_signals else DEFAULT_MODEL)
     photos = None if (source / BATCH_META_FILE).exists() else Photos(source, request.preparation)
     if not photos and request.preparation.given():
         raise UserError(f"{source} is a batch folder, whose images are made already. Leave out the options for files.")
     digest = photos.digest if photos else hashlib.sha256((source / BATCH_META_FILE).read_bytes()).hexdigest()
     start = {"data": digest, "model": request.model_digest or model, **request.preparation.given()}
-    first_weights = None if request.model_digest else weights_digest(model)
-    record = RECORD_HEADER | {"start": start, "weights": first_weights, "options": defining_options(op)}
 
-    with _run_folder(source, record, op) as folder:
-        op.set_value("save_file_override", str(folder))
+    with run_folder([source], start, None if request.model_digest else model, op) as folder:
         op.set_value("data_path", str(data := folder / DATA_FOLDER if photos else source))
-        if not has_checkpoint(folder):
-            if op.get_value("test_only") or op.get_value("write_features"):
-                raise OptionException(f"No run has trained on {source} in this way. Name one with --load-file instead.")
+        if is_to_begin(folder, str(source), op):
             settings, backbone = Settings(op), None
             budget = Budget.of(settings.device, settings.threads)
             if model != SCRATCH:
@@ -83,39 +80,57 @@ def prepared_run(
                 photos.write(data, backbone, budget, warn)
             meta = _divide(data, op)
             given = bool(photos), bool(settings.normalization)
-            _apply(fine_tuning_for(meta, backbone, budget, *given) if backbone else starter_for(meta), folder, op)
+            apply_starter(
+                fine_tuning_for(meta, backbone, budget, *given) if backbone else starter_for(meta), folder, op
+            )
         yield
 
 
-def _model(request: Request, op: OptionsParser) -> str:
+def is_to_begin(folder: Path, source: str, op: OptionsParser) -> bool:
+    """Otherwise the folder's run goes on."""
+    if has_checkpoint(folder):
+        return False
+    if op.get_value("test_only") or op.get_value("write_features"):
+        raise OptionException(f"No run has trained on {source} in this way. Name one with --load-file instead.")
+    return True
+
+
+def first_weights(model: str | None, source: Path | None, op: OptionsParser, default: str) -> str:
+    """The net to start from, which --init-from may name in place of --model."""
     if op.get_value("load_file"):
         raise OptionException(
             "--load-file goes on with a run and its own data. To start from its weights, give --model."
         )
-    if (named := op.get_value("data_path")) and expand_home(named) != request.source:
-        raise OptionException(f"{request.source} and --data-path both name the data. Give one of them.")
+    if (named := op.get_value("data_path")) and expand_home(named) != source:
+        raise OptionException(f"{source or 'x'} and --data-path both name the data. Give one of them.")
     donor, op.options["init_from"].value_given = op.get_value("init_from"), False
-    if request.model and donor:
+    if model and donor:
         raise OptionException("--model and --init-from both name the first weights. Give one of them.")
     op.options["init_from"].set_default()
-    has_signals = (request.source / BATCH_META_FILE).exists() and read_meta(request.source).get(SIGNAL_KEY)
-    return str(request.model or donor or (SCRATCH if has_signals else DEFAULT_MODEL))
+    return str(model or donor or default)
 
 
 # The folder
 
 
 @contextmanager
-def _run_folder(source: Path, record: dict[str, Any], op: OptionsParser) -> Iterator[Path]:
+def run_folder(sources: Sequence[Path], start: dict[str, str], model: str | None, op: OptionsParser) -> Iterator[Path]:
+    """Finds or makes the folder of the run that `start` and the options describe. Without sources it must be named.
+
+    `model` is the net to start from, unless `start` has its digest.
+    """
+    weights = weights_digest(model) if model else None
+    record = RECORD_HEADER | {"start": start, "weights": weights, "options": defining_options(op)}
     named = op.get_value("save_file_override")
     try:
-        folder, is_new = _named(expand_home(named), source, record) if named else _unnamed(source, record, op)
+        folder, is_new = _named(expand_home(named), sources, record) if named else _unnamed(sources[0], record, op)
         was_unused = not (folder / RECORD_FILE).exists()
         if not has_checkpoint(folder):
             with replacing(folder / RECORD_FILE) as file:
                 file.write(json.dumps(record, indent=2).encode())
     except OSError as error:
         raise UserError(f"{error.filename}: {error.strerror}. Name another run folder with --save-file.") from error
+    op.set_value("save_file_override", str(folder))
     try:
         yield folder
     except UserError:
@@ -141,9 +156,8 @@ def _unnamed(source: Path, record: dict[str, Any], op: OptionsParser) -> tuple[P
     return folder, is_new
 
 
-def _named(folder: Path, source: Path, record: dict[str, Any]) -> tuple[Path, bool]:
-    if not (source / BATCH_META_FILE).exists():
-        keep_out_of([source], folder, "--save-file")
+def _named(folder: Path, sources: Sequence[Path], record: dict[str, Any]) -> tuple[Path, bool]:
+    keep_out_of([source for source in sources if not (source / BATCH_META_FILE).exists()], folder, "--save-file")
     if _made(folder):
         return folder, True
     earlier, own_folders = _record_in(folder), [folder / DATA_FOLDER, folder / BACKBONE_FOLDER]
@@ -185,10 +199,9 @@ def _record_in(folder: Path) -> dict[str, Any] | None:
 # The options
 
 
-def _divide(data: Path, op: OptionsParser) -> Meta:
-    """Sets the ranges that the user left open, and gives the folder's meta with these as its parts."""
-    stored, recorded = StoredFolder(data), read_meta(data)
-    parts = recorded_parts(recorded)
+def set_ranges(data: Path, op: OptionsParser) -> None:
+    """Sets those that the user left open."""
+    parts = recorded_parts(read_meta(data))
     train, test, valid = (op.options[f"{name}_batch_range"] for name in ("train", "test", "valid"))
     if {TEST, HELD_OUT} <= parts.keys() and not any(option.value_given for option in (train, test, valid)):
         valid.give(parts[TEST])
@@ -196,6 +209,14 @@ def _divide(data: Path, op: OptionsParser) -> Meta:
     default_ranges(op)
     if not (train.value and test.value):
         raise OptionException(f"{data} does not say which batches are for what. Give --train-range and --test-range.")
+
+
+def _divide(data: Path, op: OptionsParser) -> Meta:
+    """Sets the ranges, and gives the folder's meta with these as its parts."""
+    stored, recorded = StoredFolder(data), read_meta(data)
+    set_ranges(data, op)
+    parts = recorded_parts(recorded)
+    train, test, valid = (op.options[f"{name}_batch_range"] for name in ("train", "test", "valid"))
     if "dims" in stored.meta or not stored.meta["label_names"]:
         raise UserError(f"{data} holds no labelled images. Give a net for it with --layer-def and --layer-params.")
     cases = recorded.get("num_cases_per_batch") or sum(1 for _ in stored.cases(train.value[0]))
@@ -206,7 +227,7 @@ def _divide(data: Path, op: OptionsParser) -> Meta:
     return stored.meta | {"parts": sizes, COUNTS_KEY: recorded.get(COUNTS_KEY, {})}
 
 
-def _apply(starter: Starter, folder: Path, op: OptionsParser) -> None:
+def apply_starter(starter: Starter, folder: Path, op: OptionsParser) -> None:
     """Writes the layer files that the user has not named, and sets the options that they have not given."""
     options: dict[str, Any] = {"--log": "brief", "--checkpoint-every": CHECKPOINT_SECONDS}
     options |= starter.options
@@ -222,10 +243,15 @@ def _apply(starter: Starter, folder: Path, op: OptionsParser) -> None:
             with output.open() as file:
                 file.write(text.encode("utf-8", "backslashreplace"))
             options[flag] = output.path.absolute() if op.get_value("layer_path") else output.path
-    for flag in _superseded(known):
-        options.pop(flag, None)
+    apply_options(options, op)
+
+
+def apply_options(options: Mapping[str, Any], op: OptionsParser) -> None:
+    """Sets those that the user has neither given nor superseded."""
+    known = spellings(op.options.values())
+    superseded = set(_superseded(known))
     for flag, value in options.items():
-        if not known[flag].value_given:
+        if not (known[flag].value_given or flag in superseded):
             known[flag].give(value)
 
 

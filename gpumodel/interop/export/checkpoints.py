@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from gpumodel.checkpoint import Checkpoint
 from gpumodel.inference import TrainedNet
 from gpumodel.inference.head import needed_for
+from gpumodel.inference.pixelwise.answers import Answers
 from gpumodel.inference.preprocessor import Preprocessor, served_shape
 from gpumodel.interop.export.model import Exportable, ExportError, Input, InputType, Units, choose_outputs, state_inputs
-from gpumodel.interop.export.photos import describe_photo
+from gpumodel.interop.export.photos import describe_photo, describe_tiles
 from gpumodel.net import Net, Shape, for_testing
 from providers.preprocessing import Preprocessing
 
@@ -43,6 +46,8 @@ def exportable_from(
     arrays = for_testing(whole, trained.layers)
     recipe, mean = preprocessor.recipe, preprocessor.mean
     photo = describe_photo(recipe, Shape(*mean.shape)) if 0 in inputs and recipe and mean is not None else None
+    if 0 in inputs and record.pixelwise:
+        photo = describe_tiles(record.pixelwise, inputs[0].shape)
     if (views := trained.test_views) != "off":
         notes.append(
             f"The run's tests and `gpumodel predict` average over views (--tta {views}), and an export takes one. "
@@ -53,6 +58,11 @@ def exportable_from(
 
 def _target_units(net: Net, outputs: dict[str, str], record: Preprocessing) -> dict[str, Units]:
     """Gives the targets' scaling to each output that predicts them."""
+    if (answers := Answers.of(net, record)) and not answers.task.reading:
+        # The values that stand for 0 and for 1 give the terms and the factors.
+        zero, one = answers.planes(np.repeat([[0], [1]], net.layers[answers.layer].outputs, axis=1).astype(np.float32))
+        units = (one - zero).ravel().tolist(), zero.ravel().tolist()
+        return {name: units for name, layer in outputs.items() if layer == answers.layer}
     squares = [name for name, cost in net.costs.items() if cost.function == "sum2"]
     if not (record.target_std and record.target_mean and squares):
         return {}

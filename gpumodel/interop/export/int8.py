@@ -72,7 +72,8 @@ def write_int8(
 
 def _compare(source: InferenceModel, model: Exportable, samples: Samples, rounded: Runner) -> Outcome:
     given, exact = model.inputs[0], float_runner(model)
-    is_scored = source.net.costs and source.head.layer in model.outputs.values()
+    has_head = source.net.costs and not source.trained.preprocessing.pixelwise
+    is_scored = has_head and source.head.layer in model.outputs.values()
     comparison = AnswerComparison(model, source.head if is_scored else None, samples.unannotated)
     count = max(VALUES_AT_A_TIME // given.shape.size, 1)
     for images in in_chunks(samples.calibration, count):

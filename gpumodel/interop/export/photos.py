@@ -2,9 +2,12 @@
 
 from typing import Any
 
+from gpumodel.inference.pixelwise.tiling import OVERLAP
 from gpumodel.net import Shape
+from providers.pixelwise.task import PixelTask
 from providers.recipe import RECIPE_VERSION, Recipe
 
+TILES = "tiles"  # the `fit` of a net that predicts each pixel
 _PILLOWS_FILTERS = {"bicubic": "BICUBIC", "bilinear": "BILINEAR", "area": "BOX"}
 
 
@@ -28,6 +31,32 @@ def describe_photo(recipe: Recipe, crop: Shape) -> dict[str, Any]:
         "jpeg_before_cut": recipe.fit == "cover",
     }
     return fields | {"steps": [*_decoding_steps(fields), *_fitting_steps(fields)]}
+
+
+def describe_tiles(task: PixelTask, tile: Shape) -> dict[str, Any]:
+    """The same for a net that predicts each pixel, and sees a picture in tiles."""
+    fields: dict[str, Any] = {
+        "height": tile.height,
+        "width": tile.width,
+        "mode": "L" if task.pictures.channels == 1 else "RGB",
+        "fit": TILES,
+        "levels": task.pictures.levels,
+        "jpeg_draft": None,
+        "shrink": task.shrink,
+        "overlap": [int(OVERLAP * side) for side in (tile.height, tile.width)],
+        "class_numbers": task.reading and task.reading.numbers.tolist(),
+    }
+    steps = _decoding_steps(fields)
+    if task.shrink > 1:
+        steps.append(f"Divide its sides by {task.shrink}, with Pillow's antialiasing BILINEAR filter.")
+    values = "classes' probabilities" if task.reading else "channels, from 0 to 255"
+    steps += [
+        f"Cover it with tiles {tile.width} wide and {tile.height} high, that overlap by {OVERLAP:.0%} or more. "
+        "Reflect a picture that is smaller.",
+        f"A tile's output is ({task.outputs}, {tile.height}, {tile.width}): planes of the {values}. "
+        "Blend them where tiles overlap.",
+    ]
+    return fields | {"steps": steps}
 
 
 def recipe_of_photo(photo: dict[str, Any]) -> Recipe:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from textwrap import shorten
 from typing import Any, TypeVar
@@ -15,12 +16,17 @@ from gpumodel.inference import InferenceModel
 from gpumodel.inference.scores import Truth
 from gpumodel.inference.sources import TrainingCases, case_image, from_batches, from_files
 from gpumodel.interop.export.model import ExportError
-from providers import BATCH_META_FILE
+from gpumodel.net import Shape
+from providers import BATCH_META_FILE, load_pickle
 from providers.datasets.class_folders import list_class_folders
 from providers.datasets.splitting import TEST, TRAIN
 from providers.datasets.stored import ALL, StoredFolder
-from providers.folder import as_ranges
+from providers.folder import as_ranges, batch_path, read_meta
 from providers.paths import find_files
+from providers.pixelwise.making import each_usable
+from providers.pixelwise.pairing import list_pictures
+from providers.pixelwise.patches import grid
+from providers.pixelwise.task import PIXELWISE, PixelTask
 from providers.tasks import CLASSES
 
 Image = NDArray[Any]  # (height, width, channels), as a batch stores it
@@ -28,6 +34,7 @@ Item = TypeVar("Item")
 Warn = Callable[[str], object]
 
 CALIBRATION_CASES = 200
+CALIBRATION_TILES, TILES_OF_A_PICTURE = 32, 16  # each pixel of a tile is a case
 LEAST_CASES = 8
 MOST_BATCHES = 4  # that are read for calibration
 MOST_UNLABELLED = 1000
@@ -59,6 +66,8 @@ def samples_for(model: InferenceModel, data: Path | ArrayLike | None, warn: Warn
         raise ExportError(f"--int8 needs cases to calibrate on, and this model names no data. {CURE}")
     if not folder.is_dir():
         raise ExportError(f"--int8 needs cases to calibrate on, and there is no folder {folder}. {CURE}")
+    if task := model.trained.preprocessing.pixelwise:
+        return _from_tiles(task, model.preprocessor.shape, folder, warn)
     return (_from_batches if (folder / BATCH_META_FILE).is_file() else _from_photos)(model, folder, warn)
 
 
@@ -79,6 +88,25 @@ def _leave_out(warn: Warn, reason: object) -> None:
 def _from_array(images: NDArray[Any]) -> Samples:
     chosen, others = _split(list(images))
     return Samples(chosen, "the array", [(image, None) for image in others], "its other cases")
+
+
+def _from_tiles(task: PixelTask, tile: Shape, path: Path, warn: Warn) -> Samples:
+    """Takes the pictures of a run's first batch, or of a folder. Masks and targets are not compared."""
+    if (path / BATCH_META_FILE).is_file():
+        if read_meta(path).get(PIXELWISE) != task.describe():
+            raise ExportError(f"{path} does not hold this model's kind of pictures. {CURE}")
+        pictures, rng = load_pickle(batch_path(path, 1))["data"], np.random.default_rng(0)
+        pictures = [task.with_noise(picture, rng) for picture in pictures] if task.noise else pictures
+    else:
+        pairs = _shuffled(list_pictures(path).found)
+        read = each_usable(
+            lambda pair: task.pictures.read(pair.picture, pair.name), pairs, None, partial(_leave_out, warn)
+        )
+        pictures = (task.shrunk(picture) for _, picture in read)
+    size = tile.height, tile.width
+    tiles = (cut.patch(own, size).copy() for own in pictures for cut in _shuffled(grid(own, size))[:TILES_OF_A_PICTURE])
+    chosen, others = _split(list(islice(tiles, 2 * CALIBRATION_TILES)))
+    return Samples(chosen, str(path), [(image, None) for image in others], "its other tiles")
 
 
 def _from_batches(model: InferenceModel, path: Path, warn: Warn) -> Samples:

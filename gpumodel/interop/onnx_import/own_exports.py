@@ -8,7 +8,7 @@ import numpy as np
 from onnx import ModelProto, TensorProto
 
 from gpumodel.interop.export.model import DESCRIPTION_FILE, DESCRIPTION_VERSION
-from gpumodel.interop.export.photos import recipe_of_photo
+from gpumodel.interop.export.photos import TILES, recipe_of_photo
 from gpumodel.interop.onnx_import.graph import Graph
 from gpumodel.interop.onnx_import.ports import Answer, ImageInput
 from gpumodel.interop.onnx_import.source import Unfit
@@ -33,6 +33,8 @@ def own_description(model: ModelProto) -> dict[str, Any] | None:
     description = None if text is None else dict(json.loads(text))
     if description is not None and description.get("version") != DESCRIPTION_VERSION:
         raise Unfit(f"has a {DESCRIPTION_FILE} of a format that this release does not read. Upgrade gpumodel.")
+    if description and (description.get("photo") or {}).get("fit") == TILES:
+        raise Unfit("predicts each pixel, and only a net with one answer is imported. Use its run's checkpoint.")
     return description
 
 
