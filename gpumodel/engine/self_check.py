@@ -108,7 +108,7 @@ class SelfCheck:
         if by_time:
             menu.trusts_libraries = True
             if not names and self._timer.untimed(menu):
-                with self._timer.spending(menu.trains), suppress(DeviceMemoryError):
+                with suppress(DeviceMemoryError):
                     trial.time(self._timer, probe(TIMING_PACE))
             self._timer.fill(menu)
         if names:

@@ -66,7 +66,7 @@ class Timer:
         return None
 
     @contextmanager
-    def spending(self, trains: bool) -> Iterator[None]:
+    def _spending(self, trains: bool) -> Iterator[None]:
         started = perf_counter()
         self._deadline = started + (SECONDS - self.spent) * (TRAINING_SHARE if trains else 1)
         try:
@@ -81,6 +81,14 @@ class Timer:
 
         A join for which no time is left is remembered as such, so that the next start does not wait again.
         """
+        # Off the clock: a library's first launch reads it from the disk, which could use up all the time.
+        _run_kernels(menu, probe, kernels, range(len(kernels)))
+        with self._spending(menu.trains):
+            self._time_joins(menu, probe, kernels, excluded, in_graph)
+
+    def _time_joins(
+        self, menu: Menu, probe: Probe, kernels: Sequence[Kernel], excluded: Collection[tuple[int, str]], in_graph: bool
+    ) -> None:
         reached = 0
         for join in self.untimed(menu):
             times: Times = [{} for _ in join.places]

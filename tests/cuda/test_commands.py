@@ -45,7 +45,7 @@ def test_the_example_trains_on_the_tuned_kernels_to_the_cpus_error():
         few = {"data": entries["data"][:, :192], "labels": entries["labels"][:192]} if "labels" in entries else entries
         save_pickle(f"data/{name}", few)
     line = f"train --data-path data --layer-path {example.FOLDER} --layer-def layers.cfg --layer-params params.cfg"
-    line += " --train-range 1 --test-range 6 --seed 1 --mini 16 --epochs 3"
+    line += " --train-range 1 --test-range 6 --seed 1 --mini 16 --epochs 3 --time-kernels 0"
     status, log = command(f"{line} --device cuda --save-file gpu --profile")
     assert status == 0 and "passed its self-check" in log and "Warning" not in log
     assert re.search(r"conv1 +conv +cuDNN", log) and re.search(r"pool1 +pool +wide", log)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import shutil
 
 import numpy as np
@@ -24,6 +25,13 @@ SECOND_ENGINE = FIRST_ENGINE | {"eng7": 200}
 SECOND_ALGORITHM = FIRST_ENGINE | {"algo1": 600}
 PATCHES = FIRST_ENGINE | {"algo0": 100}
 LARGE_PATCHES = classifier(stack("type=conv filters=2 filterSize=31 padding=15 initW=0.01", CONV))
+
+
+@pytest.fixture(autouse=True)
+def no_hurry(monkeypatch):
+    """The emulator is slow, and its planted times need no long rounds."""
+    monkeypatch.setattr(timing, "SECONDS", math.inf)
+    monkeypatch.setattr(timing, "MOST_REPEATS", 2)
 
 
 def start(net=NET, check="on", times=True, choices=None, mini=MINI):
@@ -74,7 +82,7 @@ def test_a_later_algorithm_of_cublaslt_can_win(emulator):
     emulator.plant_times(SECOND_ALGORITHM)
     engine = decided()
     ops = zip(engine.plan(TRAIN).ops, candidates(engine), strict=True)
-    names = [name for op, name in ops if op.layer == "scores" and op.kind.startswith("conv")]
+    names = [name for op, name in ops if op.layer == "local" and op.kind.startswith("conv")]
     assert [name.startswith("cuBLASLt 2") for name in names] == [True] * 3
 
 
@@ -146,6 +154,20 @@ def test_the_time_goes_to_the_dearest_first_and_is_spent_only_once(emulator, mon
         run(engine := start(net), batch(MINI), TEST)
         assert "eng7" in kernels(engine, "b", TEST)[0] and "eng6" in kernels(engine, "a", TEST)[0]
         assert has_timed(engine) == is_first
+
+
+def test_loading_the_libraries_takes_none_of_the_time(emulator, monkeypatch):
+    emulator.plant_times(SECOND_ENGINE)
+    launched, try_step = set(), Device.try_step
+
+    def slow_at_first(device, program, op, batch):
+        launched.add(op)
+        try_step(device, program, op, batch)
+
+    monkeypatch.setattr(Device, "try_step", slow_at_first)
+    monkeypatch.setattr(timing, "perf_counter", lambda: 60.0 * len(launched))
+    monkeypatch.setattr(timing, "SECONDS", 10)
+    assert all_on("eng7", decided(check="off"))
 
 
 def test_a_candidate_that_there_is_no_room_for_is_left_out(emulator):
@@ -263,6 +285,7 @@ def test_ranks_take_the_same_kernels_and_resume_with_them(emulator, tmp_path, mo
     emulator.set(cards=f"{A100} {A100}")
     (tmp_path / "sitecustomize.py").write_text(
         "import os\nif os.environ.get('OMPI_COMM_WORLD_RANK') == '1': os.environ['EMULATED_TIMES'] = '1:eng6;9:c'\n"
+        "from gpumodel.engine import timing\ntiming.SECONDS, timing.MOST_REPEATS = 1e9, 2\n"
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     emulator.plant_times(SECOND_ENGINE)
