@@ -67,13 +67,17 @@ def test_an_own_net_for_images_still_gets_images(size, layout, shape):
     assert gpumodel.train(*waves(9, 3, seed=0), *texts, layout=layout, epochs=1, device="cpu").input_shape == shape
 
 
-@pytest.mark.parametrize(("size", "crop"), [("24x48", "20x40"), ("96x200", "90x180")], ids=["pixels", "jpegs"])
-def test_pictures_of_any_shape(tmp_path, capsys, size, crop):
+def write_photos(tmp_path):
     rng = np.random.default_rng(0)
     for number in range(24):
         (folder := tmp_path / "photos" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
         pixels = rng.integers(100, size=(30, 50, 3), dtype=np.uint8) + np.uint8(150 * (number % 2))
         Image.fromarray(pixels).save(folder / f"{number}.png")
+
+
+@pytest.mark.parametrize(("size", "crop"), [("24x48", "20x40"), ("96x200", "90x180")], ids=["pixels", "jpegs"])
+def test_pictures_of_any_shape(tmp_path, capsys, size, crop):
+    write_photos(tmp_path)
     assert main(shlex.split(f"make-data images --src photos --out made --size {size}")) == 0
     command = capsys.readouterr().out.splitlines()[-1].partition(" train ")[2]
     assert main(shlex.split(f"train {command} --epochs 1 {DEVICE}")) == 0
@@ -84,3 +88,10 @@ def test_pictures_of_any_shape(tmp_path, capsys, size, crop):
     assert model.trained.preprocessing.crop_shape == [3, *map(int, crop.split("x"))]
     assert len(printed("predict run photos --multiview --explain maps", capsys).splitlines()) == 25
     verb("evaluate run")
+
+
+def test_an_oblong_backbone_gets_pictures_of_its_own_shape(tmp_path):
+    write_photos(tmp_path)
+    verb("train photos --model scratch --size 8x16 --epochs 1 --save-file first")
+    verb("train photos --model first --epochs 1 --save-file second")
+    assert gpumodel.load("second").input_shape == (8, 16, 3)

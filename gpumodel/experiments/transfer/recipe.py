@@ -15,7 +15,7 @@ from providers.datasets.assembling import shape_of
 from providers.datasets.splitting import TEST, TRAIN
 from providers.folder import Meta
 from providers.normalisation import WHITE
-from providers.sides import sides_text
+from providers.sides import Sides, sides_text
 from providers.tasks import REGRESSION, task_of
 
 _SIDE_STEP = 32  # most backbones halve an image five times
@@ -48,9 +48,11 @@ class Budget:
         return seconds * self.flops_per_second / (_TRAINING_PASSES * max(forward_flops, 1) * cases)
 
 
-def choose_side(backbone: Backbone, own_side: float, cases: int, budget: Budget) -> int:
-    """The side at which the backbone is to see square images that have about `own_side` pixels a side."""
+def choose_side(backbone: Backbone, own_side: float, cases: int, budget: Budget) -> Sides:
+    """The size at which the backbone is to see images of about `own_side` a side. An oblong one keeps its own."""
     usual = backbone.image.height
+    if usual != backbone.image.width:
+        return usual, backbone.image.width
     side = min(usual, max(_LEAST_SIDE, _SIDE_STEP * math.ceil(2 * own_side / _SIDE_STEP)))
     if not backbone.takes(side, side):
         return usual
