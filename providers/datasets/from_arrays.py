@@ -35,7 +35,7 @@ def make_arrays(
         inputs = [stored for stored, _ in arrays.parts.values()]
         for stored in inputs:
             _check_inputs(stored)
-        layouts = [ArrayLayout(layout) if layout else _likely_layout(stored) for stored in inputs]
+        layouts = [_named_layout(stored, layout) if layout else _likely_layout(stored) for stored in inputs]
         if layouts[0].note:
             warn(layouts[0].note)
         inputs = [Stored(where, own.planes(array, where)) for (where, array), own in zip(inputs, layouts, strict=True)]
@@ -69,6 +69,13 @@ def _check_inputs(stored: Stored) -> None:
             f"{where}: holds {array.dtype} of shape {array.shape}. Inputs are numbers of shape (cases, values), "
             "(cases, length, channels), (cases, height, width), or that with an axis of channels."
         )
+
+
+def _named_layout(stored: Stored, axes: str) -> ArrayLayout:
+    """Vectors and grey images have no axis of channels, so for them either order of an image's axes will do."""
+    if len(axes) == 4 > stored.array.ndim:
+        return ArrayLayout("nc" if stored.array.ndim == 2 else "nhw")
+    return ArrayLayout(axes)
 
 
 def _likely_layout(stored: Stored) -> ArrayLayout:
