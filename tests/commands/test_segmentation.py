@@ -165,7 +165,7 @@ def test_a_rare_class_is_learnt_by_default():
         write(f"rare/{number}.png", picture_of(rng, mask))
         write(f"rare/{number}_mask.png", 255 * mask)
     verb("train rare --masks rare --model scratch --size 32 --epochs 6 --test-share 0.25")
-    assert find_runs([Path("runs/rare")])[0].best.metric == "test/max:iou"
+    assert find_runs([Path("runs/rare")])[0].best.metric == "iou"
     assert gpumodel.load("runs/rare", device="cpu").evaluate().by_name["white"]["dice"] > 0.8
 
 

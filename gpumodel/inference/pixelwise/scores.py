@@ -89,10 +89,8 @@ class MaskScores(PixelScores):
 
     def of_one_picture(self) -> dict[str, float]:
         """The means are over its true classes, or one stray pixel of another would weigh as much as a missed object."""
-        is_there, ratios = self.confusions.any(axis=1), self._ratios()
-        return self.metrics() | {
-            name: float(ratios[name][is_there].mean()) for name in ("iou", "dice") if any(is_there)
-        }
+        there, ratios = np.flatnonzero(self.confusions.sum(axis=1)), self._ratios()
+        return self.metrics() | {name: float(ratios[name][there].mean()) for name in ("iou", "dice") if there.size}
 
     def summary(self) -> list[str]:
         titles = "Mean IoU", "Mean Dice", "Pixels right"
