@@ -65,7 +65,7 @@ def write_folder(out: Path, fill: Callable[[Path], Meta], compress: bool = False
         print()
     if starter:
         print(f"To train the starter net in its {LAYERS_FILE} and {PARAMS_FILE}:")
-        print(_training_command(out, meta, starter.options))
+        print(_training_command(out, starter.options))
 
 
 def print_survey(folder: Path, ranges: Ranges, sheet_path: Path | None, force: bool) -> None:
@@ -144,12 +144,11 @@ def _describe_cases(meta: Meta) -> str:
     return f"{'JPEG images' if meta['dp_type'] == 'image' else 'Images'} of {height}x{width}, {colours}, {mirrored}"
 
 
-def _training_command(out: Path, meta: Meta, options: dict[str, str | int]) -> str:
+def _training_command(out: Path, options: dict[str, str | int]) -> str:
+    """It needs no ranges, since the folder records its parts."""
     out = out.absolute() if str(out).startswith("-") else out
     settings = {
         "--data-path": out,
-        "--train-range": as_ranges(list(meta["parts"][TRAIN])),
-        "--test-range": as_ranges(list(meta["parts"][TEST])),
         "--layer-def": out / LAYERS_FILE,
         "--layer-params": out / PARAMS_FILE,
         **options,

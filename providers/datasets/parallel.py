@@ -22,7 +22,7 @@ def with_progress(items: Iterable[Item], title: str, total: int, unit: str) -> I
     """The bar shows only on a terminal."""
     from tqdm import tqdm
 
-    return tqdm(items, title, total, unit=f" {unit}", disable=None)
+    return tqdm(items, title, total, unit=f" {unit}", disable=None, leave=False)
 
 
 def map_pieces(

@@ -5,7 +5,9 @@ import pytest
 
 from providers.datasets import ilsvrc
 from providers.datasets.matlab import read_mat
+from providers.datasets.splitting import TEST, TRAIN
 from providers.errors import UserError
+from providers.folder import read_meta, recorded_parts
 from tests.helpers.batch_folders import decoded, encode, provider
 from tests.providers.making import make, tar_of
 
@@ -40,10 +42,10 @@ def convert(src, name, *options):
     return src / name
 
 
-def test_images_keep_their_labels(src, monkeypatch, capsys):
+def test_images_keep_their_labels(src, monkeypatch):
     monkeypatch.setattr(ilsvrc, "SUB_BATCH_SIZE", 3)
     out = convert(src, "out")
-    assert "--train-range 0-2 --test-range 1000 " in capsys.readouterr().out
+    assert recorded_parts(read_meta(out)) == {TRAIN: [0, 1, 2], TEST: [1000]}
     assert sorted(part.name for part in (out / "data_batch_0").iterdir()) == ["data_batch_0.0", "data_batch_0.1"]
     served = provider(out, "", [0, 1, 2, 1000], scalar_mean=0)
     assert served.batch_meta["label_names"] == ["fox, vixen", "hen"]

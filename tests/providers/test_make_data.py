@@ -15,8 +15,10 @@ import pytest
 
 from gpumodel.experiments import batch_folders
 from providers.datasets.published import PUBLISHED, Download
+from providers.datasets.splitting import TEST, TRAIN
 from providers.datasets.writer import STAGING, new_batch_folder
 from providers.errors import UserError
+from providers.folder import recorded_parts
 from tests.helpers.batch_folders import columns, provider
 from tests.providers.making import make, tar_of
 
@@ -80,7 +82,8 @@ def test_idx_files_packed_or_not(idx, out, capsys):
     assert served.get_data_shape(0) == (1, 4, 6)
     assert (served.batch_meta["gpumodel_version"], served.batch_meta["label_names"][9]) == (1, "Ankle boot")
     command = shlex.split(capsys.readouterr().out.splitlines()[-1])
-    assert command[2:10] == ["gpumodel", "train", "--data-path", str(out), "--train-range", "1-5", "--test-range", "6"]
+    assert command[2:7] == ["gpumodel", "train", "--data-path", str(out), "--layer-def"]
+    assert recorded_parts(served.batch_meta) == {TRAIN: [1, 2, 3, 4, 5], TEST: [6]}
 
 
 def test_a_sorted_source_is_mixed_before_a_subset_is_taken(idx, out):
