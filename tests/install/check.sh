@@ -3,9 +3,9 @@
 # last commit by its git URL, which compiles.
 #
 #   --cuda   also the extra [cuda], both ways, and check that its library finds cuDNN and cuBLAS. It needs no GPU
-#   --all    also install the sdist. With --cuda, compile the CUDA library in each install from source
+#   --all    also install the sdist
 #
-# PYTHON names the interpreter. ARCHITECTURES=90 shortens the CUDA builds.
+# PYTHON names the interpreter. ARCHITECTURES=90 shortens the wheels' build.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/../.." && pwd -P)
@@ -113,9 +113,9 @@ try_source() {
     CXXFLAGS=-O0 as_user pip install --no-compile "gpumodel${cuda:+[cuda]} @ $2"
     try_example "$1-run"
     if [ -n "$has_onednn" ]; then try_onednn "$1-run"; fi
-    if [ -n "$cuda" ] && [ -n "$all" ]; then
+    if [ -n "$cuda" ]; then
         ln -sf "$(type -P false)" "$home/bin/nvcc"
-        as_user gpumodel build-cuda
+        CXXFLAGS=-O0 ARCHITECTURES=90 as_user gpumodel build-cuda
         try_cuda
     fi
 }
