@@ -12,8 +12,8 @@ WINOGRAD_SQUARES = {3: (2, 4, 5), 5: (4,)}
 # Costs are counted in multiply-adds of one lane, which takes an fp32 value or a pair of bf16 ones. They were fitted to
 # timings on Zen 5. A pixel's is for transforming one value to or from a point, by whether the points are rounded.
 PIXEL_COSTS = {False: 20, True: 15}
-# For moving a value of a patch, which counts where the filters are few. Thinner inputs gain nothing from Winograd's.
-PATCH_COST, PATCH_CHANNELS = 4, 16
+# Moving a value of a patch counts beside few products in pairs. Thinner layers gain nothing from Winograd's method.
+PATCH_COST, PATCH_WIDTH = 4, 16
 WEIGHT_COST = 20  # for making a lane's weights ready, or for fetching them
 # A product with fewer weights than this is better done tile by tile than by a call to the library.
 LIBRARY_WEIGHTS = 1 << 20
@@ -70,7 +70,8 @@ def _winograd_cost(op: Op, cases: int) -> float:
 
 def _patches_cost(op: Op, cases: int, in_pairs: bool) -> float:
     patches, weights = cases * modules(op), op.reads["w"].size
-    moved = patches * weights / op.args["filters"] if op.args["channels"] >= PATCH_CHANNELS else 0
+    is_wide = min(op.args["channels"], op.args["filters"]) >= PATCH_WIDTH
+    moved = patches * weights / op.args["filters"] if in_pairs and is_wide else 0
     return float((patches + WEIGHT_COST) * weights / (2 if in_pairs else 1) + PATCH_COST * moved)
 
 

@@ -52,7 +52,7 @@ def test_points_are_rounded_only_where_bf16_is_multiplied():
 
 def test_few_filters_do_not_pay_for_moving_the_patches_of_many_channels():
     assert choice(32, 40, 8, filters=16, precision="bf16", own_bf16=True) == (5, True)
-    assert choice(8, 40, 8, filters=16, precision="bf16", own_bf16=True) is None
+    assert choice(32, 40, 8, filters=8, precision="bf16", own_bf16=True) is None
 
 
 def test_one_small_picture_does_not_pay_for_transforming_the_weights():
