@@ -13,8 +13,10 @@ template <auto make> void offer_alone(const Join &join, Candidates &candidates) 
 // In the order in which their candidates are tried.
 constexpr void (*kFamilies[])(const Join &, Candidates &) = {
     offer_head,
+    offer_ahead_of_libraries,
     offer_tails,
     offer_products,
+    offer_behind_libraries,
     offer_pools,
     offer_batch_norm,
     offer_extremes,

@@ -26,7 +26,7 @@ CUBLAS_LIB := $(call in_wheel,nvidia-cublas,libcublasLt.so.13)
 # A toolkit that is named here would be searched for headers before the wheels.
 unexport CPATH
 
-CUDA_SOURCES := $(wildcard cuda/*.cpp cuda/products/*.cpp cuda/kernels/*.cu)
+CUDA_SOURCES := $(wildcard cuda/*.cpp cuda/products/*.cpp cuda/kernels/*.cu cuda/tensor_cores/*.c*)
 CUDA_OBJECTS := $(CUDA_SOURCES:%=$(BUILD)/%.o)
 
 CUDA_FLAGS := -ccbin $(CXX) -std=c++17 -O1 -I. -isystem $(CUBLAS_INCLUDE) -isystem $(CUDNN_INCLUDE) \

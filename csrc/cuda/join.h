@@ -44,7 +44,9 @@ inline void offer(Candidates &candidates, int ops, const MaybeKernel &kernel) {
 }
 
 // Each family appends what it has, the likely fastest first.
+void offer_ahead_of_libraries(const Join &join, Candidates &candidates);
 void offer_batch_norm(const Join &join, Candidates &candidates);
+void offer_behind_libraries(const Join &join, Candidates &candidates);
 void offer_extremes(const Join &join, Candidates &candidates);
 void offer_gradients(const Join &join, Candidates &candidates);
 void offer_head(const Join &join, Candidates &candidates);

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from gpumodel.plan.graph import Op
 from gpumodel.plan.joins import Flow, Rule, join_ops
+from gpumodel.plan.thin_layers import thin_layers, weight_gradients_beside
 
 # An array with fewer values takes less time to update than a launch does.
 LARGE_ARRAY = 1 << 17
@@ -44,7 +45,7 @@ def followers(join: Sequence[Op], flow: Flow) -> Iterator[Op]:
     if last.kind == "combine" and (last.args["kind"] != "sum" or "b" not in last.reads):
         return
     for kind, role in FOLLOWERS.get(last.kind, ()):
-        yield from flow.readers_as(last, kind, role)
+        yield from (op for op in flow.readers_as(last, kind, role) if not weight_gradients_beside(op, flow))
 
 
 def norm_below_pool(join: Sequence[Op], flow: Flow) -> Iterator[Op]:
@@ -77,6 +78,7 @@ def large_update(join: Sequence[Op], flow: Flow) -> Iterator[Op]:
 
 
 RULES: list[Rule] = [
+    thin_layers,
     head,
     followers,
     norm_below_pool,

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from importlib import metadata
 from pathlib import Path
+from typing import NoReturn
 
 import pytest
 
@@ -13,12 +14,17 @@ ROOT = Path(__file__).parents[2]
 LIBRARY_WHEELS = "nvidia-cublas", "nvidia-cudnn-cu13"
 
 
+def lacking(reason: str) -> NoReturn:
+    """Skips the test, or fails it if $REQUIRE_CUDA_TOOLCHAIN is set."""
+    if os.environ.get("REQUIRE_CUDA_TOOLCHAIN"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
 def need_toolchain() -> None:
-    """Skips the test where `make cuda` has not brought the wheels, or fails it if $REQUIRE_CUDA_TOOLCHAIN is set."""
     wheels = LIBRARY_WHEELS if os.environ.get("NVCC") else (*LIBRARY_WHEELS, "nvidia-cuda-nvcc")
     if missing := [wheel for wheel in wheels if not any(metadata.distributions(name=wheel))]:
-        stop = pytest.fail if os.environ.get("REQUIRE_CUDA_TOOLCHAIN") else pytest.skip
-        stop(f"needs {', '.join(missing)}, which `make cuda` installs")
+        lacking(f"needs {', '.join(missing)}, which `make cuda` installs")
 
 
 def make(makefile: Path, goal: str, folder: Path) -> None:

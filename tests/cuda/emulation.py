@@ -51,6 +51,7 @@ class Emulator:
     def set(self, **settings):
         """cards, memory (in bytes), refusals, faults (see `plant`), or the seed of the random orders.
 
+        With banks=1, accesses to dynamic shared memory are counted.
         cudnn and cublas are the libraries' versions. With cudnn_status or cublas_status, their planning ends in that.
         """
         for name, value in settings.items():
@@ -84,6 +85,7 @@ class Emulator:
         """So far in this process: captures, replays, or graphs (that still exist).
 
         Or bytes: uploaded, or unpinned (copied to or from the host's ordinary memory).
+        Or shared phases, and the bank conflicts in them.
         """
         return self._controls.emulator_count(what.encode())
 

@@ -48,7 +48,7 @@ def test_the_example_trains_on_the_tuned_kernels_to_the_cpus_error():
     line += " --train-range 1 --test-range 6 --seed 1 --mini 16 --epochs 3 --time-kernels 0"
     status, log = command(f"{line} --device cuda --save-file gpu --profile")
     assert status == 0 and "passed its self-check" in log and "Warning" not in log
-    assert re.search(r"conv1 +conv +cuDNN", log) and re.search(r"pool1 +pool +wide", log)
+    assert re.search(r"conv2 +conv\S* +mma", log) and re.search(r"pool1 +pool +wide", log)
     assert abs(last_test_error(log) - last_test_error(command(f"{line} --device cpu --save-file cpu")[1])) < 0.06
     assert last_test_error(command("train -f gpu --test-only --device cuda")[1]) == last_test_error(log) < 0.5
 

@@ -9,7 +9,7 @@ import pytest
 from tests.cuda.building import ROOT, need_toolchain
 
 # Launches, the longest chain, and megabytes.
-CEILINGS = {"quick": (30, 21, 127), "local": (39, 27, 257), "resnet9": (72, 54, 1216), "alexnet": (54, 37, 3671)}
+CEILINGS = {"quick": (24, 15, 56), "local": (25, 17, 114), "resnet9": (71, 53, 1191), "alexnet": (48, 34, 2514)}
 
 
 @pytest.mark.parametrize("net", CEILINGS)

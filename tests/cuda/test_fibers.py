@@ -90,6 +90,7 @@ def test_a_lane_outside_the_mask_gives_a_nan(probe):
         ("shuffle for some", THREADS, "not every lane of its mask"),
         ("shuffle with two masks", THREADS, "not every lane of its mask"),
         ("shuffle outside the mask", THREADS, "not in the mask"),
+        ("overrun", 32, "shared memory is overrun"),
         ("reduce", 40, "not every lane of its mask"),
     ],
 )
@@ -104,3 +105,38 @@ def test_divergence_is_an_error_that_the_next_kernel_survives(probe, name, threa
 def test_a_bad_configuration_is_refused(probe, blocks, threads):
     with pytest.raises(RuntimeError, match="launching a kernel: invalid configuration"):
         probe("place", blocks, threads)
+
+
+def places(thread_strides, value_shape, value_strides):
+    """[value][lane] of a layout as CUTLASS states it, whose threads are 4 by 8. The model follows the PTX manual."""
+    lanes = np.dot(thread_strides, np.unravel_index(range(32), (4, 8), order="F"))
+    values = np.dot(value_strides, np.unravel_index(range(np.prod(value_shape)), value_shape, order="F"))
+    return values[:, None] + lanes
+
+
+def test_mma_has_the_fragments_that_cutlass_gives_it(probe):
+    a, b, lanes = np.zeros(16 * 16), np.zeros(8 * 16), np.arange(32)
+    a[places((32, 1), (2, 2, 2), (16, 8, 128))] = (8 * lanes + np.arange(8)[:, None]) % 13
+    b[places((16, 1), (2, 2), (8, 64))] = (4 * lanes + np.arange(4)[:, None]) % 7
+    product = a.reshape(16, 16, order="F") @ b.reshape(8, 16, order="F").T
+    np.testing.assert_array_equal(probe("mma", 4, 32), 1 + product.ravel("F")[places((32, 1), (2, 2), (16, 8))])
+
+
+def test_so_has_ldmatrix(probe):
+    np.testing.assert_array_equal(probe("ldmatrix", 8, 32), places((2, 8), (2, 4), (1, 64)))
+    np.testing.assert_array_equal(probe("ldmatrix transposed", 8, 32), places((16, 1), (2, 4), (8, 64)))
+
+
+def test_a_copy_lands_only_when_it_is_waited_for(probe):
+    assert (probe("copy") == 7).all() and np.isnan(probe("copy without waiting")).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "conflicts"),
+    [("ldmatrix", 0), ("ldmatrix down a bank", 4 * 7), ("words two apart", 1), ("one word for all", 0)],
+)
+def test_bank_conflicts_are_counted(probe, library, monkeypatch, name, conflicts):
+    monkeypatch.setenv("EMULATED_BANKS", "1")
+    before = library.emulator_count(b"bank conflicts")
+    probe(name, 1, 32)
+    assert library.emulator_count(b"bank conflicts") - before == conflicts

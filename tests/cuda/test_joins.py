@@ -21,7 +21,8 @@ NORMS = "scale=2 pow=0.75 minDiv=1.5"
 
 
 def conv(filters, keys=""):
-    return f"[c] type=conv inputs=in filters={filters} filterSize=1 initW=0.3 {keys}"
+    """In narrow groups, which our own convolutions leave to the libraries."""
+    return f"[c] type=conv inputs=in filters={filters // 3} groups=3 filterSize=1 initW=0.3 {keys}"
 
 
 def block(layers, image, parameters=""):
@@ -62,10 +63,10 @@ JOINS = {
         ["cross_norm+pool", "pool_grad+cross_norm_grad"],
     ),
     "gelu": (
-        block(f"{conv(16)} [g] type=neuron inputs=c neuron=gelu", Shape(3, 4, 3)),
+        block(f"{conv(24)} [g] type=neuron inputs=c neuron=gelu", Shape(3, 4, 3)),
         ["conv+neuron", "neuron_grad+sum_rows"],
     ),
-    "narrow-relu": (block(conv(5, "neuron=relu"), Shape(3, 9, 7)), ["neuron_grad+sum_rows"]),
+    "narrow-relu": (block(conv(15, "neuron=relu"), Shape(3, 9, 7)), ["neuron_grad+sum_rows"]),
     "dropout": (
         block("[c] type=fc inputs=in outputs=136 initW=0.3 neuron=relu [d] type=dropout2 inputs=c", Shape(3, 2, 2)),
         ["conv+dropout", "dropout+neuron_grad+sum_rows"],

@@ -106,7 +106,7 @@ def test_a_nan_passes_a_relu(card, array, kind, precision):
 
 def test_an_fp16_weight_gradient_that_overflows_is_infinite(card):
     """Loss scaling would not notice one that stopped at the largest value."""
-    net = net_of(LAYERS["conv"])
+    net = net_of("type=conv filters=12 filterSize=2")  # which our own kernels leave to cuDNN
 
     def gradients(backend, value):
         engine = backend.engine(net, filled(net, 2**-4), 8)
@@ -116,6 +116,6 @@ def test_an_fp16_weight_gradient_that_overflows_is_infinite(card):
     np.testing.assert_allclose(gradients(half, 1), gradients(PLAIN, 1), rtol=2**-10)
     got, exact = gradients(half, 64), gradients(PLAIN, 64)
     # Only the convolution's weights: the other gradients never leave fp32.
-    assert np.isinf(got).sum() == 2 * 2 * 8 * 8
+    assert np.isinf(got).sum() == 2 * 2 * 8 * 12
     np.testing.assert_allclose(got[np.isfinite(got)], exact[np.isfinite(got)], rtol=2**-10)
     assert (np.abs(exact[np.isinf(got)]) > np.finfo(np.float16).max).all()

@@ -33,9 +33,9 @@ class Listener(Supervisor):
         self.notes.append(note.text)
 
 
-def start(net=NET, precision="fp32", check="on", mini=MINI, state=None):
+def start(net=NET, precision="fp32", check="on", mini=MINI, state=None, method=None):
     device = Device("cuda", DeviceSettings(self_check=check, threads=1))
-    engine = Engine(device, net, state or busy_state(net), target_for(device, precision), mini, seed=1)
+    engine = Engine(device, net, state or busy_state(net), target_for(device, precision, method=method), mini, seed=1)
     engine.supervisor = Listener()
     return engine
 
@@ -120,13 +120,25 @@ def test_a_faulty_kernel_is_named_and_passed_over(emulator, kind, target, op):
 @pytest.mark.parametrize("kind", ["idle", "index", "nan", "launch"])
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_faults_show_through_the_rounding_of_16_bits(emulator, kind, precision):
-    expected = trained(start(precision=precision, check="off"))
+    expected = trained(start(precision=precision, check="off", method="patches"))
     emulator.plant(f"{kind}:PoolDescent", f"{kind}:WeightedSum")  # the second makes the weights' copies
-    engine = start(precision=precision)
+    engine = start(precision=precision, method="patches")
     assert_same_bits(trained(engine), expected)
     assert {"combine", "pool_grad", "pool_grad+sum_rows"} == {
         text.split(" for ")[1].split()[0] for text in notes_of(engine)[:-1]
     }
+
+
+@pytest.mark.parametrize("kind", ["idle", "index", "nan"])
+@pytest.mark.parametrize("target", ["ConvolveTiles<false>", "ConvolveTiles<true>", "SumWeightTiles"])
+def test_a_faulty_convolution_of_ours_gives_way_to_the_libraries(emulator, kind, target):
+    run(engine := start(precision="bf16", check="afresh"), pixel_batch(MINI))
+    assert_passed_cleanly(engine)
+    emulator.plant(f"{kind}:{target}")
+    costs = run(engine := start(precision="bf16", check="afresh"), pixel_batch(MINI)).costs
+    *findings, last = notes_of(engine)
+    assert findings and all("mma" in text and "disagrees with the CPU" in text for text in findings)
+    assert "passed" in last and np.isfinite(costs["cost"]).all()
 
 
 def test_a_convolution_steps_down_through_patches_to_plain(emulator):
@@ -262,11 +274,13 @@ def test_a_check_that_the_host_has_no_room_for_is_said_to_be_left_out(emulator, 
     assert "not checked in full" in note and "host's memory" in note
 
 
-def test_an_overflow_of_fp16_is_named_with_its_cure(emulator):
+@pytest.mark.parametrize(("method", "place"), [("patches", "of layer 'conv1'"), (None, "of layer 'norm'")])
+def test_an_overflow_of_fp16_is_named_with_its_cure(emulator, method, place):
+    """Our own convolution takes the load too, so the first kernel to meet the overflow is the next."""
     images, labels = pixel_batch(MINI)
-    run(engine := start(precision="fp16"), [images.to_matrix() * 1e5, labels])
+    run(engine := start(precision="fp16", method=method), [images.to_matrix() * 1e5, labels])
     [note] = notes_of(engine)
-    assert "of layers 'conv1', 'pool' met a NaN or an infinity" in note and "--precision fp32" in note
+    assert f"{place} met a NaN or an infinity" in note and "--precision fp32" in note
 
 
 def test_a_nan_in_the_data_is_no_fault_and_no_pass(emulator):

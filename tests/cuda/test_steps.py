@@ -78,7 +78,7 @@ def test_a_profile_times_every_op():
     assert all(name and (seconds > 0) != (name == "joined") for name, seconds in engine.timings(purpose))
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("precision", ["fp32", "tf32"])
 def test_the_libraries_take_ordinary_layers(precision):
     engine = start(precision=precision)
     timings = zip(engine.plan(TRAIN).ops, engine.timings(TRAIN), strict=True)

@@ -58,9 +58,9 @@ def check(case, backend, mini=MINI):
     elif backend.method == "winograd":  # it may round the transformed factors, which nearly doubles the error
         # On a lone pixel, where the planner never chooses it, the weights that meet only padding add their rounding.
         compare(TIPPED_TOLERANCE if "relu" in case.layers else (4 if case.image.pixels == 1 else 2) * tolerance)
-    elif not on_cudnn:
+    elif not on_cudnn or "mma" in (forward := kernels(backend, case, mini).get("conv", "")):
         compare(tolerance)
-    elif re.match("cuDNN.*finish", kernels(backend, case, mini).get("conv", "")):
+    elif re.match("cuDNN.*finish", forward):
         # cuDNN rounds the sum before we add the bias. Only without one is that the CPU's single rounding.
         compare(tolerance, bias_mask=0)
         compare(TIPPED_TOLERANCE)

@@ -1,8 +1,7 @@
 // Ops on whole arrays. Those of many small arrays share one launch.
 #include "cuda/join.h"
-#include "cuda/kernels/pack.h"
+#include "cuda/kernels/update.h"
 #include "ops/loss_scale.h"
-#include "ops/update.h"
 
 namespace gm::cuda {
 namespace {
@@ -10,26 +9,12 @@ namespace {
 // Their arguments travel with the launch, which has room for 32 KB.
 constexpr int kMostOps = 48;
 
-GM_DEVICE void update_pack(const gm_update &a, const Slice &s, int i) {
+GM_DEVICE void update_from_memory(const gm_update &a, const Slice &s, int i) {
     const Descent descent(a, s);
     if (!descent.rate.due) return;
     const View summed = s(Update::summed(a));
-    const auto exact = [&](const gm_tensor &t) { return View{s(t).data, GM_F32}; };
-    auto w = load<kWide>(exact(a.w), i), inc = load<kWide>(exact(a.inc), i);
-    const auto g = summed ? load<kWide>(summed, i) : Pack<kWide>{};
-    if (a.kind == GM_UPDATE_ADAMW) {
-        auto mean = load<kWide>(exact(a.mean), i), squares = load<kWide>(exact(a.squares), i);
-        const auto root = [](float x) { return sqrtf(x); };
-        unrolled<kWide>([&](int k) { descent.adamw(g[k], w[k], inc[k], mean[k], squares[k], root); });
-        store(exact(a.mean), i, mean);
-        store(exact(a.squares), i, squares);
-    } else {
-        unrolled<kWide>([&](int k) { descent.with_momentum(g[k], w[k], inc[k]); });
-    }
-    store(exact(a.inc), i, inc);
-    store(exact(a.w), i, w);
+    update_pack(a, s, descent, i, summed ? load<kWide>(summed, i) : Pack<kWide>{});
     if (given(a.pending)) store(summed, i, Pack<kWide>{});
-    if (given(a.copy)) store(s(a.copy), i, w);
 }
 
 // Takes an op that has no more to it than its single-source form.
@@ -45,7 +30,7 @@ struct WideUpdate {
     static constexpr int kValues = kWide;
 
     template <class Op> GM_DEVICE static void run(const gm_update &a, const Slice &s, int i, int size) {
-        if (i + kWide <= size) return update_pack(a, s, i);
+        if (i + kWide <= size) return update_from_memory(a, s, i);
         for (; i < size; ++i) Op::run(a, s, i);
     }
 };

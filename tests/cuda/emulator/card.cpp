@@ -76,9 +76,19 @@ std::vector<emulator::Allocation> emulator::allocations() {
 cudaError_t cudaSetDevice(int number) { return current_card = number, report(); }
 cudaError_t cudaGetDevice(int *number) { return *number = current_card, cudaSuccess; }
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *card, int i) { return *card = cards().at(i), cudaSuccess; }
-cudaError_t cudaDeviceGetAttribute(int *kilohertz, cudaDeviceAttr, int) { return *kilohertz = 1500000, cudaSuccess; }
 cudaError_t cudaDriverGetVersion(int *version) { return *version = emulator::driver_version(), cudaSuccess; }
 cudaError_t cudaRuntimeGetVersion(int *version) { return *version = CUDART_VERSION, cudaSuccess; }
+
+cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int i) {
+    const cudaDeviceProp card = cards().at(i);
+    switch (attribute) {
+        case cudaDevAttrClockRate: return *value = 1500000, cudaSuccess;
+        case cudaDevAttrComputeCapabilityMajor: return *value = card.major, cudaSuccess;
+        case cudaDevAttrMultiProcessorCount: return *value = card.multiProcessorCount, cudaSuccess;
+        case cudaDevAttrMaxSharedMemoryPerBlockOptin: return *value = int(card.sharedMemPerBlockOptin), cudaSuccess;
+        default: return report(cudaErrorInvalidValue);
+    }
+}
 
 cudaError_t cudaGetDeviceCount(int *count) {
     *count = int(cards().size());

@@ -15,6 +15,11 @@ inline std::vector<cudaDeviceProp> cards() {
     for (int capability; words >> card.name >> capability >> card.multiProcessorCount; found.push_back(card)) {
         card.major = capability / 10;
         card.minor = capability % 10;
+        const int kilobytes = card.major == 7                       ? 64
+                              : capability == 80                    ? 163
+                              : card.major == 9 || card.major == 10 ? 227
+                                                                    : 99;
+        card.sharedMemPerBlockOptin = kilobytes << 10;
     }
     return found;
 }

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "grid.h"
+#include "instructions.h"
 
 // CUDA's own headers already define __global__, __device__ and __forceinline__ for the host.
 #undef __shared__
@@ -66,5 +67,6 @@ template <class T> T __shfl_xor_sync(unsigned mask, T value, int distance) {
 template <class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(Arguments...),
                                const Arguments &...arguments) {
-    return emulator::launch_grid(emulator::kernel_name<Arguments...>(), *config, [=] { kernel(arguments...); });
+    return emulator::launch_grid(emulator::kernel_name<Arguments...>(), reinterpret_cast<const void *>(kernel), *config,
+                                 [=] { kernel(arguments...); });
 }

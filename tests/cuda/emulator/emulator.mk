@@ -10,7 +10,7 @@ vpath %.cpp $(EMULATOR)
 vpath %.cu $(EMULATOR)/..
 
 emulated = $(patsubst %,$(BUILD)/%.emulated.o,$(1))
-EMULATED_RUNTIME := $(call emulated,card.cpp errors.cpp faults.cpp fiber.cpp grid.cpp streams.cpp)
+EMULATED_RUNTIME := $(call emulated,card.cpp errors.cpp faults.cpp fiber.cpp grid.cpp instructions.cpp streams.cpp)
 EMULATED_HOST := $(call emulated,collectives.cpp convolutions.cpp cublas.cpp cudnn.cpp matrices.cpp \
                                  $(wildcard runtime/*.cpp) $(filter-out %.cu %/cudnn.cpp %/nccl.cpp,$(CUDA_SOURCES)))
 EMULATED_KERNELS := $(call emulated,$(filter %.cu,$(CUDA_SOURCES)))
@@ -26,7 +26,7 @@ $(BUILD)/%.emulated.o: % $(CUDA_SETTINGS)
 	    -Xcompiler=-fsanitize=alignment,-fsanitize=signed-integer-overflow,-fsanitize-undefined-trap-on-error
 
 $(BUILD)/%.cu.emulated.o: EMULATED_FLAGS := -include device_code.h -Xcompiler=-O2,-fsanitize=bounds,-Wno-unknown-pragmas
-$(call emulated,grid.cpp fiber.cpp convolutions.cpp matrices.cpp): EMULATED_FLAGS := -Xcompiler=-O2
+$(call emulated,grid.cpp fiber.cpp instructions.cpp convolutions.cpp matrices.cpp): EMULATED_FLAGS := -Xcompiler=-O2
 $(call emulated,driver.cpp): EMULATED_FLAGS := -Xcompiler=-fvisibility=default
 
 # __shared__ variables are the kernels' only thread-local ones. The linker keeps the order of its input, so all of

@@ -9,11 +9,14 @@
 #include <cstdio>
 #include <cstring>
 #include <deque>
+#include <map>
 #include <mutex>
 #include <numeric>
 #include <utility>
 
+#include "cards.h"
 #include "fiber.h"
+#include "instructions.h"
 
 uint3 threadIdx, blockIdx;
 dim3 blockDim, gridDim;
@@ -25,6 +28,7 @@ namespace emulator {
 namespace {
 
 constexpr unsigned kMostThreads = 1024, kMostDepth = 64, kMostBlocksAcross = INT32_MAX, kMostBlocksDown = 65535;
+constexpr size_t kUnaskedSharedBytes = 48 << 10;
 
 uint32_t lowest_bits(int count) { return count >= 32 ? ~0u : (1u << count) - 1; }
 uint64_t volume(dim3 size) { return uint64_t(size.x) * size.y * size.z; }
@@ -77,6 +81,11 @@ public:
             warp.ready |= mask;
         }
         wait();
+    }
+
+    void fail(const char *fault) {
+        fault_ = fault;
+        switch_to(host_);
     }
 
 private:
@@ -178,11 +187,6 @@ private:
                      : "not every thread of a block reaches a barrier");
     }
 
-    void fail(const char *fault) {
-        fault_ = fault;
-        switch_to(host_);
-    }
-
     void abandon_threads() {
         for (Warp &warp : warps_) warp = {};
         idle_.clear();
@@ -218,8 +222,9 @@ void spoil_shared_memory() {
     memset(reinterpret_cast<void *>(start), 0xff, reinterpret_cast<uintptr_t>(&shared_memory_end) - start);
 }
 
-void run_grid(std::string_view name, dim3 blocks, dim3 threads, const std::function<void()> &code) {
+void run_grid(std::string_view name, const cudaLaunchConfig_t &config, const std::function<void()> &code) {
     const std::lock_guard lock(block_mutex);
+    const dim3 blocks = config.gridDim, threads = config.blockDim;
     gridDim = blocks;
     blockDim = threads;
     std::vector<uint64_t> order(volume(blocks));
@@ -228,6 +233,7 @@ void run_grid(std::string_view name, dim3 blocks, dim3 threads, const std::funct
     spoil_shared_memory();
     for (uint64_t i : order) {
         blockIdx = place_in(blocks, i);
+        begin_dynamic_shared_memory(config.dynamicSmemBytes, int(volume(threads)));
         if (const char *fault = block.run(code, int(volume(threads)), random()())) {
             fprintf(stderr, "In the emulated %.*s, %s\n", int(name.size()), name.data(), fault);
             return set_sticky_error(cudaErrorIllegalInstruction);
@@ -236,19 +242,27 @@ void run_grid(std::string_view name, dim3 blocks, dim3 threads, const std::funct
     }
 }
 
-// Dynamic shared memory is not emulated.
-bool is_valid(const cudaLaunchConfig_t &config) {
+// The dynamic shared memory that kernels have asked to be allowed.
+thread_local std::map<const void *, size_t> allowed_bytes;
+
+bool is_valid(const void *kernel, const cudaLaunchConfig_t &config) {
+    const auto allowed = allowed_bytes.find(kernel);
+    if (config.dynamicSmemBytes > (allowed == allowed_bytes.end() ? kUnaskedSharedBytes : allowed->second))
+        return false;
     const dim3 blocks = config.gridDim, threads = config.blockDim;
     return volume(blocks) && blocks.x <= kMostBlocksAcross && std::max(blocks.y, blocks.z) <= kMostBlocksDown &&
-           volume(threads) && volume(threads) <= kMostThreads && threads.z <= kMostDepth && !config.dynamicSmemBytes;
+           volume(threads) && volume(threads) <= kMostThreads && threads.z <= kMostDepth;
 }
 
 }  // namespace
 
-cudaError_t launch_grid(std::string_view name, const cudaLaunchConfig_t &config, std::function<void()> thread) {
-    if (!is_valid(config)) return report(cudaErrorInvalidConfiguration);
-    return launch(name, config.stream, [=] { run_grid(name, config.gridDim, config.blockDim, thread); });
+cudaError_t launch_grid(std::string_view name, const void *kernel, const cudaLaunchConfig_t &config,
+                        std::function<void()> thread) {
+    if (!is_valid(kernel, config)) return report(cudaErrorInvalidConfiguration);
+    return launch(name, config.stream, [=] { run_grid(name, config, thread); });
 }
+
+void fail(const char *fault) { block.fail(fault); }
 
 void block_barrier(int line) { block.barrier(line); }
 
@@ -257,3 +271,13 @@ void warp_operation(unsigned mask, WarpOperation operation, void *operands) {
 }
 
 }  // namespace emulator
+
+cudaError_t cudaFuncSetAttribute(const void *kernel, cudaFuncAttribute attribute, int bytes) {
+    int card;
+    cudaGetDevice(&card);
+    const bool fits = size_t(bytes) <= emulator::cards().at(card).sharedMemPerBlockOptin;
+    if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize || !fits)
+        return emulator::report(cudaErrorInvalidValue);
+    emulator::allowed_bytes[kernel] = bytes;
+    return emulator::report();
+}

@@ -14,7 +14,11 @@ namespace emulator {
 constexpr int kWarpLanes = 32;
 
 // Checks the configuration, and enqueues `thread` for every thread of the grid. `name` must outlive the launch.
-cudaError_t launch_grid(std::string_view name, const cudaLaunchConfig_t &config, std::function<void()> thread);
+cudaError_t launch_grid(std::string_view name, const void *kernel, const cudaLaunchConfig_t &config,
+                        std::function<void()> thread);
+
+// Ends the running kernel with an error.
+void fail(const char *fault);
 
 // Waits until every thread of the block is at the barrier of that line.
 void block_barrier(int line);
