@@ -34,9 +34,9 @@ def no_hurry(monkeypatch):
     monkeypatch.setattr(timing, "MOST_REPEATS", 2)
 
 
-def start(net=NET, check="on", times=True, choices=None, mini=MINI):
+def start(net=NET, check="on", times=True, choices=None, mini=MINI, precision="tf32"):
     device = Device("cuda", DeviceSettings(self_check=check, time_kernels=times, threads=1))
-    engine = Engine(device, net, busy_state(net), target_for(device, "tf32"), mini, 1, kernel_choices=choices)
+    engine = Engine(device, net, busy_state(net), target_for(device, precision), mini, 1, kernel_choices=choices)
     engine.supervisor = Listener()
     return engine
 
@@ -92,6 +92,51 @@ def test_a_fused_kernel_must_beat_its_ops_one_by_one(emulator, fused):
     emulator.plant_times({"gm_update, 1>": 10, "Several": 15 if fused else 10 * len(updates) + 15} | FIRST_ENGINE)
     names = candidates(decided())
     assert len(updates) > 2 and {names[place] == "" for place in updates} == {fused}
+
+
+def first_layer():
+    """The candidates that load the images, convolve them and pool the result, in bf16."""
+    run(engine := start(precision="bf16"), pixel_batch(MINI), TEST)
+    assert "passed" in notes_of(engine)[-1]
+    ops = engine.plan(TEST).ops
+    conv = next(place for place, op in enumerate(ops) if op.kind == "conv")
+    assert [op.kind for op in ops[conv - 1 : conv + 2]] == ["load", "conv", "pool"]
+    return candidates(engine)[conv - 1 : conv + 2]
+
+
+@pytest.mark.parametrize(("microseconds", "wins"), [(315, True), (325, False)])
+def test_a_convolution_of_ours_must_beat_cudnns_whole_chain(emulator, microseconds, wins):
+    emulator.plant_times({"ConvolveTiles": microseconds} | FIRST_ENGINE)  # the chain takes 10 + 300 + 10
+    load, conv, pool = first_layer()
+    assert (load.startswith("load + mma"), conv.startswith("cuDNN"), pool) == (wins, not wins, "")
+
+
+def test_each_tiling_is_timed_and_any_can_win(emulator, monkeypatch):
+    emulator.plant_times(FIRST_ENGINE)
+    time_kernel, tilings = Device.time_kernel, {}
+
+    def later_is_faster(device, program, trial, batch):
+        name = device.candidates(program, MINI, trial.op)[trial.candidate].name
+        if name.startswith("load + mma") and name.endswith("pool"):
+            return time_kernel(device, program, trial, batch) / tilings.setdefault(name, len(tilings) + 1)
+        return time_kernel(device, program, trial, batch)
+
+    monkeypatch.setattr(Device, "time_kernel", later_is_faster)
+    chosen = first_layer()
+    assert len(tilings) > 1 and chosen == [list(tilings)[-1], "", ""]
+
+
+def test_a_tiling_that_is_fast_but_wrong_gives_way_to_cudnn(emulator):
+    emulator.plant_times(FIRST_ENGINE)
+    emulator.plant("idle:ConvolveTiles")
+    assert first_layer()[1].startswith("cuDNN")
+
+
+def test_products_that_there_is_no_time_for_stay_with_the_libraries(emulator, monkeypatch):
+    monkeypatch.setattr(timing, "SECONDS", 0)
+    names = candidates(engine := decided(check="off", precision="bf16"))
+    assert not has_timed(engine) and not any("mma" in name for name in names)
+    assert any("mma" in name for name, _ in decided(check="off", times=False, precision="bf16").timings(TRAIN))
 
 
 @pytest.mark.parametrize("fault", ["index", "launch"])
