@@ -72,10 +72,10 @@ def test_a_run_in_fp16_goes_on_on_a_cpu(emulator, capsys):
 
 
 def test_a_faulty_kernel_is_named_in_one_line(emulator, capsys):
-    emulator.plant("idle:TeamSoftmax")
+    emulator.plant("idle:LoadPixel")
     run(f"{NEW_RUN} --device cuda --precision fp32 --epochs 2")
     [line] = [line for line in "".join(capsys.readouterr()).splitlines() if "GPU self-check:" in line]
-    assert "'teams' for softmax of layer 'probs' disagrees with the CPU" in line
+    assert "'pixels' for load of layer 'conv' disagrees with the CPU" in line
     run(f"{NEW_RUN} --precision fp32 --epochs 2 --save-file cpu")
     got, expected = (saved(name)["layers"]["out"]["weights"][0] for name in ("run", "cpu"))
     np.testing.assert_allclose(got, expected, atol=1e-4)
@@ -133,10 +133,10 @@ def test_doctor_takes_a_step_on_each_gpu_every_time(emulator):
 def test_ranks_check_their_gpus_together(emulator, precision):
     pytest.importorskip("mpi4py")
     emulator.set(cards=f"{A100} {A100}")
-    emulator.plant("nan:TeamSoftmax")
+    emulator.plant("nan:Head")
     status, log = command(f"train {NEW_RUN} --gpu 0,1 --precision {precision}")
     assert status == 0 and "2 ranks" in log and "passed its self-check" in log
-    assert log.count("for softmax of layer 'probs' disagrees") == 1
+    assert log.count("'head' for softmax+cost+cost_grad") == 1
     run(f"{NEW_RUN} --precision fp32 --save-file cpu")
     got, expected = (saved(name)["layers"]["out"]["weights"][0] for name in ("run", "cpu"))
     np.testing.assert_allclose(got, expected, atol=1e-3)
