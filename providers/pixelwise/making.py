@@ -69,6 +69,7 @@ class _Stored:
 
     pair: Pair
     digest: int
+    classes: list[int]  # before it shrinks, so that the parts are the same at every scale
     pieces: dict[int, tuple[int, int]]  # from the place in the spool to the height and width
     class_pixels: NDArray[np.int64]
     centres: NDArray[np.float64]  # (2, classes): how far each lies below and right of the middle; NaN if absent
@@ -242,14 +243,17 @@ def _one_sided(centres: NDArray[np.float64]) -> list[bool]:
 # Storing
 
 
-def _prepared(task: PixelTask, pair: Pair) -> tuple[int, list[Pixels]]:
-    """Gives the picture's digest, and the arrays to store."""
+def _prepared(task: PixelTask, pair: Pair) -> tuple[int, list[int], list[Pixels]]:
+    """Gives the picture's digest, its classes, and the arrays to store."""
     picture, target = read_pair(task, pair)
     targets = [] if pair.target is None else [task.shrunk(target, task.kind == MASKS)]
-    return case_digest(picture), [task.shrunk(picture), *targets]
+    counts = np.bincount(target.ravel())[: task.outputs] if task.kind == MASKS else []
+    return case_digest(picture), np.flatnonzero(counts).tolist(), [task.shrunk(picture), *targets]
 
 
-def _spooled(task: PixelTask, pair: Pair, digest: int, arrays: list[Pixels], spool: Spool) -> _Stored:
+def _spooled(
+    task: PixelTask, pair: Pair, digest: int, classes: list[int], arrays: list[Pixels], spool: Spool
+) -> _Stored:
     longest = min(_LARGEST_PIECE, math.isqrt(_BATCH_VALUES // task.outputs))
     edges = (np.linspace(0, side, math.ceil(side / longest) + 1).astype(int).tolist() for side in arrays[0].shape[:2])
     pieces = {}
@@ -257,14 +261,14 @@ def _spooled(task: PixelTask, pair: Pair, digest: int, arrays: list[Pixels], spo
         pieces[len(spool)] = bottom - top, right - left
         spool.append(Case([array[top:bottom, left:right] for array in arrays], None, {}))
     if task.kind != MASKS:
-        return _Stored(pair, digest, pieces, np.zeros(0, np.int64), np.zeros((2, 0)))
-    mask, classes = arrays[1][..., 0], task.outputs
-    pixels, centres = np.zeros(classes, np.int64), []
+        return _Stored(pair, digest, classes, pieces, np.zeros(0, np.int64), np.zeros((2, 0)))
+    mask, count = arrays[1][..., 0], task.outputs
+    pixels, centres = np.zeros(count, np.int64), []
     for lines in mask, mask.T:
-        counts = np.array([np.bincount(line, minlength=classes)[:classes] for line in lines])
+        counts = np.array([np.bincount(line, minlength=count)[:count] for line in lines])
         pixels, places = counts.sum(axis=0), (np.arange(len(lines)) + 0.5) / len(lines) - 0.5
         centres.append(np.where(pixels, places @ counts / pixels.clip(1), np.nan))
-    return _Stored(pair, digest, pieces, pixels, np.array(centres))
+    return _Stored(pair, digest, classes, pieces, pixels, np.array(centres))
 
 
 def _divided(stored: Sequence[_Stored], title: str, share: float | None, warn: Warn) -> Parts:
@@ -275,7 +279,7 @@ def _divided(stored: Sequence[_Stored], title: str, share: float | None, warn: W
         raise UserError(
             f"{title} has {count or 'no'} usable picture, and a run needs one to train and one to test on. {cure}"
         )
-    labels = [np.flatnonzero(own.class_pixels).tolist() for own in stored]
+    labels = [own.classes for own in stored]
     if len(stored) < 2 * len(set(map(tuple, labels))):  # most strata would be too small to give a picture
         labels = [[]] * len(stored)
     division = Division(share or min(_TEST_SHARE, _ENOUGH_TO_TEST / len(stored)))

@@ -7,6 +7,7 @@ from providers import DataProvider, DataProviderException
 from providers.augmentation import Augmentation
 from providers.datasets.splitting import TEST, TRAIN
 from providers.datasets.writer import save_meta
+from providers.digests import DIGESTS_KEY
 from providers.pixelwise.making import Asked, make_patch_folder
 from providers.pixelwise.pairing import Pair, Pairs
 from providers.pixelwise.reading import IGNORED
@@ -113,3 +114,12 @@ def test_a_large_picture_is_stored_in_pieces_and_loses_no_pixel(tmp_path):
     masks = boxes(3, size=(40, 2100))[1]
     _, labels = served(tmp_path, make_folder(tmp_path, masks, size=32), TEST)
     np.testing.assert_array_equal(np.bincount(labels[labels != IGNORED]), np.bincount(masks[:2].ravel()))
+
+
+def test_the_parts_are_the_same_at_every_scale(tmp_path):
+    pictures, masks = boxes(40)
+    masks[::3], masks[1::3] = 0, 0
+    masks[::3, 0, 0] = 1  # which shrinking loses
+    pairs = Pairs("x", [Pair("x", picture, "y", mask) for picture, mask in zip(pictures, masks, strict=True)])
+    metas = [make_patch_folder(pairs, MASKS, Asked(shrink=shrink), None, tmp_path, print) for shrink in (1, 2)]
+    np.testing.assert_equal(*(meta[DIGESTS_KEY] for meta in metas))
