@@ -161,9 +161,13 @@ class Replay:
         return self._builder.product(*self._broadcast(*x))
 
     def _broadcast(self, x: Value, y: Value) -> tuple[Value, Value]:
-        """Repeats a single channel, and a single pixel. A vector may also stand for an image of as many values."""
+        """Repeats a single channel, and a single pixel. A vector may also stand for an image of as many values.
+
+        Beside an image of one channel it could be either. A cost's targets often come flat, but a layer must not
+        change its meaning where the channels happen to be as many as the pixels.
+        """
         builder, (small, large) = self._builder, sorted((x.shape, y.shape), key=lambda shape: shape.pixels)
-        if small.size == large.size and small.pixels == 1:
+        if small.size == large.size and small.pixels == 1 and (large.channels > 1 or self._program.is_cost):
             return builder.view(x, large), builder.view(y, large)
         whole = replace(large, channels=max(small.channels, large.channels))
         has_the_sides = small.pixels == 1 or (small.height, small.width) == (large.height, large.width)

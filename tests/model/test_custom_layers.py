@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gpumodel import load
-from gpumodel.net import LayerParsingError, restore_net
+from gpumodel.net import LayerParsingError, Shape, restore_net
 from gpumodel.plan import Planner, Purpose, Target
 from tests.helpers.cases import MINE
 from tests.helpers.net_files import RATES, around, net_from
@@ -63,6 +63,13 @@ def test_its_steps_fuse_as_a_built_in_layer_s_do():
         plan = Planner(net_from(around(f"{conv} type={kind}")), Target(), minibatch=8).plan(Purpose(training=False))
         plans.append([(op.kind, op.args.get("relu")) for op in plan.ops])
     assert plans[0] == plans[1] and ("conv", True) in plans[0]
+
+
+@pytest.mark.parametrize("channels", [63, 64])
+def test_a_channel_and_a_pixel_are_repeated_also_where_their_counts_agree(channels):
+    Path("own.py").write_text(f"{OWN_HEAD}        return x.mean('pixels') * x.mean('channels')\n")
+    net = net_from(around(f"[c] type=conv inputs=data filters={channels} filterSize=1 [x] type=own.py:Own inputs=c"))
+    assert net.layers["x"].shape == Shape(channels, 8, 8)
 
 
 MISTAKES = {
