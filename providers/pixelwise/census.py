@@ -10,13 +10,22 @@ from numpy.typing import NDArray
 
 from providers.errors import UserError
 from providers.pixelwise.marks import COLOUR, GREY, PALETTE, TRANSPARENT, WHITE, Marks, Values, channels_of
-from providers.pixelwise.reading import ALPHA, EXACT, IGNORED, NONZERO, SOFT, MaskReading, distances, listed_values
+from providers.pixelwise.reading import (
+    ALPHA,
+    EXACT,
+    IGNORED,
+    NONZERO,
+    SMALL_NUMBERS,
+    SOFT,
+    MaskReading,
+    distances,
+    listed_values,
+)
 
 _MOST_VALUES = 1024  # of one mask, that are kept
 _SOLID = 0.25  # a value that fills areas has this share of its pixels inside them
 _SHADES_OF_A_PHOTO, _COMMONEST = 64, 16
 _HIGH_BITS = 0xF8F8F8  # colours that share them are counted as one there
-_SMALL_NUMBERS = 32  # values below this cannot be told apart by eye, so they are class numbers
 _RIPPLE = 32  # how far JPEG may take a class's value
 _LOSSY_STEP = 8  # and how far from its neighbour's
 _MANY_OBJECTS = 8
@@ -91,7 +100,8 @@ def choose_reading(masks: Sequence[Census], rule: str | None, ignore: str | None
             f"The masks, such as {found.richest}, hold {len(values):,} values, and the most classes are {IGNORED}. "
             "If they number the objects of one class, give --mask-values nonzero."
         )
-    keeps_numbers = values[-1] < IGNORED and (found.form == PALETTE or (found.form == GREY and _are_numbers(values)))
+    are_numbers = found.form == PALETTE or (found.form == GREY and _are_numbers(values))
+    keeps_numbers = are_numbers and values[0] >= 0 and values[-1] < IGNORED
     palette = tuple(found.palette.get(value, -1) for value in values + ignored) if found.form == PALETTE else ()
     return MaskReading(found.form, rule, values, ignored, keeps_numbers, palette)
 
@@ -110,7 +120,12 @@ def _parse_ignored(text: str, form: str) -> tuple[int, ...]:
 
 
 def _are_numbers(values: Sequence[int]) -> bool:
-    return max(values) < max(_SMALL_NUMBERS, 2 * len(values))
+    return max(values) < max(SMALL_NUMBERS, 2 * len(values))
+
+
+def _repeats_a_colour(marks: Marks) -> bool:
+    """Then only the places in its palette tell the classes apart. A mask that is saved without one is all black."""
+    return marks.palette is not None and len(np.unique(marks.colours)) < len(marks.values)
 
 
 class _Findings:
@@ -132,7 +147,7 @@ class _Findings:
         self._lossy = next((mask.name for mask in masks if mask.marks.is_lossy), None)
 
     def _common_form(self, masks: Sequence[Marks]) -> str:
-        if all(marks.looks_grey for marks in masks):
+        if all(marks.looks_grey and not _repeats_a_colour(marks) for marks in masks):
             return GREY
         for marks in masks:
             if marks.form == COLOUR:
@@ -166,7 +181,7 @@ class _Findings:
                 f"The masks, such as {self.richest}, look like pictures. Give the pictures first, and their masks "
                 "after --masks. To learn one picture from another, give --targets instead."
             )
-        are_small = self.form != COLOUR and all(value < _SMALL_NUMBERS or value == WHITE for value in self.values)
+        are_small = self.form != COLOUR and all(value < SMALL_NUMBERS or value == WHITE for value in self.values)
         if self._lossy and are_small and WHITE not in self.values:
             raise UserError(
                 f"{self._lossy} holds class numbers, which its lossy format has blurred. Save masks as PNG."

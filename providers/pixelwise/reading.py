@@ -15,6 +15,7 @@ Classes = NDArray[np.uint8]  # (height, width): each pixel's place among the cla
 IGNORED = 255
 EXACT, SOFT, NONZERO, ALPHA = RULES = ("exact", "soft", "nonzero", "alpha")
 MOST_NAMED = 12
+SMALL_NUMBERS = 32  # values below this cannot be told apart by eye, so they are class numbers
 
 _UNKNOWN = -1
 _LARGEST_TABLE = 1 << 16
@@ -54,9 +55,13 @@ class MaskReading:
     @property
     def own_colours(self) -> tuple[int, ...]:
         """Those of the classes, if the masks have colours."""
-        if self.rule in (NONZERO, ALPHA) or self.form == GREY:
+        if self.rule in (NONZERO, ALPHA) or self.form == GREY or self._repeats_a_colour:
             return ()
         return self.values if self.form == COLOUR else self.palette[: len(self.values)]
+
+    @property
+    def _repeats_a_colour(self) -> bool:
+        return len(set(colours := self.palette[: len(self.values)])) < len(colours)
 
     @property
     def names(self) -> list[str]:
@@ -92,15 +97,17 @@ class MaskReading:
 
     def classes_in(self, marks: Marks, name: str) -> Classes:
         """Raises `UnreadableImage` for a mask that was made in another way."""
-        if self.form == PALETTE and self.rule == EXACT and not self._has_same_palette(marks):
+        goes_by_colour = self.form == PALETTE and self.rule == EXACT and not self._has_same_palette(marks)
+        if goes_by_colour and not self._repeats_a_colour:
             count = len(self.values)
             return MaskReading(COLOUR, EXACT, self.palette[:count], self.palette[count:]).classes_in(marks, name)
         values = marks.as_form(self.form)
+        self._require_clear_background(marks, name)
         rule = {EXACT: self._same, SOFT: self._nearest}.get(self.rule, self._beside_background)
         places = _looked_up(values, rule)
         unknown = np.unique(values[places == _UNKNOWN])
-        if self.rule == SOFT and not marks.is_lossy and values.max() == 1:  # 0 and 1 would both pass for black
-            unknown = np.array([1])
+        if self.rule == SOFT and _holds_small_numbers(marks):  # they would all pass for black
+            unknown = np.setdiff1d(values, self.values + self.ignored)
         if unknown.size:
             raise UnreadableImage(
                 f"{name}: holds {self._listed(tuple(unknown.tolist()))}, where the classes are "
@@ -108,6 +115,24 @@ class MaskReading:
             )
         classes = places.astype(np.uint8)
         return _without_specks(classes) if self.rule == SOFT and len(self.values + self.ignored) > 2 else classes
+
+    def _require_clear_background(self, marks: Marks, name: str) -> None:
+        """Two rules take every value but the background's for the foreground, so none would be unknown."""
+        if self.rule == NONZERO and marks.is_lossy and np.ptp(marks.values):
+            raise UnreadableImage(
+                f"{name}: its lossy format has put ripples into the background, which --mask-values nonzero would "
+                "take for objects. Save masks as PNG, or train with --mask-values soft."
+            )
+        # One coat of paint over the whole picture is all foreground. Black could as well be an empty mask.
+        if (
+            self.rule == ALPHA
+            and TRANSPARENT not in (colours := marks.colours)
+            and (np.ptp(colours) or not colours.any())
+        ):
+            raise UnreadableImage(
+                f"{name}: has no transparent pixel, and transparency marks the background. "
+                "Save it as the other masks were."
+            )
 
     def _has_same_palette(self, marks: Marks) -> bool:
         """A grey mask passes, as class numbers. Programs that optimise a file put its colours in another order."""
@@ -160,6 +185,10 @@ def listed_values(values: tuple[int, ...], form: str) -> str:
     if len(values) > MOST_NAMED:
         first, last = [*first, last], f"{len(values) - MOST_NAMED:,} more"
     return f"{', '.join(first)} and {last}" if first else last
+
+
+def _holds_small_numbers(marks: Marks) -> bool:
+    return not marks.is_lossy and marks.looks_grey and 0 < int(marks.as_form(GREY).max()) < SMALL_NUMBERS
 
 
 def _looked_up(values: Values, rule: Callable[[Values], NDArray[np.int16]]) -> NDArray[np.int16]:

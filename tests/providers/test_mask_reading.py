@@ -67,6 +67,13 @@ EXACT = {
     "numbers from 1": (THREE, shades(1, 2, 7), "png", [1, 2, 7]),
     "even shades": (THREE, shades(0, 128, 255), "png", [0, 1, 2]),
     "a palette": (THREE, with_palette, "png", [0, 1, 2]),
+    "a black palette": (THREE, lambda mask: with_palette(mask, 0 * COLOURS), "png", [0, 1, 2]),
+    "a palette with two whites": (
+        THREE,
+        lambda mask: with_palette(mask, np.uint8([[0] * 3, *[[255] * 3] * 2])),
+        "png",
+        [0, 1, 2],
+    ),
     "colours": (THREE, shades(*COLOURS), "png", [0, 1, 2]),
     "paint of two colours": (THREE, shades((5, 5, 5, 0), (0, 0, 0, 255), (255, 0, 0, 255)), "png", [0, 1, 2]),
 }
@@ -116,6 +123,13 @@ def test_palettes_in_another_order_go_by_their_colours():
         np.testing.assert_array_equal(reading.classes_in(read_marks(write("later.png", later), ""), ""), THREE[1])
 
 
+def test_a_palette_of_one_colour_goes_by_its_places():
+    reading, _ = read_all(with_palette(mask, 0 * COLOURS) for mask in TWO)
+    assert reading.own_colours == ()
+    with pytest.raises(UnreadableImage, match="new: holds 2, where"):
+        reading.classes_in(read_marks(write("new.png", with_palette(THREE[0], 0 * COLOURS)), "new"), "new")
+
+
 def numbered_objects(count):
     return np.arange(count + 1, dtype=np.uint8).repeat(8)[None].repeat(8, axis=0)
 
@@ -142,10 +156,29 @@ def test_the_answer_to_a_doubt_is_followed():
 
 
 @pytest.mark.parametrize("make", [shades(0, 255), blurred(shades(0, 255))])
-def test_a_later_mask_of_another_kind_is_refused(make):
+@pytest.mark.parametrize(("later", "held"), [(TWO[0], "1"), (THREE[0], "1 and 2")])
+def test_a_later_mask_of_another_kind_is_refused(make, later, held):
     reading, _ = read_all(map(make, TWO))
-    with pytest.raises(UnreadableImage, match="new: holds 1, where the classes are 0 and 255"):
-        reading.classes_in(read_marks(TWO[0], "new"), "new")
+    with pytest.raises(UnreadableImage, match=f"new: holds {held}, where the classes are 0 and 255"):
+        reading.classes_in(read_marks(later, "new"), "new")
+
+
+@pytest.mark.parametrize("later", [255 * TWO[0], 0 * TWO[0]])
+def test_a_mask_without_transparency_is_not_all_foreground(later):
+    reading, _ = read_all(map(cut_out, TWO))
+    with pytest.raises(UnreadableImage, match="new: has no transparent pixel"):
+        reading.classes_in(read_marks(later, "new"), "new")
+    assert reading.classes_in(read_marks(np.full_like(later, 255), ""), "").all()
+
+
+def test_the_ripples_of_a_jpeg_are_not_taken_for_objects():
+    with pytest.raises(UnreadableImage, match="--mask-values soft"):
+        read_all(255 * TWO, "jpg", rule="nonzero")
+
+
+def test_a_negative_class_gets_a_number_that_a_mask_can_hold():
+    reading, classes = read_all(map(shades(-1, 0, 1, dtype=np.int32), THREE), "tif", ignore="none")
+    np.testing.assert_array_equal(reading.numbers[classes], THREE)
 
 
 def test_a_stack_of_slices_is_not_taken_for_its_first():
