@@ -8,7 +8,7 @@ import numpy as np
 
 from gpumodel.inference.grid import grid_of
 from gpumodel.inference.hardware import DeviceOptions
-from gpumodel.inference.head import Head, needed_for
+from gpumodel.inference.head import Head, needed_for, scores_before
 from gpumodel.inference.model import InferenceModel
 from gpumodel.inference.predictor import Floats, ForwardEngine
 from gpumodel.inference.preprocessor import InputError, StoredImages
@@ -16,10 +16,8 @@ from gpumodel.net import Layer, Net
 from gpumodel.net.builder import Builder, Value
 from gpumodel.net.layers.convolution import FilterLayer
 from gpumodel.net.layers.data import Data
-from gpumodel.net.layers.elementwise import NeuronLayer, Softmax
 from gpumodel.plan import Purpose
 from gpumodel.plan.planner import gradient_name
-from providers.tasks import REGRESSION
 
 CASES_AT_A_TIME = 8
 
@@ -103,8 +101,7 @@ class _ScoredNet(Net):
 
 def _scores_layer(net: Net, head: Head) -> Layer:
     layer = net.layers[head.layer]
-    is_squashing = isinstance(layer, Softmax) or (isinstance(layer, NeuronLayer) and layer.function.name == "logistic")
-    return layer.sources[0] if is_squashing and head.task != REGRESSION else layer
+    return scores_before(layer, head.task) or layer
 
 
 def _last_feature_map(net: Net, scores: Layer) -> Layer | None:

@@ -12,7 +12,7 @@ from gpumodel.net import Layer, Net
 from gpumodel.net.errors import quoted, suggestion
 from gpumodel.net.layers.costs import Cost
 from gpumodel.net.layers.distances import Distance
-from gpumodel.net.layers.elementwise import Softmax
+from gpumodel.net.layers.elementwise import Softmax, is_logistic
 from providers.preprocessing import Preprocessing
 from providers.tasks import CLASSES, LABELS, REGRESSION
 
@@ -137,6 +137,17 @@ def predicting_layers(net: Net, cost: Cost) -> list[Layer]:
         return [read]
     learnt = [source for source in cost.compared if needed_for(net, [source.name]).trainable]
     return learnt if 0 < len(learnt) < len(cost.compared) else [read]
+
+
+def scores_before(layer: Layer, task: str) -> Layer | None:
+    """The layer that this one turns into probabilities, if it is a softmax or a logistic. Amounts have no scores."""
+    return layer.sources[0] if task != REGRESSION and (isinstance(layer, Softmax) or is_logistic(layer)) else None
+
+
+def plainly_compared(net: Net, cost: Cost) -> Layer | None:
+    """The layer that predicts, if the cost measures how far it lies from the targets, with no factor on either."""
+    judged = predicting_layers(net, cost)[0]
+    return judged if isinstance(cost, Distance) and cost.subtracts and judged in cost.compared else None
 
 
 def needed_for(net: Net, layers: Iterable[str]) -> Net:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpumodel.inference.batches import Checked
-from gpumodel.inference.head import TASKS_OF_COSTS, predicting_layers
+from gpumodel.inference.head import TASKS_OF_COSTS, plainly_compared, scores_before
 from gpumodel.inference.predictor import Forward
 from gpumodel.model.linear_fit import Floats, Problem, fit_linear
 from gpumodel.net import Layer, Net, State
@@ -14,8 +14,7 @@ from gpumodel.net.layers.costs import BinaryCost, Cost, LogReg, WeightedCost
 from gpumodel.net.layers.custom import CustomCost
 from gpumodel.net.layers.data import Data
 from gpumodel.net.layers.dense import FullyConnected
-from gpumodel.net.layers.elementwise import NeuronLayer, Softmax
-from gpumodel.net.layers.joins import ElementSum
+from gpumodel.net.layers.elementwise import Softmax
 from gpumodel.net.state import AVERAGES
 from gpumodel.options import OptionException
 from gpumodel.plan import Purpose
@@ -86,8 +85,7 @@ def require_head(net: Net) -> LinearHead:
 
 
 def _scoring_layer(net: Net, cost: Cost, task: str) -> Layer | None:
-    judged, read = predicting_layers(net, cost)[0], cost.sources[-1]
     if task == REGRESSION:
-        return judged if isinstance(read, ElementSum) and sorted(read.coefficients) == [-1, 1] else None
-    is_logistic = isinstance(judged, NeuronLayer) and judged.function.name == "logistic"
-    return judged.sources[0] if (isinstance(judged, Softmax) if task == CLASSES else is_logistic) else None
+        return plainly_compared(net, cost)
+    judged = cost.sources[-1]
+    return scores_before(judged, task) if isinstance(judged, Softmax) == (task == CLASSES) else None

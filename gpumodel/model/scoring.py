@@ -5,14 +5,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gpumodel.inference.head import THRESHOLD, Head, judging_cost, predicting_layers
+from gpumodel.inference.head import THRESHOLD, Head, judging_cost, plainly_compared
 from gpumodel.inference.pixelwise.answers import Answers
 from gpumodel.inference.pixelwise.scores import PixelScores, pixel_scores
 from gpumodel.inference.scores import Columns, Scores, scores_for, truths_in
 from gpumodel.model.session import Session
 from gpumodel.net import Net
 from gpumodel.net.layers.costs import WeightedCost
-from gpumodel.net.layers.distances import Distance
 from gpumodel.observers import ObservedModel, Observer, events
 from gpumodel.options import OptionException
 from gpumodel.runs.metrics import SCORES
@@ -119,8 +118,6 @@ class Scorer(Observer):
 def _regression_layers(net: Net) -> tuple[str, ...]:
     """The targets and the answers, if the net's first cost is of their plain difference."""
     cost = next(iter(net.costs.values()), None)
-    if not (isinstance(cost, Distance) and (targets := cost.targets)):
+    if not (cost and (targets := cost.targets) and (answers := plainly_compared(net, cost))):
         return ()
-    answers = predicting_layers(net, cost)[0]
-    is_plain = cost.subtracts and answers in cost.compared and targets.matrix != 0
-    return (targets.name, answers.name) if is_plain and answers.outputs <= MOST_OUTPUTS_FOR_LOG else ()
+    return (targets.name, answers.name) if targets.matrix != 0 and answers.outputs <= MOST_OUTPUTS_FOR_LOG else ()

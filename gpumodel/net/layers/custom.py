@@ -10,7 +10,7 @@ from gpumodel.net.keys import Key, key
 from gpumodel.net.layer import Context, HiddenLayer, Layer
 from gpumodel.net.layers.costs import ClassNumbers, Cost
 from gpumodel.net.layers.data import Data
-from gpumodel.net.layers.elementwise import NeuronLayer, Softmax
+from gpumodel.net.layers.elementwise import Softmax, is_logistic
 from gpumodel.net.layers.trainable import Trainable
 from gpumodel.net.programs import Program, Replay, StepError, shape_text
 from gpumodel.net.schedules import Schedule
@@ -99,7 +99,7 @@ class CustomCost(Custom, Cost):
         if isinstance(judged, Softmax):
             self.function = "given" if judged.per_pixel else "crossent"
         else:
-            self.function = "bce" if isinstance(judged, NeuronLayer) and judged.function.name == "logistic" else "sum2"
+            self.function = "bce" if is_logistic(judged) else "sum2"
 
     def suits(self, task: str, classes: int | None) -> bool:
         return True

@@ -28,6 +28,10 @@ class NeuronLayer(Layer, name="neuron"):
         return builder.neuron(inputs[0], name, *parameters)
 
 
+def is_logistic(layer: Layer) -> bool:
+    return isinstance(layer, NeuronLayer) and layer.function.name == "logistic"
+
+
 class Softmax(HiddenLayer, name="softmax"):
     """`exp(x) / sum(exp(x))`, over all values of a case."""
 
