@@ -20,6 +20,7 @@ from providers.pixelwise.reading import (
     MaskReading,
     distances,
     listed_values,
+    value_text,
 )
 
 _MOST_VALUES = 1024  # of one mask, that are kept
@@ -27,6 +28,7 @@ _SOLID = 0.25  # a value that fills areas has this share of its pixels inside th
 _SHADES_OF_A_PHOTO, _COMMONEST = 64, 16
 _HIGH_BITS = 0xF8F8F8  # colours that share them are counted as one there
 _RIPPLE = 32  # how far JPEG may take a class's value
+_STRAY, _STRAY_SHARE = 3 * _RIPPLE, 0.01  # so many pixels, so far from any blend of two classes, are another class
 _LOSSY_STEP = 8  # and how far from its neighbour's
 _MANY_OBJECTS = 8
 _MOSTLY_WHITE = 20  # times as many pixels as all classes but the first
@@ -78,7 +80,7 @@ def choose_reading(masks: Sequence[Census], rule: str | None, ignore: str | None
     """`rule` and `ignore` are what the user gave for --mask-values and --ignore."""
     found = _Findings(masks)
     ignored = None if ignore is None else _parse_ignored(ignore, found.form)
-    rule = rule or found.likely_rule()
+    is_guess, rule = rule is None, rule or found.likely_rule()
     if rule == ALPHA and not (found.form == COLOUR and TRANSPARENT in found.pixels):
         raise UserError("--mask-values alpha: no mask has transparent pixels. Leave the option out.")
     if ignored is None:
@@ -99,6 +101,11 @@ def choose_reading(masks: Sequence[Census], rule: str | None, ignore: str | None
         raise UserError(
             f"The masks, such as {found.richest}, hold {len(values):,} values, and the most classes are {IGNORED}. "
             "If they number the objects of one class, give --mask-values nonzero."
+        )
+    if is_guess and found.lossy and found.form == COLOUR and len(values) > 2:  # JPEG smears colour over several pixels
+        raise UserError(
+            f"{found.lossy} has colours that its lossy format has blurred. If the classes are "
+            f"{listed_values(values, COLOUR)}, give --mask-values soft. Otherwise save masks as PNG."
         )
     are_numbers = found.form == PALETTE or (found.form == GREY and _are_numbers(values))
     keeps_numbers = are_numbers and values[0] >= 0 and values[-1] < IGNORED
@@ -144,7 +151,7 @@ class _Findings:
             self._held[mask.name] = set(values)
         self.values = tuple(sorted(self.pixels))
         self.richest = max(self._held, key=lambda name: len(self._held[name]))
-        self._lossy = next((mask.name for mask in masks if mask.marks.is_lossy), None)
+        self.lossy = next((mask.name for mask in masks if mask.marks.is_lossy), None)
 
     def _common_form(self, masks: Sequence[Marks]) -> str:
         if all(marks.looks_grey and not _repeats_a_colour(marks) for marks in masks):
@@ -169,7 +176,7 @@ class _Findings:
         for value in values:
             alike[value & _HIGH_BITS if self.form == COLOUR else value] += self.pixels[value]
         counts = sorted(alike.values())
-        in_areas = 0 if self._lossy else sum(self.pixels[value] for value in self._solid(values))
+        in_areas = 0 if self.lossy else sum(self.pixels[value] for value in self._solid(values))
         return len(values) > _SHADES_OF_A_PHOTO and 2 * max(in_areas, sum(counts[-_COMMONEST:])) < sum(counts)
 
     def likely_rule(self) -> str:
@@ -182,16 +189,14 @@ class _Findings:
                 "after --masks. To learn one picture from another, give --targets instead."
             )
         are_small = self.form != COLOUR and all(value < SMALL_NUMBERS or value == WHITE for value in self.values)
-        if self._lossy and are_small and WHITE not in self.values:
-            raise UserError(
-                f"{self._lossy} holds class numbers, which its lossy format has blurred. Save masks as PNG."
-            )
+        if self.lossy and are_small and WHITE not in self.values:
+            raise UserError(f"{self.lossy} holds class numbers, which its lossy format has blurred. Save masks as PNG.")
         solid = self._solid(self.values)
         thin = sorted(set(self.values) - set(solid))
         if (
             self.form != PALETTE
             and len(self.values) > 2
-            and (self._lossy or (len(thin) > max(len(solid), 2) and not are_small))
+            and (self.lossy or (len(thin) > max(len(solid), 2) and not are_small))
         ):
             return SOFT
         self._require_clear_classes(thin)
@@ -250,4 +255,30 @@ class _Findings:
                     apart = np.minimum(apart, own)
         if len(classes) == 1 and apart.max() > _RIPPLE:
             classes.append(self.values[int(apart.argmax())])
+        self._require_blends(values[apart > _STRAY], pixels[apart > _STRAY], classes, pixels[apart > _RIPPLE].sum())
         return tuple(classes)
+
+    def _require_blends(self, values: Values, pixels: Values, classes: Sequence[int], edge_pixels: int) -> None:
+        """An edge blends the two classes that meet there. Any other value is a class that was too thin to find."""
+        if len(classes) > IGNORED or TRANSPARENT in self.pixels:
+            return
+        commonest = np.argsort(-pixels, kind="stable")[:_MOST_VALUES]
+        values, pixels = values[commonest], pixels[commonest]
+        points, ends = (channels_of(v) if self.form == COLOUR else v[:, None] for v in (values, np.array(classes)))
+        is_stray = _from_blends(points, ends) > _STRAY
+        if pixels[is_stray].sum() > _STRAY_SHARE * edge_pixels:
+            stray = value_text(int(values[is_stray][0]), self.form)
+            raise UserError(
+                f"The masks, such as {self.richest}, have blurred edges, and {stray} fills too little "
+                "area to be told from them. Save masks as PNG, without smoothing."
+            )
+
+
+def _from_blends(points: NDArray[np.integer], ends: NDArray[np.integer]) -> NDArray[np.floating]:
+    """The distance from each point to the nearest straight line between two of the ends."""
+    least = np.full(len(points), np.inf)
+    for start in ends.astype(np.float32):
+        lines, offsets = ends - start, points - start
+        along = (offsets @ lines.T / np.maximum((lines**2).sum(axis=1), 1)).clip(0, 1)
+        least = np.minimum(least, np.linalg.norm(offsets[:, None] - along[..., None] * lines, axis=2).min(axis=1))
+    return least

@@ -98,7 +98,8 @@ SOFT = {
 
 @pytest.mark.parametrize(("masks", "make", "ending"), SOFT.values(), ids=SOFT)
 def test_soft_edges_make_no_classes_of_their_own(masks, make, ending):
-    reading, classes = read_all(map(make, masks), ending)
+    is_in_doubt = ending == "jpg" and make(masks[0]).mode == "RGB"
+    reading, classes = read_all(map(make, masks), ending, rule="soft" if is_in_doubt else None)
     assert len(reading.values) == masks.max() + 1 and "soft" in reading.explanation()
     assert (classes == masks).mean() > (0.99 if masks is TWO else 0.85)
     assert ((classes != masks) & (classes != IGNORED)).mean() < 0.002
@@ -139,6 +140,7 @@ DOUBTS = {
     "255 among odd shades": (np.array([0, 70, 255], np.uint8)[THREE], "png", "--ignore none"),
     "objects": (list(map(numbered_objects, (5, 9, 12))), "png", "--mask-values nonzero"),
     "class numbers in a JPEG": (THREE, "jpg", "Save masks as PNG"),
+    "colours in a JPEG": (COLOURS[THREE], "jpg", "If the classes are #000000, .* give --mask-values soft"),
     "photos": (boxes(2)[0], "png", "look like pictures"),
     "empty": (0 * TWO, "png", "nothing but 0"),
     "one grey line": ([np.array([[0] * 6 + [90] + [255] * 6] * 9, np.uint8)], "png", "--mask-values soft"),
@@ -169,6 +171,19 @@ def test_a_mask_without_transparency_is_not_all_foreground(later):
     with pytest.raises(UnreadableImage, match="new: has no transparent pixel"):
         reading.classes_in(read_marks(later, "new"), "new")
     assert reading.classes_in(read_marks(np.full_like(later, 255), ""), "").all()
+
+
+@pytest.mark.parametrize("quality", [50, 75, 95])
+@pytest.mark.parametrize("side", [4, 6, 8, 12])
+def test_a_jpeg_never_loses_a_class_of_small_objects(side, quality):
+    mask = np.zeros((64, 64), np.uint8)
+    mask[3:33, 3:33], mask[43 : 43 + side, 45 : 45 + side] = 1, 2
+    image = shades((0, 0, 0), (255, 0, 0), (0, 255, 0))(mask)
+    census = Census.of(read_marks(write("0.jpg", image, quality=quality), "0.jpg"), "0.jpg")
+    try:
+        assert len(choose_reading([census], "soft", None).values) == 3
+    except UserError as error:
+        assert "Save masks as PNG" in str(error)
 
 
 def test_the_ripples_of_a_jpeg_are_not_taken_for_objects():
