@@ -117,3 +117,8 @@ def test_damaged_steps_are_refused(mine, damage):
 def test_a_label_of_no_class_is_refused(capsys):
     write_net(f"{INPUTS} [out] type=fc inputs=data outputs=2 [p] type=softmax [c] type={MINE}:Picked inputs=labels,p")
     assert "the label 2 at place 0 is none of the 2 classes" in refusal(f"{NEW_RUN} --save-file run", capsys)
+
+
+def test_a_cost_on_class_numbers_needs_probabilities_to_predict_with():
+    with pytest.raises(LayerParsingError, match="add a softmax layer and list it last"):
+        net_from(f"{INPUTS} [out] type=fc inputs=data outputs=3 [c] type={MINE}:Picked inputs=labels,out", RATES)

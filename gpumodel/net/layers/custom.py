@@ -100,6 +100,11 @@ class CustomCost(Custom, Cost):
             self.function = "given" if judged.per_pixel else "crossent"
         else:
             self.function = "bce" if is_logistic(judged) else "sum2"
+        if self.function == "sum2" and self.class_numbers:
+            raise self.input_error(
+                "it reads class numbers, but its last input gives no probabilities to predict with; "
+                "add a softmax layer and list it last, even if forward only reads the scores"
+            )
 
     def suits(self, task: str, classes: int | None) -> bool:
         return True
