@@ -116,6 +116,8 @@ def _first_whole(folder: Path, files: list[Path]) -> Checkpoint:
         return replace(_read(max(copies)[1]), skipped=skipped)
     if skipped:
         raise DamagedCheckpoint("\n".join([*skipped, f"{folder} holds no whole checkpoint. Restore one from a copy."]))
+    if runs := sorted(record.parent for record in folder.glob("*/run.json")):
+        raise CheckpointError(f"{folder} holds no checkpoint, but it holds runs. Name one, such as {runs[-1]}.")
     raise CheckpointError(f"{folder} holds no checkpoint. Name a run folder, whose files are like 3.5, or one file.")
 
 

@@ -128,3 +128,10 @@ def test_one_run_to_a_folder(tmp_path):
     first.close()
     second.close()
     assert names(tmp_path) == []
+
+
+def test_a_folder_of_runs_names_one(tmp_path):
+    (tmp_path / "first").mkdir()
+    (tmp_path / "first/run.json").touch()
+    with pytest.raises(CheckpointError, match=r"holds runs\. Name one, such as .*first"):
+        load_checkpoint(tmp_path)
