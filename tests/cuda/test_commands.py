@@ -39,17 +39,20 @@ def last_test_error(log):
     return float(re.findall(r"Test output=+\s+(?:batch .*\s+)*\S+:\s+[\d.]+, ([\d.]+)", log)[-1])
 
 
-def test_the_example_trains_on_the_tuned_kernels_to_the_cpus_error():
+def test_the_example_trains_on_the_tuned_kernels_to_the_cpus_error(monkeypatch, capsys):
+    monkeypatch.setattr("gpumodel.engine.limits.GPU_SIDE", 16)  # the profile's large product takes over a minute here
     for name in "batches.meta", "data_batch_1", "data_batch_6":
         entries = load_pickle(example.FOLDER / "data" / name)
         few = {"data": entries["data"][:, :192], "labels": entries["labels"][:192]} if "labels" in entries else entries
         save_pickle(f"data/{name}", few)
-    line = f"train --data-path data --layer-path {example.FOLDER} --layer-def layers.cfg --layer-params params.cfg"
+    line = f"--data-path data --layer-path {example.FOLDER} --layer-def layers.cfg --layer-params params.cfg"
     line += " --train-range 1 --test-range 6 --seed 1 --mini 16 --epochs 3 --time-kernels 0"
-    status, log = command(f"{line} --device cuda --save-file gpu --profile")
-    assert status == 0 and "passed its self-check" in log and "Warning" not in log
-    assert re.search(r"conv2 +conv\S* +mma", log) and re.search(r"pool1 +pool +wide", log)
-    assert abs(last_test_error(log) - last_test_error(command(f"{line} --device cpu --save-file cpu")[1])) < 0.06
+    run(f"{line} --device cuda --save-file gpu --profile")
+    log = "".join(capsys.readouterr())
+    assert "passed its self-check" in log and "Warning" not in log
+    assert re.search(r"conv2 +conv +mma", log) and re.search(r"norm2 +batch_norm +columns", log)
+    cpu_log = command(f"train {line} --device cpu --save-file cpu")[1]
+    assert abs(last_test_error(log) - last_test_error(cpu_log)) < 0.06
     assert last_test_error(command("train -f gpu --test-only --device cuda")[1]) == last_test_error(log) < 0.5
 
 
