@@ -6,8 +6,9 @@
 # make demo       train the built-in example
 # make test       run the tests, several at a time; SLOW=1 adds those marked slow
 # make lint       run ruff and mypy
+# make docs       build the manual into build/site
 # make bench      set up PyTorch and the other peers (some GB), and time gpumodel beside them; OPTIONS=--help
-# make gpu-check  try everything on this machine's GPU, offline, and write a report: see docs/gpu-check.md
+# make gpu-check  try everything on this machine's GPU, offline, and write a report: see docs/guides/gpu.md
 # make gpu-kit    gather the packages that gpu-check needs beside PyTorch's; FOR_PYTHON=3.12 for another Python
 # make clean      remove what was built, but not .venv or your runs
 
@@ -32,7 +33,7 @@ NATIVE_FOR_WHEELS := $(NATIVE) OUT=../$(WHEEL_LIBRARIES) STANDALONE=1
 
 has = $(shell command -v $(1))
 
-.PHONY: all cpu cuda cuda-library onednn wheel cpu-wheel demo test lint bench peers gpu-check gpu-kit clean compiler
+.PHONY: all cpu cuda cuda-library onednn wheel cpu-wheel demo test lint docs bench peers gpu-check gpu-kit clean compiler
 .NOTPARALLEL:
 
 # The CUDA library is worth its download and build only beside a GPU. If it fails, one from older sources must not stay.
@@ -71,6 +72,9 @@ lint: .venv/has-lint .venv/has-test
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
+
+docs: .venv/has-docs
+	.venv/bin/mkdocs build --strict
 
 bench: all peers
 	@$(VENV_PYTHON) benchmarks/compare.py --peer-python $(PEERS)/bin/python $(OPTIONS)

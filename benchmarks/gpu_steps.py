@@ -1,7 +1,7 @@
 """Counts a GPU's training step without a GPU: its launches, their longest chain, and the megabytes that they move.
 
 The step is in bf16, at minibatch 128, on a described H100. The library's own host code captures it on the tests'
-emulator, where nothing is computed, and the real cuDNN chooses the engines. docs/gpu.md says what counts.
+emulator, where nothing is computed, and the real cuDNN chooses the engines. csrc/cuda/README.md says what counts.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""What a layer or a cost of your own is written with: see docs/custom-layers.md."""
+"""What a layer or a cost of your own is written with: see docs/guides/custom-layers.md."""
 
 from gpumodel.net.programs import Weight
 from gpumodel.net.tracing import UserCost, UserLayer, UserTensor

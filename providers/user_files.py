@@ -23,7 +23,7 @@ def run_user_file(path: Path, error_type: type[UserError] = UserError) -> Module
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
     except SyntaxError as error:
         raise error_type(
-            f"{error.filename}:{error.lineno}: {error.msg}. If this is Python 2, see docs/data.md on porting it."
+            f"{error.filename}:{error.lineno}: {error.msg}. If this is Python 2, see docs/migrating.md."
         ) from error
     except ImportError as error:
         raise error_type(

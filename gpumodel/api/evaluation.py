@@ -29,6 +29,8 @@ MOST_ROWS_SHOWN = 20
 
 @dataclass(frozen=True)
 class Mistake:
+    """A case with a high loss."""
+
     name: str  # the file, or `x[17]`
     loss: float
     true: list[str] | list[float]  # the names of its classes or labels, or its targets

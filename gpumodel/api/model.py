@@ -219,6 +219,7 @@ class Model(InferenceModel):
         self._take(TrainedNet(checkpoint, self.trained.data_path))
 
     def set_biases(self, layer: str, values: ArrayLike) -> None:
+        """Replaces what `biases` gives, as `set_weights` does."""
         self._take(TrainedNet(with_biases(self.trained, self._trainable(layer), values), self.trained.data_path))
 
     def checkpoint_bytes(self) -> bytes:

@@ -75,13 +75,20 @@ def train(
 ) -> Model:
     """Trains a net on the inputs `x` and the labels `y`, or on a folder or a CSV file `x`, and returns it.
 
-    In place of `y`, `masks` or `targets` give each picture's mask or what it is to become; like `x` they are a folder,
-    or arrays of any sizes. The tasks "denoise" and "autoencode" need none of these.
-    `model` is the net to start from: a name of timm's, a folder, a `Model` or "scratch". By default files get a
-    pretrained net, and arrays a starter net. `layers` and `params` are two cfg files of your own, or their text.
-    `layout` names x's axes: cases, an image's height and width or a signal's length, and channels.
-    `run_folder` keeps the checkpoints, and is resumed if it has any. Each of the `callbacks` gets an `Epoch`.
-    `options` are further ones of `gpumodel train`, such as `{"inner-size": 24}`.
+    - `layers` and `params` are two cfg files of your own, or their text. `dataIdx=0` is `x`, and `dataIdx=1` is `y`.
+    - `masks` or `targets`, in place of `y`, give each picture's mask or what it is to become. Like `x` they are a
+      folder, or arrays of any sizes. The tasks "denoise" and "autoencode" need none of these.
+    - `model` is the net to start from: a name of timm's, a folder, an ONNX file, a `Model` or "scratch". By default
+      files get a pretrained net, and arrays a starter net.
+    - `test` is `(x, y)`, which is tested after each epoch. Options that go by tests, such as `patience`, need it.
+    - `task` is "classes", "labels" or "regression", if `y` leaves that open. `class_names` names its classes.
+    - `channels_first` and `layout` name x's axes, if its shape leaves them open. The layouts are those of `make-data`.
+    - `epochs` and `minibatch`, the batch size, follow from the data. For your own layers on arrays, 10 and 128.
+    - `run_folder` keeps the checkpoints, and is resumed if it has any.
+    - Each of the `callbacks` gets an `Epoch`. A subclass of `Observer` among them hears all the run's events.
+    - `progress` shows a bar, by default in a notebook. `verbose` prints a line for each epoch.
+    - `seed`, `device`, `precision`, `threads` and `gpu` are as on the command line.
+    - `options` are further ones of `gpumodel train`, such as `{"inner-size": 24}`.
     """
     if (layers is None) != (params is None):
         raise InputError("Give both layers and params, or neither for a starter net.")

@@ -17,7 +17,7 @@ PATH_WORDS = {"CHECKPOINT", "DIR", "FILE", "MODEL", "PATH"}  # as they stand in 
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("shell", choices=SHELLS)
+    parser.add_argument("shell", choices=SHELLS, help="the shell that is to read the script")
 
 
 def run(args: argparse.Namespace) -> None:

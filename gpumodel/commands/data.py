@@ -22,13 +22,15 @@ _MOST_BATCHES = 1_000_000
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
     info = actions.add_parser("info", help="count each class's cases, and draw a sheet of samples")
-    info.add_argument("folder", type=path, metavar="DIR")
+    info.add_argument("folder", type=path, metavar="DIR", help="a batch folder")
     info.add_argument("--sheet", type=path, metavar="FILE", help="a PNG file (default: DIR's name and -samples.png)")
     info.add_argument("--force", action="store_true", help="replace a sheet that this command did not write")
     _add_ranges(info)
     for action, summary in _ACTIONS.items():
         options = actions.add_parser(action, help=summary, description=summary)
-        options.add_argument("folders", type=path, nargs="+" if action == "merge" else 1, metavar="DIR")
+        options.add_argument(
+            "folders", type=path, nargs="+" if action == "merge" else 1, metavar="DIR", help="a batch folder"
+        )
         add_out(options)
         add_division(options, splits=action == "split", shuffles=action != "sort")
         _add_ranges(options)

@@ -37,11 +37,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add("--in", dest="home", type=path, default=Path("runs"), metavar="DIR", help="where runs are (default: runs)")
         if action == "annotate":
             add("run", metavar="PATH", help="a run's folder, id or name")
-            add("note", nargs="+", metavar="TEXT")
+            add("note", nargs="+", metavar="TEXT", help="the line to add")
             continue
         add("runs", nargs="*", metavar="PATH", help=RUN_HELP)
         add("--metric", default="", help="a score such as f1, or [max:]cost[index] (default: each run's own)")
-        add("--sort", choices=["best", "started", "name"], default="best" if action == "compare" else "started")
+        order = "best" if action == "compare" else "started"
+        add("--sort", choices=["best", "started", "name"], default=order, help="the order (default: %(default)s)")
         add("--csv", action="store_true", help="print CSV instead of a table")
         add("--csv-style", choices=STYLES, default="comma", help="semicolon has decimal commas; plain is for programs")
         add("--out", type=Path, action="append", default=[], metavar="FILE", help=f"also write {', '.join(SUFFIXES)}")

@@ -41,7 +41,12 @@ Value = TypeVar("Value")
 
 
 class IGPUModel(TrainingLoop):
-    """Trains whatever `start_batch` and `finish_batch` compute. docs/custom-models.md lists the hooks in order."""
+    """Trains whatever `start_batch` and `finish_batch` compute. See docs/guides/custom-models.md for the hooks.
+
+    `observers(model)` stands in for `make_observers`, and `providers(feed, dp_params)` for --data-provider; a feed has
+    `batch_range`, `next` and `test`. `owns_process=False` leaves signals, the exception hook and the global random
+    generators alone. `has_test_data=False` saves without testing.
+    """
 
     train_batch_range: list[int]
     # These values serve a subclass that has deleted the option.
@@ -95,7 +100,6 @@ class IGPUModel(TrainingLoop):
         owns_process: bool | None = None,
         has_test_data: bool | None = None,
     ) -> None:
-        """`observers(model)` stands in for `make_observers`, and `providers(feed, dp_params)` for --data-provider."""
         if owns_process is not None:
             self.owns_process = owns_process
         if has_test_data is not None:

@@ -71,7 +71,7 @@ def extra_advice(extra: str) -> str:
     needs = [
         f"{need.name}{need.specifier}" for need in listed if need.marker and need.marker.evaluate({"extra": extra})
     ]
-    return f"run `{pip_command('install', *needs)}`" if needs else f"see the extra [{extra}] in docs/install.md"
+    return f"run `{pip_command('install', *needs)}`" if needs else f"see the extra [{extra}] in docs/start/install.md"
 
 
 def _companion_advice(extra: str, version: str) -> str:

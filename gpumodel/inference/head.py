@@ -45,6 +45,7 @@ class Prediction:
 
     @property
     def class_names(self) -> list[str]:
+        """The name of each case's likeliest class."""
         return [self.names[number] for number in self.classes]
 
     def top(self, k: int) -> NDArray[np.intp]:

@@ -100,6 +100,7 @@ class InferenceModel:
 
     @property
     def class_names(self) -> list[str]:
+        """The names of the classes, labels or targets, in the order of the outputs."""
         record = self.trained.preprocessing
         return list(record.class_names if record.pixelwise else self.head.names)
 
@@ -110,6 +111,7 @@ class InferenceModel:
 
     @property
     def layer_names(self) -> list[str]:
+        """The names that `features` and `weights` take."""
         return list(self.net.layers)
 
     @property
@@ -119,6 +121,8 @@ class InferenceModel:
 
     @property
     def history(self) -> History:
+        """The costs of the whole run, as a `History`."""
+
         def per_case(outputs: list[Any]) -> dict[str, NDArray[np.float64]]:
             return {
                 name: np.array([cost.per_case(sums[name], cases) for sums, cases in outputs])
@@ -137,6 +141,7 @@ class InferenceModel:
         return np.array(self.trained.layers[self._trainable(layer, index).name]["weights"][index])
 
     def biases(self, layer: str) -> Floats:
+        """A copy of the layer's biases, as a vector."""
         return np.array(self.trained.layers[self._trainable(layer).name]["biases"]).ravel()
 
     def _trainable(self, layer: str, index: int = 0) -> Trainable:

@@ -80,7 +80,7 @@ class Preprocessor:
         if not self.recipe:
             raise InputError(
                 f"{self._trained.source} does not say how to turn an image file into its input. A net that was "
-                "trained on other values than 8-bit pixels takes arrays, from Python or .npy files; see docs/python.md."
+                "trained on other values than 8-bit pixels takes arrays, from Python or .npy files."
                 + " For one of cuda-convnet's, give --data-path."
                 * bool(self._trained.checkpoint.imported_version)
             )

@@ -57,7 +57,10 @@ HOOKS_THAT_ORDER_BATCHES = ("load_batch", "get_training_turn", "get_case_order",
 
 
 class ConvNet(IGPUModel):
-    """Trains or tests a net that two cfg files describe. docs/custom-models.md lists what a subclass may use."""
+    """Trains or tests a net that two cfg files describe. docs/guides/custom-models.md lists what a subclass may use.
+
+    `prepare(model)` may edit `net` and `layers` before they go to the device. `keywords` are `IGPUModel`'s.
+    """
 
     # These are the keys of `model_state`, beside the driver's.
     layers: Layers
@@ -98,7 +101,6 @@ class ConvNet(IGPUModel):
         prepare: Callable[["ConvNet"], None] | None = None,
         **keywords: Any,
     ) -> None:
-        """`prepare(model)` may edit `net` and `layers` before they go to the device. `keywords` are `IGPUModel`'s."""
         load_dic = Checkpoint.of(load_dic) if load_dic else None
         self.settings = options.Settings(op)
         self._before_engine = prepare

@@ -16,7 +16,7 @@ from gpumodel.inference.trained import TrainedNet, starting_entries
 from gpumodel.model.convnet import ConvNet
 from gpumodel.model.layers import Layers
 from gpumodel.net import DataSpec, arrange_state, restore_net
-from gpumodel.observers.events import Notice
+from gpumodel.observers.events import Detail, Notice
 from gpumodel.options import BooleanOptionParser as Flag
 from gpumodel.options import IntegerOptionParser as Integer
 from gpumodel.options import OptionsParser
@@ -139,7 +139,7 @@ class ShowConvNet(ConvNet):
     def _print_options(self) -> None:
         own = self.get_options_parser().options
         options = self.op.get_options_list(self.op.SORT_DESC)
-        self.notify(Notice(values_table([option for option in options if option.name in own])))
+        self.notify(Detail(values_table([option for option in options if option.name in own])))
 
     def _plots_asked_for(self) -> dict[str, Callable[[], "Figure | None"]]:
         plots = {"cost": self.plot_cost, "filters": self.plot_filters, "preds": self.plot_predictions}

@@ -85,7 +85,7 @@ def _blamed_on(section: Section, path: Path, line: int | None = None) -> Iterato
         line = next((frame.lineno for frame in reversed(frames) if Path(frame.filename) == path.absolute()), line)
         problem = str(error) if isinstance(error, StepError) else f"{type(error).__name__}: {error}"
         if "Tensor" in problem and not isinstance(error, StepError):
-            problem += "; docs/custom-layers.md lists what a Tensor can do"
+            problem += "; docs/guides/custom-layers.md lists what a Tensor can do"
         raise LayerParsingError(
             f"{path}{f':{line}' if line else ''}: Layer {quoted(section.name)}: {problem}"
         ) from error

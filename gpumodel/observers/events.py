@@ -28,26 +28,34 @@ class WorkBegan(Event):
 
 @dataclass(frozen=True)
 class BatchStarted(Event):
+    """A training batch begins."""
+
     epoch: int
     batchnum: int
 
 
 @dataclass(frozen=True)
 class BatchFinished(Event):
+    """A training batch is over. `waited` is the part of `seconds` in which nothing computed, for want of data."""
+
     epoch: int
     batchnum: int
     output: Output
     seconds: float
-    waited: float = 0.0  # the part of `seconds` in which nothing computed, for want of the next batch
+    waited: float = 0.0
 
 
 @dataclass(frozen=True)
 class TestStarted(Event):
+    """A test begins, with its validation batches if it has any."""
+
     pass
 
 
 @dataclass(frozen=True)
 class TestBatchFinished(Event):
+    """One batch of a test or of a validation is over."""
+
     batchnum: int
     output: Output
     seconds: float
@@ -56,14 +64,18 @@ class TestBatchFinished(Event):
 
 @dataclass(frozen=True)
 class TestFinished(Event):
+    """A test is over. It is not `scheduled` if only the end of the run called for it."""
+
     output: Output
-    scheduled: bool = True  # False if only the end of the run called for it
+    scheduled: bool = True
     whole_range: bool = True  # False under --test-one
     validation: Output | None = None  # of --valid-range
 
 
 @dataclass(frozen=True)
 class ValidationFinished(Event):
+    """Follows a test, in a run with --valid-range."""
+
     output: Output
 
 
@@ -92,6 +104,8 @@ class TestSummed(Event):
 
 @dataclass(frozen=True)
 class Measured(Event):
+    """A line of the metrics. `model.measure` sends one."""
+
     measurement: Measurement
 
 
@@ -122,6 +136,8 @@ class CheckpointSaved(Event):
 
 @dataclass(frozen=True)
 class Notice(Event):
+    """Something for the user to read."""
+
     text: str
     warning: bool = False
 
@@ -152,6 +168,8 @@ class NotHeldOut(Notice):
 
 @dataclass(frozen=True)
 class TrainingEnded(Event):
+    """Training is over, for any reason."""
+
     finished: bool  # all epochs are done
     resume_from: Path | None  # what to give --load-file, if there is anything new to go on from
     status: Status = "finished"

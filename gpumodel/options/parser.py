@@ -22,6 +22,8 @@ from gpumodel.version import VERSION
 
 
 class OptionsParser:
+    """A model's options, and their values. `get_value(name)` reads one, and `set_value(name, value)` sets it."""
+
     SORT_LETTER = 1
     SORT_DESC = 2
     SORT_EXPR_LAST = 3
@@ -49,15 +51,19 @@ class OptionsParser:
         save: bool = True,
         **details: Any,
     ) -> None:
-        """Adds an option, which without a default is required. `details` are further fields of `Option`:
+        """Adds an option, spelt `letter`, whose value becomes the attribute `name`. Without a default it is required.
 
-        optional          it may be left out, and is then None
-        group             its heading in --help
-        choices           the only values accepted
-        minimum, maximum  inclusive limits
-        aliases           other spellings
-        relative_to       for a path: the option that, if it has a value, holds the folder in which the path starts
-        yields            if a later option takes its spelling or name, this one gets `gpumodel` in front of both
+        A `default` may be an `OptionExpression` over other options' names. A resume cannot change an option that is
+        `set_once`, and does not inherit one with `save=False`. If it is given, it makes the options in `excuses`
+        optional, and needs those in `requires`. `details` are further fields of `Option`:
+
+        - `optional`: it may be left out, and is then None
+        - `group`: its heading in --help
+        - `choices`: the only values accepted
+        - `minimum`, `maximum`: inclusive limits
+        - `aliases`: other spellings
+        - `relative_to`: for a path, the option that, if it has a value, holds the folder in which the path starts
+        - `yields`: if a later option takes its spelling or name, this one gets `gpumodel` in front of both
         """
         option = Option(letter, name, desc, parser, set_once, default, excuses, requires, save, **details)
         taken = spellings(self.options.values())

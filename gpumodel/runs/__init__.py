@@ -1,4 +1,4 @@
-"""What a run folder says about itself. docs/runs.md describes the files."""
+"""What a run folder says about itself. docs/reference/formats.md describes the files."""
 
 from gpumodel.runs.metadata import Launch, Metadata, Parent, RunRecordError, Status
 from gpumodel.runs.metrics import Histogram, Measurement

@@ -28,6 +28,8 @@ class Histogram:
 
 @dataclass(frozen=True)
 class Measurement:
+    """One line of `metrics.jsonl`."""
+
     kind: str  # train, test, valid, best or monitor
     step: int  # training batches so far
     epoch: int

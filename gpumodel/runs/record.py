@@ -16,6 +16,8 @@ NOTES_FILE = "notes.txt"
 
 @dataclass(frozen=True)
 class Best:
+    """A run's best metric, and when it was measured."""
+
     metric: str  # such as logprob[1]
     value: float
     measured_on: str  # valid or test
@@ -27,6 +29,8 @@ class Best:
 
 @dataclass(kw_only=True)
 class RunRecord(Metadata):
+    """What a run folder says about itself."""
+
     folder: Path
 
     @property
@@ -36,6 +40,7 @@ class RunRecord(Metadata):
 
     @property
     def notes(self) -> str:
+        """The text of `notes.txt`."""
         path = self.folder / NOTES_FILE
         try:
             return path.read_text(encoding="utf-8-sig", errors="replace").strip()
@@ -56,6 +61,7 @@ class RunRecord(Metadata):
             raise RunRecordError(f"{path} cannot be written: {error.strerror}. Check the folder.") from error
 
     def metrics(self, kind: str | None = None) -> list[Measurement]:
+        """The run's measurements, or those of one kind."""
         return read_metrics(self.folder, kind)
 
     @cached_property
@@ -76,6 +82,7 @@ class RunRecord(Metadata):
 
 
 def read_run(folder: str | os.PathLike[str]) -> RunRecord:
+    """Reads one run folder, without loading any weights. A damaged record raises `RunRecordError`."""
     path = expand_home(folder)
     was_in_use = is_in_use(path)  # asked twice, since the run may start or end while it is read
     record = RunRecord(**vars(read_metadata(path)), folder=path)

@@ -103,6 +103,7 @@ def _value(cost: Cost, output: Output, index: int) -> float:
 
 
 def draw_cost(figure: "Figure", curves: CostCurves) -> None:
+    """Draws the curves of `cost_curves` on a Matplotlib figure."""
     from matplotlib.ticker import MaxNLocator
 
     figure.set_size_inches(10, 5.5)

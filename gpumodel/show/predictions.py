@@ -54,6 +54,7 @@ class Predictions:
 
 
 def draw_predictions(figure: "Figure", shown: Predictions) -> None:
+    """Draws the cases of `BatchPredictor.sample` on a Matplotlib figure."""
     rows = math.ceil(len(shown.images) / COLUMNS)
     figure.set_size_inches(11, 0.6 + 4.2 * rows)
     figure.set_layout_engine("constrained", wspace=0.06)

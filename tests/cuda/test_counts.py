@@ -1,4 +1,4 @@
-"""No change may make a GPU's step longer without saying so here and in docs/gpu.md."""
+"""No change may make a GPU's step longer without saying so here and in csrc/cuda/README.md."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""Runs the commands of docs/tutorial.md, with a narrow net, one training batch and few epochs."""
+"""Runs the commands of docs/guides/study.md, with a narrow net, one training batch and few epochs."""
 
 import re
 import subprocess
@@ -9,15 +9,14 @@ import pytest
 from gpumodel.commands import main
 from gpumodel.runs import find_runs
 
-PAGE = Path(__file__).parents[2] / "docs" / "tutorial.md"
+PAGE = Path(__file__).parents[2] / "docs" / "guides" / "study.md"
 SMALL = {"--train-range": "1", "--test-freq": "1"}
 NARROW = ["--set", "conv*.filters=8", "--threads", "1"]
 
 
 def commands():
-    """Each one's words, as a shell expands them. The last section needs a download, so it is left out."""
-    study, _ = PAGE.read_text("utf-8").split("## On the full set")
-    script = "\n".join(re.findall(r"```sh\n(.*?)```", study, re.DOTALL))
+    """Each one's words, as a shell expands them."""
+    script = "\n".join(re.findall(r"```sh\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL))
     echo = """gpumodel() { printf '%s\\t' "$@"; echo; }\n"""
     printed = subprocess.run(["bash", "-euc", echo + script], capture_output=True, text=True, check=True).stdout
     return [line.split("\t")[:-1] for line in printed.splitlines()]

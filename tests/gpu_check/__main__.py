@@ -1,4 +1,4 @@
-"""Checks gpumodel on this machine's GPU, offline and within ten minutes, and writes a report. See docs/gpu-check.md."""
+"""Checks gpumodel on this machine's GPU, offline and within ten minutes, and writes a report. See README.md here."""
 
 import argparse
 import os

@@ -31,7 +31,7 @@ def main():
     if problem := nvidia.gpu_problem():
         sys.exit(f"Error: {problem}")
     if missing := [name for name, version in versions.items() if not version]:
-        sys.exit(f"Error: this Python lacks {', '.join(missing)}; see docs/gpu-check.md")
+        sys.exit(f"Error: this Python lacks {', '.join(missing)}; see tests/gpu_check/README.md")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@ from tests.install.contents import problems
 
 
 def test_missing_and_stale_files_are_both_found():
-    sources = {"gpumodel/py.typed", "gpumodel/example/data/NOTICE", "csrc/Makefile", "docs/gpu.md"}
+    sources = {"gpumodel/py.typed", "gpumodel/example/data/NOTICE", "csrc/Makefile", "docs/index.md"}
     sdist = {"gpumodel/py.typed", "gpumodel/example/data/NOTICE", "PKG-INFO", "csrc/old.o"}
     wheel = {"gpumodel/py.typed", "gpumodel/old.py", "gpumodel/engine/lib/gpumodel.h", "gpumodel-1.dist-info/RECORD"}
     assert problems(sources, sdist, wheel) == [

@@ -1,4 +1,4 @@
-"""Writes the tables of docs/options.md from the parser: python -m tests.model.manual"""
+"""Writes the tables of docs/reference/options.md from the parser."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from gpumodel import ConvNet
 from gpumodel.options.option import prefixed
 from tests.net.manual import GENERATED, table
 
-PAGE = Path(__file__).parents[2] / "docs" / "options.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "options.md"
 
 
 def row(option):
@@ -25,7 +25,3 @@ def group_table(group):
 
 def regenerated(page):
     return GENERATED.sub(lambda match: f"{match[1]}\n{group_table(match[2])}\n{match[3]}", page)
-
-
-if __name__ == "__main__":
-    PAGE.write_text(regenerated(PAGE.read_text()))

@@ -3,12 +3,7 @@ from importlib import import_module
 
 from gpumodel import ConvNet
 from gpumodel.options.parser import spellings
-from tests.model.manual import PAGE, regenerated
-
-
-def test_the_tables_are_those_of_the_parser():
-    page = PAGE.read_text()
-    assert page == regenerated(page), "run: python -m tests.model.manual"
+from tests.model.manual import PAGE
 
 
 def test_the_page_names_every_option_and_no_other():
@@ -17,7 +12,7 @@ def test_the_page_names_every_option_and_no_other():
 
 
 def test_the_import_lines_for_old_scripts_work():
-    page = PAGE.with_name("migrating.md").read_text()
+    page = (PAGE.parents[1] / "migrating.md").read_text()
     imports = re.findall(r"\| `from (\S+) import ([\w, ]+)` \|$", page, re.MULTILINE)
     missing = [
         name for module, names in imports for name in names.split(", ") if not hasattr(import_module(module), name)

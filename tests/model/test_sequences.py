@@ -154,7 +154,7 @@ def test_the_example_learns_and_carrying_helps(monkeypatch):
 
 
 def test_the_manuals_folder_can_be_made(capsys):
-    page = (EXAMPLE.parents[1] / "docs/sequences.md").read_text()
+    page = (EXAMPLE.parents[1] / "docs/guides/sequences.md").read_text()
     code = page.split("```python")[1].split("```")[0]
     exec(code, {})
     assert f"# {capsys.readouterr().out.strip()}," in code

@@ -1,35 +1,21 @@
-"""Writes the generated parts of docs/layers.md: `python -m tests.net.manual`."""
+"""Writes the generated parts of docs/reference/layers.md."""
 
 import inspect
 import re
 from pathlib import Path
 
-from gpumodel.net import limits
 from gpumodel.net.keys import REQUIRED, value_text
 from gpumodel.net.layer import INPUTS, LAYER_TYPES, TYPE, HiddenLayer
 from gpumodel.net.layers.convolution import FilterLayer
 from gpumodel.net.layers.costs import Cost
-from gpumodel.net.layers.recurrent import MOST_STEPS
 from gpumodel.net.layers.trainable import Trainable, WeightLayer
 from gpumodel.net.neurons import NEURONS, neuron_syntax
 from gpumodel.net.schedules import SCHEDULES, schedule_syntax
 from gpumodel.net.spelling import OTHER_TYPES
 
-PAGE = Path(__file__).parents[2] / "docs" / "layers.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "layers.md"
 GENERATED = re.compile(r"(<!-- generated: (.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
 FAMILIES = (HiddenLayer, Trainable, WeightLayer, FilterLayer, Cost)  # the page lists their keys once
-LIMITS = {
-    "Characters in a file": limits.FILE_CHARACTERS,
-    "Characters of all values, with `[DEFAULT]` and `%(key)s` filled in": limits.EXPANDED_CHARACTERS,
-    "Depth of `%(key)s` references": limits.INTERPOLATION_DEPTH,
-    "Sections in a file": limits.SECTIONS,
-    "Inputs, over all layers": limits.CONNECTIONS,
-    "Outputs of a layer, per case": limits.VALUES_PER_CASE,
-    "Values in a weight matrix": limits.ARRAY_VALUES,
-    "Weights and biases in a net": limits.NET_VALUES,
-    "Steps of an `lstm`": MOST_STEPS,
-    "Operations in a layer of your own": limits.STEPS,
-}
 
 
 def table(heads, rows):
@@ -74,14 +60,9 @@ def generate(request):
             ("Type", "Instead"),
             [(f"`{name}`", cure.replace("<", "&lt;")) for name, cure in OTHER_TYPES.items()],
         ),
-        "limits": (("What", "At most"), [(name, f"{limit:,}") for name, limit in LIMITS.items()]),
     }
     return table(*tables[what])
 
 
 def regenerated(page):
     return GENERATED.sub(lambda match: f"{match[1]}\n{generate(match[2])}\n{match[3]}", page)
-
-
-if __name__ == "__main__":
-    PAGE.write_text(regenerated(PAGE.read_text()))

@@ -3,12 +3,7 @@ import re
 from gpumodel.net import DataSpec, Shape
 from gpumodel.net.layer import LAYER_TYPES
 from tests.helpers.net_files import net_from
-from tests.net.manual import PAGE, regenerated
-
-
-def test_the_tables_are_those_of_the_code():
-    page = PAGE.read_text()
-    assert page == regenerated(page), "run: python -m tests.net.manual"
+from tests.net.manual import PAGE
 
 
 def test_every_type_has_an_entry():

@@ -171,7 +171,7 @@ def test_mistakes(layers, message):
 
 
 def test_the_manuals_example():
-    parameters, definition = re.findall(r"```ini\n(.*?)```", (ROOT / "docs/shorthand.md").read_text(), re.DOTALL)
+    parameters, definition = re.findall(r"```ini\n(.*?)```", (ROOT / "docs/guides/nets.md").read_text(), re.DOTALL)
     net = net_from(definition.encode(), parameters.encode())
     assert net.notes == []
     assert (net.layers["stage1.2.norm"].outputs, net.layers["stage1.2.norm"].weight_rates[0].base) == (32 * 25, 0.002)

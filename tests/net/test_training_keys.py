@@ -97,7 +97,8 @@ def test_a_layer_thaws_to_the_rates_that_it_was_given():
 
 
 def test_the_manuals_example():
-    (parameters,) = re.findall(r"```ini\n(.*?)```", (Path(__file__).parents[2] / "docs/training.md").read_text(), re.S)
+    page = Path(__file__).parents[2] / "docs/guides/optimisers.md"
+    (parameters,) = re.findall(r"```ini\n(.*?)```", page.read_text(), re.S)
     net = net_from(CLASSIFIER.replace("[p]", "[norm] type=batchnorm [p]"), parameters.encode())
     assert (net.notes, net.layers["fc"].weights(0).optimizer.kind) == ([], "adamw")
 
