@@ -49,7 +49,8 @@ struct Narrow {
     GM_DEVICE static Values emit(const Slice &s, const gm_tensor &t, int i, const Values &values) {
         if (given(t)) store(s(t), i, values);
         if (t.type == GM_F32) return values;
-        return {{t.type == GM_BF16 ? from_bf16(to_bf16(values[0])) : from_f16(to_f16(values[0]))}};
+        const uint16_t half = half_of(t.type, values[0]);
+        return {{t.type == GM_BF16 ? from_bf16(half) : from_f16(half)}};
     }
 };
 

@@ -21,7 +21,8 @@ struct LoadPixel {
         const Position at(pixel, feed.crop_height, feed.crop_width, 1);
         const int n = s.run->batch.order[s.place(at.image)];
         if (feed.sizes || feed.colours || feed.blends) {
-            for (int c = 0; c < a.channels; ++c) s(a.x).set(pixel * a.channels + c, feed_pixel(feed, n, at.y, at.x, c));
+            for (int c = 0; c < a.channels; ++c)
+                store<1>(s(a.x), pixel * a.channels + c, {{feed_pixel(feed, n, at.y, at.x, c)}});
             return;
         }
         Pack<kMostChannels> values;  // all read before any is written, so that the reads overlap
@@ -29,7 +30,7 @@ struct LoadPixel {
             values[c] = c < a.channels ? finished(feed, n, at.y, at.x, c, unresized_pixel(feed, n, at.y, at.x, c)) : 0;
         });
         unrolled<kMostChannels>([&](int c) {
-            if (c < a.channels) s(a.x).set(pixel * a.channels + c, values[c]);
+            if (c < a.channels) store<1>(s(a.x), pixel * a.channels + c, {{values[c]}});
         });
     }
 };

@@ -50,6 +50,10 @@ template <int kType> GM_DEVICE uint32_t pair_of(float first, float second) {
 #endif
 }
 
+GM_DEVICE uint16_t half_of(int type, float value) {
+    return uint16_t(type == GM_BF16 ? pair_of<GM_BF16>(value, 0) : pair_of<GM_F16>(value, 0));
+}
+
 template <int kType> GM_DEVICE EightHalves narrow(const Pack<kWide> &pack) {
     EightHalves halves;
     unrolled<kWide / 2>([&](int k) { halves.pairs[k] = pair_of<kType>(pack[2 * k], pack[2 * k + 1]); });
@@ -83,9 +87,14 @@ template <int N> GM_DEVICE Pack<N> load(View view, int i) {
 }
 
 template <int N> GM_DEVICE void store(View view, int i, const Pack<N> &pack) {
-    if constexpr (N == 1) view.set(i, pack[0]);
-    else if (!view.half()) view.as<EightFloats>()[unsigned(i) / N] = {pack};
-    else view.as<EightHalves>()[unsigned(i) / N] = view.type == GM_BF16 ? narrow<GM_BF16>(pack) : narrow<GM_F16>(pack);
+    if constexpr (N == 1) {
+        if (view.half()) view.as<uint16_t>()[i] = half_of(view.type, pack[0]);
+        else view.as<float>()[i] = pack[0];
+    } else if (view.half()) {
+        view.as<EightHalves>()[unsigned(i) / N] = view.type == GM_BF16 ? narrow<GM_BF16>(pack) : narrow<GM_F16>(pack);
+    } else {
+        view.as<EightFloats>()[unsigned(i) / N] = {pack};
+    }
 }
 
 template <int N> GM_DEVICE void add_to(Pack<N> &sum, const Pack<N> &term) {

@@ -24,8 +24,7 @@ Candidate choice_of(const Library &library, int rank, const std::function<MaybeK
 
 }  // namespace
 
-// For any of the three conv ops. Each takes one op. The first choices come first, since the other library is the
-// likelier to work if one fails.
+// The first choices come first, since the other library is the likelier to work if one fails.
 Candidates library_candidates(int kind, const gm_conv &a, const Join &join) {
     const auto cudnn = [=](int rank) { return make_cudnn_kernel(kind, a, join.cases, join.cudnn, rank); };
     const auto cublas = [=](int rank) { return make_patches_kernel(kind, a, join.cases, join.cublas, rank); };
