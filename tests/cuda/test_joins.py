@@ -8,7 +8,7 @@ from gpumodel.engine.reference import _picks_near_ties
 from gpumodel.net import DataSpec, Shape
 from gpumodel.plan.graph import Op
 from gpumodel.plan.listing import JOINED
-from tests.helpers.backends import GRADIENTS, PLAIN, Backend, arrays_of, features, run, state_of
+from tests.helpers.backends import GRADIENTS, PLAIN, Backend, arrays_of, features, need_capability_8, run, state_of
 from tests.helpers.cases import Case, busy_state
 from tests.helpers.compare import assert_close
 from tests.helpers.net_files import RATES, net_from
@@ -117,6 +117,8 @@ class Strict(Supervisor):
 
 def checked_engine(net, precision, mini, state=None):
     device = Device("cuda", DeviceSettings(self_check="afresh", threads=1))
+    if precision == "bf16":
+        need_capability_8(device)
     engine = Engine(device, net, state or busy_state(net), target_for(device, precision), mini, seed=1)
     engine.supervisor = Strict()
     return engine

@@ -9,7 +9,7 @@ from gpumodel.engine import TEST, TRAIN, Device, DeviceSettings, Engine, GpuFaul
 from gpumodel.engine.reference import Bound
 from gpumodel.plan import Purpose
 from tests.cuda.nets import NET, pixel_batch
-from tests.helpers.backends import PLAIN, arrays_of, run, state_of
+from tests.helpers.backends import PLAIN, arrays_of, need_capability_8, run, state_of
 from tests.helpers.cases import CASES, busy_state
 from tests.helpers.compare import assert_close, assert_same_bits
 from tests.helpers.random_nets import random_net
@@ -35,6 +35,8 @@ class Listener(Supervisor):
 
 def start(net=NET, precision="fp32", check="on", mini=MINI, state=None, method=None):
     device = Device("cuda", DeviceSettings(self_check=check, threads=1))
+    if precision == "bf16":
+        need_capability_8(device)
     engine = Engine(device, net, state or busy_state(net), target_for(device, precision, method=method), mini, seed=1)
     engine.supervisor = Listener()
     return engine

@@ -9,7 +9,7 @@ from gpumodel.engine import TRAIN
 from gpumodel.net import DataSpec, Shape
 from gpumodel.plan import Purpose
 from providers.pixels import PixelBatch
-from tests.helpers.backends import GRADIENTS, PLAIN, Backend, arrays_of, run, state_of
+from tests.helpers.backends import GRADIENTS, PLAIN, Backend, arrays_of, need_capability_8, run, state_of
 from tests.helpers.cases import busy_state
 from tests.helpers.compare import assert_close
 from tests.helpers.net_files import RATES, net_from
@@ -122,8 +122,13 @@ def counted(emulator):
     assert emulator.count("shared phases") > phases and emulator.count("bank conflicts") == conflicts
 
 
+@pytest.fixture
+def recent_card(card):
+    need_capability_8(GPU.open())
+
+
 @pytest.fixture(params=range(len(CARDS)))
-def precision(request, card, monkeypatch):
+def precision(request, recent_card, monkeypatch):
     """And the kind of card, if it is emulated."""
     monkeypatch.setenv("EMULATED_CARDS", CARDS[request.param])
     return "fp16" if request.param == 1 else "bf16"
@@ -231,7 +236,7 @@ def test_a_first_layer_loads_the_pixels_that_it_skips(precision):
 
 
 @pytest.mark.parametrize("pool", ["max", "avg"])
-def test_a_nan_passes_the_relu_and_the_pool(card, pool):
+def test_a_nan_passes_the_relu_and_the_pool(recent_card, pool):
     image = Shape(8, 4, 4)
     net = net_of(image, f"{first(8, 'neuron=relu')} [top] type=pool inputs=in pool={pool} sizeX=2 stride=2")
     engine, matrices = GPU.engine(net, coarse_state(net), 2), coarse_images(image, 2)
@@ -266,7 +271,7 @@ def updated_engine(name, backend=GPU):
 
 
 @pytest.mark.parametrize("name", UPDATED)
-def test_a_large_weight_gradient_goes_straight_into_its_update(card, name):
+def test_a_large_weight_gradient_goes_straight_into_its_update(recent_card, name):
     engine, state = updated_engine(name)
     assert UPDATED[name][-1] in [name for name, _ in engine.timings(TRAIN)]
     assert_close(state, updated_engine(name, PLAIN.but(precision="bf16"))[1], 1e-4)

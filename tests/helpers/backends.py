@@ -58,6 +58,12 @@ HAS_GPU = has_nvidia_driver() and library_path("cuda").exists()
 VECTORS = [name for name in ("portable", "avx2", "avx512", "avx512_bf16") if _runs_here(name)]
 
 
+def need_capability_8(device):
+    """An older card has none of our own convolutions, and its self-check warns that cuDNN has no bf16."""
+    if not device.has_bf16:
+        pytest.skip("needs compute capability 8.0")
+
+
 def each(*backends):
     """Runs a test for each backend. Where there is no GPU, those of one run on the emulator: see tests/cuda."""
     marks = {"cpu": (), "cuda": pytest.mark.gpu if HAS_GPU else pytest.mark.emulated}
