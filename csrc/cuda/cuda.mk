@@ -1,6 +1,6 @@
 # make cuda
 #   NVCC=           a CUDA 13 compiler, if not that of the wheels. The PATH is never searched for one
-#   ARCHITECTURES=  compute capabilities to make machine code for; newer cards compile the last one's PTX
+#   ARCHITECTURES=  compute capabilities to make machine code for; newer cards compile the newest one's PTX
 #   CUDNN_INCLUDE=, CUDNN_LIB=, CUBLAS_INCLUDE=, CUBLAS_LIB=  folders, if not those of the wheels
 
 .PHONY: cuda
@@ -32,8 +32,10 @@ CUDA_OBJECTS := $(CUDA_SOURCES:%=$(BUILD)/%.o)
 CUDA_FLAGS := -ccbin $(CXX) -std=c++17 -O1 -I. -isystem $(CUBLAS_INCLUDE) -isystem $(CUDNN_INCLUDE) \
               $(if $(STRICT),-Werror all-warnings) \
               $(addprefix -Xcompiler=,-fPIC -fvisibility=hidden -fno-strict-aliasing $(WARNINGS)) $(NVCCFLAGS)
+# An older one's PTX would give a newer card tensor-core kernels with empty bodies.
+NEWEST := $(lastword $(shell printf '%s\n' $(ARCHITECTURES) | sort -n))
 CUDA_TARGETS := $(foreach a,$(ARCHITECTURES),-gencode arch=compute_$(a),code=sm_$(a)) \
-                $(foreach a,$(lastword $(ARCHITECTURES)),-gencode arch=compute_$(a),code=compute_$(a))
+                -gencode arch=compute_$(NEWEST),code=compute_$(NEWEST)
 ifdef STRICT
 CUDA_TARGETS += -Xptxas=--warn-on-spills,--warning-as-error
 endif
