@@ -8,7 +8,7 @@ theme:
   name: readthedocs
   highlightjs: false
   navigation_depth: 2
-extra_css: [tables.css]
+extra_css: [style.css]
 
 validation:
   omitted_files: warn
@@ -54,7 +54,7 @@ nav:
       - reference/formats.md
       - reference/limits.md
       - architecture.md
-  - Troubleshooting: troubleshooting.md
-  - Migrating: migrating.md
-  - Performance: performance.md
-  - Status: status.md
+  - Troubleshooting: [troubleshooting.md]
+  - Migrating: [migrating.md]
+  - Performance: [performance.md]
+  - Status: [status.md]
