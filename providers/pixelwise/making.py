@@ -247,8 +247,8 @@ def _prepared(task: PixelTask, pair: Pair) -> tuple[int, list[int], list[Pixels]
     """Gives the picture's digest, its classes, and the arrays to store."""
     picture, target = read_pair(task, pair)
     targets = [] if pair.target is None else [task.shrunk(target, task.kind == MASKS)]
-    counts = np.bincount(target.ravel())[: task.outputs] if task.kind == MASKS else []
-    return case_digest(picture), np.flatnonzero(counts).tolist(), [task.shrunk(picture), *targets]
+    classes = np.flatnonzero(np.bincount(target.ravel())[: task.outputs]).tolist() if task.kind == MASKS else []
+    return case_digest(picture), classes, [task.shrunk(picture), *targets]
 
 
 def _spooled(
