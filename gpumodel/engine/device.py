@@ -57,7 +57,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Trial:
+class KernelTrial:
     """The fields of gm_trial."""
 
     op: int
@@ -166,7 +166,7 @@ class Device:
     def try_step(self, program: int, op: int, batch: Struct) -> None:
         self._check(self._library.gm_step_try(self._engine, program, op, batch.pointer))
 
-    def time_kernel(self, program: int, trial: Trial, batch: Struct) -> float | None:
+    def time_kernel(self, program: int, trial: KernelTrial, batch: Struct) -> float | None:
         """None if the candidate gives no kernel."""
         seconds, fields = ffi().new("double *"), ffi().new("gm_trial *", asdict(trial))
         self._check(self._library.gm_step_time(self._engine, program, fields, batch.pointer, seconds))

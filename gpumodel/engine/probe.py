@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpumodel.engine.device import Device, Trial
+from gpumodel.engine.device import Device, KernelTrial
 from gpumodel.engine.feeds import Matrix
 from gpumodel.engine.library import EngineError
 from gpumodel.engine.marshal import batch_struct, output_arrays
@@ -64,7 +64,7 @@ class Probe:
     def run(self, op: int = WHOLE_STEP) -> None:
         self._device.try_step(self._program, op, self._batch)
 
-    def time(self, trial: Trial) -> float | None:
+    def time(self, trial: KernelTrial) -> float | None:
         return self._device.time_kernel(self._program, trial, self._batch)
 
     def reference(self, op: Op) -> Reference:

@@ -8,7 +8,7 @@ from pathlib import Path
 from time import perf_counter
 
 from gpumodel.engine.choices import Join, Menu, Times
-from gpumodel.engine.device import Device, Kernel, Trial
+from gpumodel.engine.device import Device, Kernel, KernelTrial
 from gpumodel.engine.library import DeviceMemoryError, EngineError
 from gpumodel.engine.probe import Probe
 from gpumodel.engine.ranks import Ranks
@@ -182,7 +182,7 @@ class _Contest:
     def _seconds(self, place: int, number: int, to_beat: float) -> float | None:
         """None for a candidate that gives no kernel, or cannot be in a graph."""
         with _blaming(place, number):  # libraries load on their first launch, which cannot be captured
-            once = self._probe.time(Trial(place, number, repeats=1, rounds=2, in_graph=False))
+            once = self._probe.time(KernelTrial(place, number, repeats=1, rounds=2, in_graph=False))
         if once is None or once > HOPELESS * to_beat + HOST_SECONDS:
             return once
         return self._in_rounds(place, number, once)
@@ -191,7 +191,7 @@ class _Contest:
         repeats = math.ceil(ROUND_SECONDS / max(guess, ROUND_SECONDS / MOST_REPEATS))
         try:
             rounds = SHORT_ROUNDS if repeats > 1 else LONG_ROUNDS
-            return self._probe.time(Trial(place, number, repeats, rounds, self._in_graph))
+            return self._probe.time(KernelTrial(place, number, repeats, rounds, self._in_graph))
         except DeviceMemoryError:
             raise
         except EngineError:

@@ -1,9 +1,6 @@
 """The commands and the Python API on an emulated card, sound and faulty."""
 
 import re
-import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,26 +10,10 @@ import gpumodel
 from gpumodel import example
 from gpumodel.runs import read_run
 from providers import load_pickle, save_pickle
-from tests.cuda.building import ROOT
-from tests.helpers.running import NEW_RUN, assert_same_run, refusal, run, saved, write_data, write_net
+from tests.cuda.running import A100, T4, command
+from tests.helpers.running import NEW_RUN, assert_same_run, refusal, run, saved
 
-T4, A100 = "T4 75 40", "A100 80 108"
-
-
-@pytest.fixture(autouse=True)
-def small_project(emulated_machine, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    monkeypatch.setattr("gpumodel.engine.device.has_nvidia_driver", lambda: True)
-    monkeypatch.chdir(tmp_path)
-    write_data()
-    write_net()
-
-
-def command(line):
-    done = subprocess.run([sys.executable, "-m", "gpumodel", *shlex.split(line)], capture_output=True, text=True)
-    assert "Traceback" not in done.stderr
-    return done.returncode, done.stdout + done.stderr
+pytestmark = pytest.mark.usefixtures("small_project")
 
 
 def last_test_error(log):
@@ -74,11 +55,12 @@ def test_a_run_in_fp16_goes_on_on_a_cpu(emulator, capsys):
     assert "in fp32, since this device has no fp16" in capsys.readouterr().out
 
 
-def test_a_faulty_kernel_is_named_in_one_line(emulator, capsys):
+def test_a_faulty_kernel_is_named_in_one_line_for_each_op(emulator, capsys):
     emulator.plant("idle:LoadPixel")
     run(f"{NEW_RUN} --device cuda --precision fp32 --epochs 2")
-    [line] = [line for line in "".join(capsys.readouterr()).splitlines() if "GPU self-check:" in line]
-    assert "'pixels' for load of layer 'conv' disagrees with the CPU" in line
+    lines = [line for line in "".join(capsys.readouterr()).splitlines() if "GPU self-check:" in line]
+    for line, layer in zip(lines, ["conv", "logprob"], strict=True):  # it loads the images, and the labels
+        assert f"'pixels' for load of layer '{layer}' disagrees with the CPU" in line
     run(f"{NEW_RUN} --precision fp32 --epochs 2 --save-file cpu")
     got, expected = (saved(name)["layers"]["out"]["weights"][0] for name in ("run", "cpu"))
     np.testing.assert_allclose(got, expected, atol=1e-4)

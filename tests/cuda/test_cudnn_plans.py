@@ -28,6 +28,7 @@ GREY, COLOUR, LARGE = Shape(1, 28, 28), Shape(3, 32, 32), Shape(3, 224, 224)
 NETS = {
     "gpumodel/example/": (GREY, 64),
     "examples/airbench/": (COLOUR, 2000),
+    "examples/custom-layers/": (GREY, 128),
     "examples/fashion-mnist/": (GREY, 500),
     "examples/nets/28-": (GREY, 128),
     "examples/nets/32-": (COLOUR, 128),

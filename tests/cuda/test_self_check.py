@@ -5,17 +5,17 @@ import json
 import numpy as np
 import pytest
 
-from gpumodel.engine import TEST, TRAIN, Device, DeviceSettings, Engine, GpuFault, Supervisor, target_for
+from gpumodel.engine import TEST, TRAIN, Device, DeviceSettings, Engine, GpuFault, target_for
 from gpumodel.engine.reference import Bound
 from gpumodel.plan import Purpose
 from tests.cuda.nets import NET, pixel_batch
+from tests.cuda.running import MINI, Listener, notes_of, trained
 from tests.helpers.backends import PLAIN, arrays_of, need_capability_8, run, state_of
 from tests.helpers.cases import CASES, busy_state
 from tests.helpers.compare import assert_close, assert_same_bits
 from tests.helpers.random_nets import random_net
 from tests.helpers.trainings import CONV, TRAININGS, batch, classifier, stack, training_net
 
-MINI = 8
 PRECISIONS = "fp32", "tf32", "bf16", "fp16"
 
 
@@ -23,14 +23,6 @@ PRECISIONS = "fp32", "tf32", "bf16", "fp16"
 def verdicts(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     return tmp_path / "gpumodel" / "self-checks"
-
-
-class Listener(Supervisor):
-    def __init__(self):
-        self.notes = []
-
-    def tell(self, note):
-        self.notes.append(note.text)
 
 
 def start(net=NET, precision="fp32", check="on", mini=MINI, state=None, method=None):
@@ -42,19 +34,9 @@ def start(net=NET, precision="fp32", check="on", mini=MINI, state=None, method=N
     return engine
 
 
-def notes_of(engine):
-    """Since the last call."""
-    notes, engine.supervisor.notes = engine.supervisor.notes, []
-    return notes
-
-
 def assert_passed_cleanly(engine):
     [note] = notes_of(engine)
     assert note.startswith("The GPU passed its self-check in")
-
-
-def trained(engine, cases=3 * MINI):
-    return run(engine, pixel_batch(cases)).costs | arrays_of(state_of(engine, NET))
 
 
 def assert_trains_as_the_cpu_does(engine):

@@ -11,13 +11,14 @@ import pytest
 from gpumodel.engine import TEST, TRAIN, Device, DeviceSettings, Engine, GpuFault, target_for, timing
 from gpumodel.engine.self_check import CRAMPED
 from tests.cuda.nets import NET, pixel_batch
-from tests.cuda.test_commands import A100, command, small_project  # noqa: F401
-from tests.cuda.test_self_check import MINI, Listener, notes_of, trained
+from tests.cuda.running import A100, MINI, Listener, command, notes_of, trained
 from tests.helpers import running
 from tests.helpers.backends import arrays_of, run
 from tests.helpers.cases import busy_state
 from tests.helpers.compare import assert_same_bits
 from tests.helpers.trainings import CONV, batch, classifier, stack
+
+pytestmark = pytest.mark.usefixtures("small_project")
 
 # In microseconds. Ours take 10 a launch. In tf32 only the first engine rounds its factors, so their results differ.
 FIRST_ENGINE = {"eng6": 300, "eng7": 400, "algo0": 700, "algo1": 800, "kernel": 10}

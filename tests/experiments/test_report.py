@@ -52,7 +52,7 @@ def test_names_stay_text_in_the_page_and_the_plot(report):
     check_page(text)
     (source,) = re.findall(r'(?:src|href)="([^"]*)"', text)
     plot = ElementTree.fromstring(base64.b64decode(source.removeprefix("data:image/svg+xml;base64,")))
-    assert {*NAMES, "Training", "Validation", "cost[1]"} <= set(plot.itertext())
+    assert {*NAMES, "Training", "Validation", "Error rate (cost[1])"} <= set(plot.itertext())
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")

@@ -10,7 +10,8 @@ from tests.helpers.cases import CASES
 from tests.helpers.net_files import net_from
 
 IMAGE, CLASSES = Shape(3, 7, 7), 4
-DATA = DataSpec({0: IMAGE.size, 1: 1, 2: CLASSES}, {0: IMAGE})
+MASK_PIXELS = 4 * IMAGE.pixels
+DATA = DataSpec({0: IMAGE.size, 1: 1, 2: CLASSES, 3: MASK_PIXELS}, {0: IMAGE})
 RATES = "[DEFAULT] epsW=0.01 epsB=0.02 momW=0.9 momB=0.8 wc=0.01 coeff=1"
 INLINE = ["", "", "relu", "relu", "relu", "logistic", "tanh[1,1]", "abs", "brelu[1]", "softrelu", "drelu[1]", "nrelu"]
 INLINE += ["gelu", "silu", "lrelu[0.1]"]
@@ -96,6 +97,19 @@ class Sketch:
         keys, shape = self.pick(*options)
         self.add(keys, [x], shape)
 
+    def decode(self):
+        """A branch that ends in an image of twice the input's side, with a cost of its own."""
+        x, kind = self.pick(*self.shapes), self.pick("pixels", "dice", "l1", "huber")
+        self.sections += [
+            f"[thin] type=conv inputs={x} channels={self.shapes[x][0]} filters=2 filterSize=1 initW=0.1",
+            f"[up] type=upsample inputs=thin,data method={self.pick('nearest', 'bilinear')}",
+            f"[wide] type=convtranspose inputs=up filters={CLASSES} filterSize=2 stride=2 initW=0.25",
+        ]
+        if kind in ("pixels", "dice"):
+            self.sections.append("[mask] type=data dataIdx=3 [shares] type=softmax inputs=wide perPixel=true")
+        inputs = "mask,shares" if kind in ("pixels", "dice") else "wide mean=true"
+        self.sections.append(f"[decoded] type=cost.{kind} inputs={inputs}")
+
     def finish(self):
         kind = self.pick(*COSTS)
         unused, targets = ("tags", "labels") if kind == "logreg" else ("labels", "tags")
@@ -107,6 +121,10 @@ class Sketch:
             f"[penalty] type=cost.sum2 inputs={self.pick(*self.shapes)}",
         ]
         self.parameters.append(f"[penalty] coeff={self.pick(0, 0.001)}")
+        if kind == "logreg" and self.pick(True, False):
+            self.sections.append("[focal] type=cost.focal inputs=labels,p")
+        if self.pick(True, False):
+            self.decode()
         return net_from(" ".join(self.sections), " ".join(self.parameters), DATA)
 
 
@@ -118,4 +136,5 @@ def random_net(seed, cases, types=LAYER_TYPES):
     generator = np.random.default_rng(seed)
     images, labels = generator.standard_normal((IMAGE.size, cases)), generator.integers(CLASSES, size=(1, cases))
     tags = generator.random((CLASSES, cases)) < 0.4
-    return sketch.finish(), [matrix.astype(np.float32) for matrix in (images, labels, tags)]
+    net, masks = sketch.finish(), generator.integers(CLASSES, size=(MASK_PIXELS, cases))
+    return net, [matrix.astype(np.float32) for matrix in (images, labels, tags, masks)]

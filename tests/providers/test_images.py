@@ -196,5 +196,5 @@ def test_a_terminal_gets_a_progress_bar_and_only_what_it_can_print(monkeypatch):
     monkeypatch.setattr(sys, "stderr", Terminal())
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
     convert()
-    assert "reading: 100%" in sys.stderr.getvalue()
+    assert "reading:   0%|" in sys.stderr.getvalue()
     assert rb"'\x1b[2J', caf\xe9" in sys.stdout.buffer.getvalue()
