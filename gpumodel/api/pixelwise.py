@@ -20,7 +20,7 @@ from providers.datasets.splitting import TEST, TRAIN
 from providers.decoding import UnreadableImage
 from providers.normalisation import WHITE
 from providers.paths import expand_home
-from providers.pixelwise.making import Asked, each_usable
+from providers.pixelwise.making import Asked, each_picture
 from providers.pixelwise.pairing import Pair, Pairs
 from providers.pixelwise.reading import RULES
 from providers.pixelwise.task import UNPAIRED
@@ -129,7 +129,7 @@ def predict_each(
     tiler: Tiler, files: Sequence[Path], on_unreadable: Callable[[UnreadableImage], None] | None
 ) -> Iterator[tuple[list[Path], PixelPrediction]]:
     pairs = [Pair(str(file), file) for file in files]
-    pictures = each_usable(lambda pair: tiler.task.pictures.read(pair.picture, pair.name), pairs, None, on_unreadable)
+    pictures = each_picture(tiler.task, pairs, None, on_unreadable)
     return (([Path(pair.name)], _prediction(tiler, values[None], WHITE)) for pair, values in tiler.values(pictures))
 
 

@@ -23,7 +23,7 @@ from gpumodel.show.overlay_files import LONGEST_NAME, folder_of_all
 from gpumodel.text import warn
 from providers.outputs import OutputPath
 from providers.paths import find_files
-from providers.pixelwise.making import each_usable
+from providers.pixelwise.making import each_picture
 from providers.pixelwise.pairing import ENDINGS, Pair
 from providers.pixelwise.reading import MaskReading
 from providers.pixelwise.task import Pixels
@@ -66,9 +66,7 @@ def predict(args: argparse.Namespace, model: InferenceModel) -> None:
     outputs = {str(file): output_for(place) for file, place in places.items()}
     left_out, done = LeftOut(warn), 0
     pairs = [Pair(str(file), file) for file in files]
-    pictures = each_usable(
-        lambda pair: tiler.task.pictures.read(pair.picture, pair.name), pairs, "predicting", left_out
-    )
+    pictures = each_picture(tiler.task, pairs, "predicting", left_out)
     for (pair, picture), result in tiler.decided((both, both[1]) for both in pictures):
         image = (
             _mask_image(result, picture, reading, args.style)

@@ -144,6 +144,16 @@ def each_usable(
             raise result
 
 
+def each_picture(
+    task: PixelTask,
+    pairs: Sequence[Pair],
+    title: str | None,
+    on_unreadable: Callable[[UnreadableImage], object] | None,
+) -> Iterator[tuple[Pair, Pixels]]:
+    """Reads the pictures alone, as `each_usable` does."""
+    return each_usable(lambda pair: task.pictures.read(pair.picture, pair.name), pairs, title, on_unreadable)
+
+
 def _leaving_out(warn: Warn) -> Callable[[UnreadableImage], object]:
     return lambda reason: warn(f"Left out {reason}")
 

@@ -23,7 +23,7 @@ from providers.datasets.splitting import TEST, TRAIN
 from providers.datasets.stored import ALL, StoredFolder
 from providers.folder import as_ranges, batch_path, read_meta
 from providers.paths import find_files
-from providers.pixelwise.making import each_usable
+from providers.pixelwise.making import each_picture
 from providers.pixelwise.pairing import list_pictures
 from providers.pixelwise.patches import grid
 from providers.pixelwise.task import PIXELWISE, PixelTask
@@ -99,9 +99,7 @@ def _from_tiles(task: PixelTask, tile: Shape, path: Path, warn: Warn) -> Samples
         pictures = [task.with_noise(picture, rng) for picture in pictures] if task.noise else pictures
     else:
         pairs = _shuffled(list_pictures(path).found)
-        read = each_usable(
-            lambda pair: task.pictures.read(pair.picture, pair.name), pairs, None, partial(_leave_out, warn)
-        )
+        read = each_picture(task, pairs, None, partial(_leave_out, warn))
         pictures = (task.shrunk(picture) for _, picture in read)
     size = tile.height, tile.width
     tiles = (cut.patch(own, size).copy() for own in pictures for cut in _shuffled(grid(own, size))[:TILES_OF_A_PICTURE])
