@@ -80,9 +80,10 @@ class InferenceModel:
         self._engine = self.engine_of(self.minibatch)
 
     def engine_of(self, minibatch: int) -> ForwardEngine:
-        return self._engines.setdefault(
-            minibatch, ForwardEngine(self.trained, self.device_options, minibatch, self._warn)
-        )
+        if engine := self._engines.get(minibatch):
+            return engine
+        made = ForwardEngine(self.trained, self.device_options, minibatch, self._warn)
+        return self._engines.setdefault(minibatch, made)  # another thread may have come first
 
     def __repr__(self) -> str:
         return f"<gpumodel.Model of {len(self.net.layers)} layers, for cases of shape {self.input_shape}>"

@@ -49,8 +49,6 @@ class BatchFinished(Event):
 class TestStarted(Event):
     """A test begins, with its validation batches if it has any."""
 
-    pass
-
 
 @dataclass(frozen=True)
 class TestBatchFinished(Event):
