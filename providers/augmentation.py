@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from providers.errors import DataProviderException
 from providers.geometry import Size, View, fixed_placements
 from providers.pixels import Floats, Ints, MixedLabels, PixelBatch
+from providers.sides import picture_size_text
 
 FLIPS = ("auto", "on", "off", "alternate")
 STREAM, FIRST_FLIP_STREAM = 0xA0, 0xA1  # set these random numbers apart from the providers' and the shuffle's
@@ -87,7 +88,7 @@ class Augmentation:
         for name, value, most in ("shift", self.shift, side - 1), ("cutout", self.cutout, side):
             if value > most:
                 raise DataProviderException(
-                    f"--{name} {value} doesn't fit images of {height}x{width}. Use at most {most}."
+                    f"--{name} {value} doesn't fit images of {picture_size_text(height, width)}. Use at most {most}."
                 )
         if any(self.color_jitter) and images.pixels.dtype != np.uint8:
             raise DataProviderException(

@@ -17,6 +17,7 @@ from providers.folder import refuse_cifar_download
 from providers.geometry import Size, View
 from providers.pictures import PictureProvider
 from providers.pixels import PixelBatch
+from providers.sides import picture_size_text
 from providers.tasks import CLASSES, PLACES, stated_task, target_matrix
 
 
@@ -185,7 +186,7 @@ class CroppedCIFARDataProvider(CIFARDataProvider):
         border, (_, height, width) = self.dp_params["crop_border"], stored
         if not 0 <= 2 * border < min(height, width):
             raise DataProviderException(
-                f"{self.data_dir}: --crop-border={border} doesn't fit images of {height}x{width}. "
+                f"{self.data_dir}: --crop-border={border} doesn't fit images of {picture_size_text(height, width)}. "
                 f"Use 0 to {(min(height, width) - 1) // 2}."
             )
         return height - 2 * border, width - 2 * border

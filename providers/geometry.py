@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from providers.base import Shape
 from providers.errors import DataProviderException
 from providers.folder import Meta
-from providers.sides import Sides, as_size, sides_text
+from providers.sides import Sides, as_size, picture_size_text, sides_text, size_text
 
 Size = tuple[int, int]  # height, width
 View = tuple[int, int, int]  # top, left, and 1 to mirror
@@ -40,8 +40,8 @@ def crop_size(stored: Shape, inner_size: Sides, where: str) -> Size:
     (_, height, width), crop = stored, as_size(inner_size)
     if min(crop) < 0 or crop[0] > height or crop[1] > width:
         raise DataProviderException(
-            f"{where}: --inner-size={sides_text(inner_size)} doesn't fit images of {height}x{width}. "
-            f"Use 1 to {min(height, width)}, a height x width of at most {height}x{width}, or 0 for no crop."
+            f"{where}: --inner-size={sides_text(inner_size)} doesn't fit images of {picture_size_text(height, width)}. "
+            f"Use 1 to {min(height, width)}, a height x width of at most {size_text(height, width)}, or 0 for no crop."
         )
     return crop if inner_size else (height, width)
 

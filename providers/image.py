@@ -17,6 +17,7 @@ from providers.params import int_param
 from providers.pictures import PictureProvider
 from providers.pixels import PixelBatch
 from providers.recipe import JPEG_QUALITY, Recipe
+from providers.sides import picture_size_text
 from providers.tasks import CLASSES, served_classes, stated_task, target_matrix
 
 
@@ -47,7 +48,8 @@ class ImageDataProvider(PictureProvider):
         if self.data_mean.size != math.prod(stored):
             raise DataProviderException(
                 f"{self._meta_path}: 'data_mean' has {self.data_mean.size} values, but 'num_vis' means colour "
-                f"images of {stored[1]}x{stored[2]}, which have {math.prod(stored)}. Compute the mean again."
+                f"images of {picture_size_text(*stored[1:])}, which have {math.prod(stored)}. "
+                "Compute the mean again."
             )
         self.data_mean_crop = geometry.centre_cut(self.data_mean, stored, self.crop_size).T
         if self.color_noise_coeff > 0 or "color_pca" in self.batch_meta:

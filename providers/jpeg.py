@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from providers.errors import DataProviderException
+from providers.sides import picture_size_text, size_text
 
 MAX_IMAGE_PIXELS = 80_000_000
 _IMAGES_PER_TASK = 16
@@ -60,8 +61,8 @@ def decode_crops(
             rows, columns = image.shape[:2]
             if rows < height or columns < width:
                 raise DataProviderException(
-                    f"{where}, case {case}: the image is {rows}x{columns}, smaller than the crop of "
-                    f"{height}x{width}. Store images with the shorter side that the meta gives."
+                    f"{where}, case {case}: the image is {picture_size_text(rows, columns)}, smaller than the crop of "
+                    f"{size_text(height, width)}. Store images with the shorter side that the meta gives."
                 )
             for crop, (top, left) in enumerate(corners(case, rows - height, columns - width)):
                 pixels[crop, case] = image[top : top + height, left : left + width]

@@ -21,4 +21,15 @@ def as_size(sides: Sides) -> tuple[int, int]:
 
 
 def sides_text(sides: Sides) -> str:
-    return "x".join(map(str, dict.fromkeys(as_size(sides))))
+    """As an option takes it."""
+    height, width = as_size(sides)
+    return str(height) if height == width else size_text(height, width)
+
+
+def size_text(height: object, width: object) -> str:
+    return f"{height}x{width}"
+
+
+def picture_size_text(height: object, width: object) -> str:
+    """Says which side is which, since viewers of pictures show the width first."""
+    return size_text(height, width) + " (height x width)" * (height != width)

@@ -14,6 +14,7 @@ from providers.jpeg import MAX_IMAGE_PIXELS
 from providers.levels import levels_for
 from providers.params import Params, int_param
 from providers.recipe import Recipe, store_image
+from providers.sides import picture_size_text
 from providers.tensorflow_import import tf
 
 Tensor = Any
@@ -86,7 +87,8 @@ class ExampleParser:
         pixels = np.atleast_3d(np.asarray(image))
         if list(pixels.shape) != self._shape:
             raise UnreadableImage(
-                f"{_NAME} is {len(pixels)}x{pixels.shape[1]}, but the first is {self._shape[0]}x{self._shape[1]}. "
+                f"{_NAME} is {picture_size_text(*pixels.shape[:2])}, "
+                f"but the first is {picture_size_text(*self._shape[:2])}. "
                 "Images of several sizes need --dp-param shape=HEIGHTxWIDTHxCHANNELS."
             )
         return pixels

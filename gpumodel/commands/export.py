@@ -9,6 +9,7 @@ from gpumodel.inference import InferenceModel, TrainedNet
 from gpumodel.interop.export import FORMATS, Destination, Exportable, Input, exportable_from
 from gpumodel.interop.export.safetensors_format import weights_summary
 from providers.paths import expand_home
+from providers.sides import picture_size_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -66,6 +67,6 @@ def _expectation(given: Input) -> str:
     if given.mean is None:
         return f"{form}, which the net reads as it is"
     _, height, width = given.mean.shape
-    crop = f"cuts the centre {height}x{width} and " if given.mean.size < given.shape.size else ""
+    crop = f"cuts the centre {picture_size_text(height, width)} and " if given.mean.size < given.shape.size else ""
     step = "subtracts the mean" if given.scale is None else "normalises each channel"
     return f"{form}; the model {crop}{step}"

@@ -10,7 +10,7 @@ from providers.datasets.assembling import COUNTS_KEY, shape_of
 from providers.datasets.layouts import SIGNAL_KEY
 from providers.datasets.splitting import TRAIN
 from providers.folder import Meta
-from providers.sides import sides_text
+from providers.sides import sides_text, size_text
 from providers.tasks import CLASSES, LABELS, REGRESSION, task_of
 
 LAYERS_FILE, PARAMS_FILE = "layers.cfg", "params.cfg"
@@ -102,7 +102,8 @@ def starter_for(meta: Meta) -> Starter:
     net.add("drop", "dropout2")
     _add_output(net, task, outputs)
 
-    title = f"# A starter net for {cases:,} training cases of {channels}x{height}x{width}. {_OUTPUT_NOTES[task]}\n"
+    size = size_text(height, width)
+    title = f"# A starter net for {cases:,} training cases of {channels}x{size}. {_OUTPUT_NOTES[task]}\n"
     params = _params(task, features, outputs, net.last)
     if needs_balancing(meta):
         params += (

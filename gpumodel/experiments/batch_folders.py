@@ -22,6 +22,7 @@ from providers.datasets.survey import Survey, draw_sheet, survey_folder
 from providers.datasets.writer import new_batch_folder, save_meta
 from providers.folder import Meta, as_ranges
 from providers.outputs import OutputPath
+from providers.sides import picture_size_text
 from providers.tasks import CLASSES, LABELS, REGRESSION, task_of
 
 _TASK_WORDS = {CLASSES: "Classes, one for each case", LABELS: "Labels, any number for each case", REGRESSION: "Targets"}
@@ -43,8 +44,8 @@ def with_mirroring(meta: Meta, mirror: bool) -> Meta:
         raise UserError("--mirror is for images, and would play these signals backwards. Leave it out.")
     if mirror and per_pixel and not are_words(names):
         raise UserError(
-            f"The {len(names):,} targets are for the pixels of the {height}x{width} images, and would stay where they "
-            "are while an image is mirrored. Leave out --mirror."
+            f"The {len(names):,} targets are for the pixels of images of {picture_size_text(height, width)}, and would "
+            "stay where they are while an image is mirrored. Leave out --mirror."
         )
     return meta | {"mirror": int(mirror)}
 
@@ -141,7 +142,8 @@ def _describe_cases(meta: Meta) -> str:
         return f"Vectors of {meta['num_vis']:,} values"
     colours = {1: "grey", 3: "in colour"}.get(channels, f"with {channels} channels")
     mirrored = "may be mirrored" if meta.get("mirror", 1) else "never mirrored"
-    return f"{'JPEG images' if meta['dp_type'] == 'image' else 'Images'} of {height}x{width}, {colours}, {mirrored}"
+    images = "JPEG images" if meta["dp_type"] == "image" else "Images"
+    return f"{images} of {picture_size_text(height, width)}, {colours}, {mirrored}"
 
 
 def _training_command(out: Path, options: dict[str, str | int]) -> str:

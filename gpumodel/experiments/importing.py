@@ -9,6 +9,7 @@ from gpumodel.model import ConvNet
 from gpumodel.options import OptionsParser
 from providers.datasets.writer import new_batch_folder
 from providers.paths import expand_home
+from providers.sides import picture_size_text
 
 # Predicting inherits the minibatch, and `show` expects every checkpoint to have ranges.
 OPTIONS = {"minibatch_size": "32", "train_batch_range": "1-5", "test_batch_range": "6"}
@@ -30,8 +31,8 @@ def import_model(name_or_path: str | os.PathLike[str], folder: Path, choices: On
             )
         model = read_pretrained(name)
         classes = len(write_model(model, staging, _options()))
-    recipe = model.config.recipe
-    return f"{model.config.architecture}, for {classes:,} classes and images of {recipe.height}x{recipe.width}"
+    size = picture_size_text(model.config.recipe.height, model.config.recipe.width)
+    return f"{model.config.architecture}, for {classes:,} classes and images of {size}"
 
 
 def is_onnx(name: str) -> bool:

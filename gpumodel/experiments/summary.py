@@ -185,7 +185,7 @@ def _shape(layer: Layer) -> str:
     shape = layer.shape
     if isinstance(layer, Cost):
         return ""
-    return f"{shape.channels}x{shape.height}x{shape.width}" if shape.pixels > 1 else str(shape.size)
+    return f"{shape.channels}x{shape.height_by_width}" if shape.pixels > 1 else str(shape.size)
 
 
 def _cells(counts: LayerCounts) -> list[str]:

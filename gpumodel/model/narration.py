@@ -19,6 +19,7 @@ from providers import BATCH_META_FILE, DataProvider
 from providers.folder import as_ranges
 from providers.paths import expand_home
 from providers.preprocessing import Preprocessing
+from providers.sides import picture_size_text
 from providers.tasks import CLASSES, LABELS, REGRESSION
 
 Z_95 = 1.959964
@@ -69,7 +70,7 @@ class NetNarrator(Narrator):
         ranges = {"train": model.train_batch_range, "validate": valid, "test": model.test_batch_range}
         uses = ", ".join(f"{_amount(batches, sizes)} to {verb}" for verb, batches in ranges.items() if batches)
         shape = served_shape(model.net, 0)
-        contents = [f"pictures of {shape.height}x{shape.width}"] * (self._noun == "picture")
+        contents = [f"pictures of {picture_size_text(shape.height, shape.width)}"] * (self._noun == "picture")
         if model.class_names and cost:
             contents.append(counted(len(model.class_names), OUTPUT_NOUNS[record.task or TASKS_OF_COSTS[cost.function]]))
         return "\n".join(filter(None, [": ".join(filter(None, [model.data_path, ", ".join(contents)])), uses]))

@@ -10,6 +10,7 @@ from gpumodel.observers.narrator import Command, Figures, Narrator, counted
 from gpumodel.text import one_line
 from providers.datasets.splitting import HELD_OUT, TEST, TRAIN
 from providers.pixelwise.provider import COUNTS_KEY, FILES_KEY, PIXELS_KEY
+from providers.sides import picture_size_text
 
 HEADINGS = {"iou": "IoU", "dice": "Dice", "accuracy": "accuracy", "psnr": "PSNR"}
 MOST_CLASSES_NAMED = 6
@@ -21,7 +22,8 @@ class PixelNarrator(NetNarrator):
         counts, (_, height, width) = meta.get(COUNTS_KEY, {}), self._record.crop_shape or (0, 0, 0)
         verbs = {TRAIN: "train", TEST: "validate" if HELD_OUT in counts else "test", HELD_OUT: "test"}
         uses = ", ".join(f"{count:,} to {verbs[part]}" for part, count in counts.items())
-        lines = [f"{counted(sum(counts.values()), 'picture')}, in patches of {width}x{height}: {uses}"]
+        patch = picture_size_text(height, width)
+        lines = [f"{counted(sum(counts.values()), 'picture')}, in patches of {patch}: {uses}"]
         if sum(pixels := meta.get(PIXELS_KEY, ())):
             shares = [
                 f"{one_line(name)} ({_share(count / sum(pixels))})"

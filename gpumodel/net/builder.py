@@ -10,6 +10,8 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from providers.sides import size_text
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -26,6 +28,10 @@ class Shape:
     @property
     def size(self) -> int:
         return self.channels * self.pixels
+
+    @property
+    def height_by_width(self) -> str:
+        return size_text(self.height, self.width)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
 from gpumodel.net import limits
+from providers.sides import size_text
 
 LARGEST_INTEGER = 2**31 - 1
 LARGEST_FLOAT32 = 3.4e38
@@ -66,7 +67,7 @@ class Sides(Generic[Side]):
     width: Side
 
     def __str__(self) -> str:
-        return str(self.height) if self.height == self.width else f"{self.height}x{self.width}"
+        return str(self.height) if self.height == self.width else size_text(self.height, self.width)
 
     def along(self, axis: ImageAxis) -> Side:
         return self.height if axis == "height" else self.width

@@ -98,7 +98,7 @@ class Layer:
     @property
     def log_line(self) -> str:
         shape = self.shape
-        image = f"{shape.height}x{shape.width} {shape.channels}-channel output"
+        image = f"{shape.height_by_width} {shape.channels}-channel output"
         produced = image if shape.pixels > 1 else f"{shape.size} outputs"
         return f"Initialized {self.kind} layer '{self.name}', producing {produced}"
 

@@ -40,7 +40,7 @@ class StepError(ValueError):
 
 
 def shape_text(shape: Shape) -> str:
-    return f"{shape.channels}x{shape.height}x{shape.width}" if shape.pixels > 1 else str(shape.size)
+    return f"{shape.channels}x{shape.height_by_width}" if shape.pixels > 1 else str(shape.size)
 
 
 @dataclass(frozen=True)

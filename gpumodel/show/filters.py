@@ -72,7 +72,7 @@ def filter_sheet(
     filters = np.array(chosen, np.float64).reshape(-1, shape.channels, shape.height, shape.width)
     filters = _scaled(filters, yuv_to_rgb and shape.channels == 3, normalise)
 
-    title = f"Layer {one_line(name, 30)} {shape.height}x{shape.width} filters 0-{len(filters) - 1}{remark}"
+    title = f"Layer {one_line(name, 30)} {shape.height_by_width} filters 0-{len(filters) - 1}{remark}"
     if rgb and shape.channels == 3:
         return FilterSheet(title, _mosaic(filters.transpose(0, 2, 3, 1), per_row), [])
     strips = filters.transpose(0, 2, 1, 3).reshape(len(filters), shape.height, -1)

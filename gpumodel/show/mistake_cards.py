@@ -57,9 +57,8 @@ def _method(model: InferenceModel, explainer: Explainer) -> str:
         )
     stops = ",".join(f"rgb({red},{green},{blue})" for red, green, blue in COLOURS)
     key = f'<span class="key" style="background:linear-gradient(90deg,{stops})"></span>'
-    shape = explainer.layer.shape
     method = (
-        f"Grad-CAM at {isolated(explainer.layer.name)}, {shape.height}&times;{shape.width}"
+        f"Grad-CAM at {isolated(explainer.layer.name)}, {explainer.layer.shape.height_by_width}"
         if explainer.is_grad_cam
         else "the gradient times the input, since the net has no feature map"
     )

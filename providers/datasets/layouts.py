@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from providers.errors import UserError
+from providers.sides import picture_size_text
 
 # n counts the cases; h and w are an image's height and width, l is a signal's length, and c the channels.
 LAYOUTS = ("nhwc", "nchw", "nhw", "nlc", "ncl", "nl")
@@ -44,7 +45,7 @@ def layout_of_three_axes(array: NDArray[Any], option: str, may_be_signals: bool 
     is_long = length >= max(_SHORTEST_SIGNAL, channels * (3 if channels <= _FEW_CHANNELS else 8))
     signals = "nlc" if array.shape[1] >= array.shape[2] else "ncl"
     as_signals = f"signals of {length:,} steps with {channels:,} channel{'s' * (channels != 1)}"
-    as_images = "grey images of {}x{}".format(*array.shape[1:])
+    as_images = f"grey images of {picture_size_text(*array.shape[1:])}"
     if is_long and may_be_signals and not are_pixels:
         reason = "since one side is so much the longer"
         return ArrayLayout(

@@ -31,7 +31,7 @@ from providers.pixelwise.patches import patch_count, patches_worth, tile_count
 from providers.pixelwise.provider import COUNTS_KEY, FILES_KEY, NAME, PATCH_KEY, PIXELS_KEY
 from providers.pixelwise.reading import IGNORED, MaskReading
 from providers.pixelwise.task import MASKS, PIXELWISE, Decoding, Pixels, PixelTask
-from providers.sides import Sides, as_size
+from providers.sides import Sides, as_size, picture_size_text
 from providers.tasks import LABELS
 
 Result = TypeVar("Result")
@@ -84,7 +84,8 @@ def read_pair(task: PixelTask, pair: Pair) -> tuple[Pixels, Pixels]:
     (height, width, _), (rows, columns, _) = picture.shape, target.shape
     if (height, width) != (rows, columns):
         cure = "Turn it as the picture is shown." if (height, width) == (columns, rows) else "Save both at one size."
-        raise UnreadableImage(f"{pair.target_name}: is {columns}x{rows}, but {pair.name} is {width}x{height}. {cure}")
+        sizes = picture_size_text(rows, columns), picture_size_text(height, width)
+        raise UnreadableImage(f"{pair.target_name}: is {sizes[0]}, but {pair.name} is {sizes[1]}. {cure}")
     return picture, target
 
 

@@ -138,7 +138,7 @@ def test_target_pictures_are_learnt_and_exported_in_their_own_shades():
     ("given", "message"),
     [
         (lambda x, y: {"masks": y[:3]}, "4 pictures and 3 masks"),
-        (lambda x, y: {"masks": y[:, :20]}, r"y\[0\]: is 32x20, but x\[0\] is 32x32"),
+        (lambda x, y: {"masks": y[:, :20]}, r"y\[0\]: is 20x32 \(height x width\), but x\[0\] is 32x32"),
         (lambda x, y: {"masks": y, "y": [0, 1, 0, 1]}, "Leave out y"),
         (lambda x, y: {"masks": y, "targets": x}, "different nets"),
         (lambda x, y: {"masks": "masks"}, "both as folders"),

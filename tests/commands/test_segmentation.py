@@ -92,7 +92,7 @@ def test_files_that_do_not_pair_are_named(run, capsys, line):
     verb(line.format(run))
     said = " ".join(capsys.readouterr().err.split())
     for reason in (
-        "masks/3.png: is 40x40, but images/3.png is 48x40",
+        "masks/3.png: is 40x40, but images/3.png is 40x48 (height x width)",
         "images/4.png: has no mask",
         "masks/stray.png: has no picture",
         "images/5.png",
@@ -139,9 +139,10 @@ def test_the_same_command_resumes_exactly(monkeypatch):
     assert_same_training("whole", "runs/images")
 
 
-def test_a_pretrained_net_is_the_encoder():
+def test_a_pretrained_net_is_the_encoder(capsys):
     timm_models.save_model(Path("net"), timm_models.random_tensors(bottlenecks=False))
     verb("train images --masks masks --model net --size 32x48 --epochs 6 --set conv1.epsW=0")
+    assert "in patches of 32x48 (height x width)" in capsys.readouterr().out
     model, backbone = gpumodel.load("runs/images", device="cpu"), gpumodel.load("runs/images/backbone")
     np.testing.assert_array_equal(model.weights("conv1"), backbone.weights("conv1"))
     assert {name.split(".")[0] for name in model.layer_names} & {"layer3", "layer4", "fc"} == {"layer3"}
@@ -172,7 +173,7 @@ def test_a_rare_class_is_learnt_by_default():
 @runtimes.each_format
 def test_an_export_gives_a_tiles_probabilities(run, capsys, kind):
     runtimes.require(kind)
-    assert "Cover it with tiles 32 wide" in runtimes.export(
+    assert "Cover it with tiles 32 high" in runtimes.export(
         f"{run} --out {runtimes.FILES[kind]} --format {kind}", capsys
     )
     pictures, _ = boxes(2)

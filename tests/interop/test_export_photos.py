@@ -82,7 +82,7 @@ def assert_followable(kind, capsys):
 def test_the_usual_recipe(kind, capsys):
     require(kind)
     train(options="--inner-size 7")
-    assert "Crop the centre, 10 wide and 10 high" in assert_followable(kind, capsys)
+    assert "Crop the centre, 10 high and 10 wide" in assert_followable(kind, capsys)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from providers.datasets.assembling import shape_of
 from providers.datasets.splitting import TEST, TRAIN
 from providers.folder import Meta
 from providers.normalisation import WHITE
-from providers.sides import Sides, sides_text
+from providers.sides import Sides, picture_size_text, sides_text
 from providers.tasks import REGRESSION, task_of
 
 _SIDE_STEP = 32  # most backbones halve an image five times
@@ -99,8 +99,9 @@ def _enlargement(served: Shape, backbone: Backbone, keeps_size: bool) -> float:
         if backbone.takes(int(served.height * factor), int(served.width * factor)):
             return factor
     raise UserError(
-        f"{backbone.title} takes images of {usual.height}x{usual.width}, and those of the data, "
-        f"{served.height}x{served.width}, cannot be scaled to that. Give another --model, or --model scratch."
+        f"{backbone.title} takes images of {picture_size_text(usual.height, usual.width)}, and those of the data, "
+        f"{picture_size_text(served.height, served.width)}, cannot be scaled to that. "
+        "Give another --model, or --model scratch."
     )
 
 

@@ -51,7 +51,7 @@ def describe_tiles(task: PixelTask, tile: Shape) -> dict[str, Any]:
         steps.append(f"Divide its sides by {task.shrink}, with Pillow's antialiasing BILINEAR filter.")
     values = "classes' probabilities" if task.reading else "channels, from 0 to 255"
     steps += [
-        f"Cover it with tiles {tile.width} wide and {tile.height} high, that overlap by {OVERLAP:.0%} or more. "
+        f"Cover it with tiles {tile.height} high and {tile.width} wide, that overlap by {OVERLAP:.0%} or more. "
         "Reflect a picture that is smaller.",
         f"A tile's output is ({task.outputs}, {tile.height}, {tile.width}): planes of the {values}. "
         "Blend them where tiles overlap.",
@@ -84,7 +84,7 @@ def _decoding_steps(photo: dict[str, Any]) -> list[str]:
 
 
 def _fitting_steps(photo: dict[str, Any]) -> list[str]:
-    size = f"{photo['width']} wide and {photo['height']} high"
+    size = f"{photo['height']} high and {photo['width']} wide"
     how = f"with Pillow's antialiasing {photo['filter']} filter"
     if photo["enlarging_filter"] != photo["filter"]:
         how += f" ({photo['enlarging_filter']} to enlarge)"

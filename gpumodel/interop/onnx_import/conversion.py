@@ -26,6 +26,7 @@ from gpumodel.text import one_line
 from providers.normalisation import Normalisation
 from providers.preprocessing import Preprocessing
 from providers.recipe import Recipe
+from providers.sides import picture_size_text
 from providers.tasks import CLASSES, LABELS, REGRESSION
 
 FACTOR_FOR_PIXELS = 0.05  # a net whose first layer shrinks its input this much takes 0 to 255
@@ -80,7 +81,8 @@ def _write_model(path: Path, folder: Path, op: OptionsParser, choices: OnnxChoic
     if task != REGRESSION and ends.answer.last_operator in (None, "LogSoftmax"):
         notes.append(f"It predicts probabilities. The model's own scores are those of layer {names[layers[-1]]}.")
     noun = "classes" if outputs < len(class_names) else _NOUNS[task]
-    size = f"images of {given.shape.height}x{given.shape.width}" if given.rank > 2 else f"{given.shape.size:,} values"
+    shape = given.shape
+    size = f"images of {picture_size_text(shape.height, shape.width)}" if given.rank > 2 else f"{shape.size:,} values"
     return [
         f"a net for {max(outputs, len(class_names)):,} {noun} and {size}",
         f"On random input, its scores differ from ONNX Runtime's by at most {difference:.1g} of the largest.",
@@ -132,7 +134,9 @@ def _normalisation(given: ImageInput, ends: Ends, choices: OnnxChoices) -> Norma
 def _recipe(given: ImageInput, choices: OnnxChoices) -> Recipe:
     height, width = given.shape.height, given.shape.width
     if 0 < choices.shorter_side < max(height, width):
-        raise Unfit(f"takes images of {height}x{width}, so --resize must be at least {max(height, width)}.")
+        raise Unfit(
+            f"takes images of {picture_size_text(height, width)}, so --resize must be at least {max(height, width)}."
+        )
     return Recipe(height, width, given.shape.channels, choices.fit, choices.filter, shorter_side=choices.shorter_side)
 
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from gpumodel.interop.onnx_import.sketch import Draft
 from gpumodel.net import Net, State, initial_state
+from providers.sides import picture_size_text
 from providers.tasks import CLASSES, LABELS, REGRESSION
 
 _HEAD = """\
-# Imported from ONNX, for images of {image.height}x{image.width}. A layer without `inputs` reads the one above it.
+# Imported from ONNX, for images of {size}. A layer without `inputs` reads the one above it.
 # --init-from matches layers by name, so keep the names of those that you want the weights for.
 {defaults}
 [images]
@@ -51,7 +52,8 @@ _OPTIONAL_BIASES = ("conv", "local", "fc", "sfc", "scale")
 
 def definition(layers: Sequence[Draft], names: Mapping[Draft, str], task: str) -> str:
     defaults = _FOR_CONVOLUTIONS * any(layer.type == "conv" for layer in layers)
-    parts = [_HEAD.format(image=layers[0].shape, defaults=defaults)]
+    image = layers[0].shape
+    parts = [_HEAD.format(size=picture_size_text(image.height, image.width), defaults=defaults)]
     for above, layer in pairwise(layers):
         keys: dict[str, object] = {"type": layer.type}
         if layer.inputs != [above] or above.type == "data":

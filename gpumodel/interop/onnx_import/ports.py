@@ -13,6 +13,7 @@ from gpumodel.interop.onnx_import.source import Unfit
 from gpumodel.interop.onnx_import.translation import spans_the_case
 from gpumodel.net import Shape
 from gpumodel.net.errors import listed, quoted
+from providers.sides import picture_size_text
 from providers.tasks import CLASSES, LABELS
 
 
@@ -55,7 +56,7 @@ def image_input(model: ModelProto, nodes: Sequence[NodeProto], size: tuple[int, 
     planar = {2: [*sides, 1, 1], 3: [1, *sides], 4: [sides[-1], *sides[:2]] if channels_last else sides}[rank]
     channels, height, width = planar
     if size and any(own not in (None, given) for own, given in zip((height, width), size, strict=True)):
-        raise Unfit(f"takes only images of {height or 'any'}x{width or 'any'}. Leave out --size.")
+        raise Unfit(f"takes only images of {picture_size_text(height or 'any', width or 'any')}. Leave out --size.")
     height, width = size or (height, width)
     if not (height and width):
         raise Unfit("leaves the size of its images open. Give the size that it was trained on, such as --size 224.")
@@ -63,8 +64,9 @@ def image_input(model: ModelProto, nodes: Sequence[NodeProto], size: tuple[int, 
         raise Unfit("leaves the number of channels open. Export it with that axis fixed.")
     if channels * height * width > MOST_VALUES or (batch or 1) * channels * height * width > 4 * MOST_VALUES:
         raise Unfit(
-            f"takes {batch or 1:,} images of {height:,}x{width:,}x{channels:,} at once, and the limits are "
-            f"{MOST_VALUES:,} values in one and four times that in all. Export it for fewer or smaller images."
+            f"takes {batch or 1:,} images of {picture_size_text(height, width)} with {channels:,} channels at once, "
+            f"and the limits are {MOST_VALUES:,} values in one and four times that in all. "
+            "Export it for fewer or smaller images."
         )
     return ImageInput(name, tensor.elem_type, batch, Shape(channels, height, width), rank, channels_last)
 

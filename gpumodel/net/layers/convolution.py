@@ -113,7 +113,7 @@ class FilterLayer(WeightLayer):
         shape = self.banks[0].output
         for source, bank in zip(self.sources, self.banks, strict=True):
             if bank.output != shape:
-                sizes = [f"{s.channels} filters of {s.height}x{s.width} outputs" for s in (shape, bank.output)]
+                sizes = [f"{s.channels} filters of {s.height_by_width} outputs" for s in (shape, bank.output)]
                 problem = f"its first input gives {sizes[0]}, but {quoted(source.name)} gives {sizes[1]}"
                 raise self.input_error(f"{problem}; make them agree")
         blocks = shape.pixels if self.local else 1

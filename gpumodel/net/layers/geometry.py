@@ -84,7 +84,7 @@ class RandomScale(Resampling, name="rscale", kind="random scale"):
     def output_shape(self, image: Shape) -> Shape:
         source, side = self.sources[0], image.width
         if image.height != side:
-            raise self.input_error(f"{quoted(source.name)} is {image.height}x{side}; crop it to a square first")
+            raise self.input_error(f"{quoted(source.name)} is {image.height_by_width}; crop it to a square first")
         if source.needs_gradient:
             raise self.input_error("passes no gradient, but a layer below it learns; move it, or freeze that layer")
         smallest = int(side / self.max_scale)

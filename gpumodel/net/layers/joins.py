@@ -73,7 +73,7 @@ class ElementProduct(HiddenLayer, name="eltprod", kind="elementwise product"):
             problem = f"the {source.outputs} outputs of {quoted(source.name)} do not fit {quoted(model.name)}"
             if whole.pixels == 1:
                 raise self.input_error(f"{problem}, which is no image; give {whole.size}, or 1")
-            smaller = f"a vector of {whole.channels}, or a {whole.height}x{whole.width} image of one channel"
+            smaller = f"a vector of {whole.channels}, or a {whole.height_by_width} image of one channel"
             raise self.input_error(f"{problem}; give {whole.size}, {smaller}")
 
     def emit(self, builder: Builder, inputs: Sequence[Value]) -> Value:

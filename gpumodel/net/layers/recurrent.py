@@ -80,7 +80,7 @@ class Lstm(WeightLayer, name="lstm", kind="LSTM"):
         shape, source = super().resolve(context), self.sources[0]
         is_signal = source.shape == Shape(self.step_size, 1, self.steps)
         if self.reads_signal and not is_signal:
-            sides = f"{source.shape.height}x{source.shape.width}"
+            sides = source.shape.height_by_width
             raise self.error(f"{quoted(source.name)} is {sides}, not 1x{self.steps}; correct steps", "reads_signal")
         if is_signal and not self.reads_signal and min(self.step_size, self.steps) > 1:
             problem = f"takes each {self.step_size} values of {quoted(source.name)} for a step, and not its channels"

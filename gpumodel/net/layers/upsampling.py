@@ -42,7 +42,7 @@ class Upsample(ImageLayer, name="upsample", kind="upsampling"):
             raise self.error("its second input sets the size; remove one of that and scale", "scale")
         model = self.image_of(self.sources[1], None)
         if model.height < image.height or model.width < image.width:
-            sizes = f"{image.height}x{image.width} to {model.height}x{model.width}"
+            sizes = f"{image.height_by_width} to {model.height_by_width}"
             raise self.input_error(f"it cannot shrink {sizes}; list the smaller input first")
         return Shape(image.channels, model.height, model.width)
 
