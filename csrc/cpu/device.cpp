@@ -15,7 +15,7 @@ class CpuDevice final : public Device {
 public:
     explicit CpuDevice(const gm_settings &settings)
         : vectors_(choose_instruction_set({settings.vectors, strnlen(settings.vectors, sizeof settings.vectors)})),
-          pool_(settings.threads, !settings.denormals) {
+          pool_(std::make_unique<ThreadPool>(settings.threads, !settings.denormals)) {
         machine_.threads = settings.threads;
         machine_.profile = settings.profile;
         if (!settings.plain) machine_.makers = {make_library_kernel, vectors_.make_kernel};
@@ -49,9 +49,15 @@ public:
 
     std::unique_ptr<Program> compile(const gm_program &program) override { return make_program(program, machine_); }
 
+    void follow_fork() override {
+        std::unique_ptr<ThreadPool> own = pool_->successor();
+        static_cast<void>(pool_.release());  // its threads cannot be joined here
+        pool_ = std::move(own);
+    }
+
 private:
     InstructionSet vectors_;
-    ThreadPool pool_;
+    std::unique_ptr<ThreadPool> pool_;
     Machine machine_;
 };
 

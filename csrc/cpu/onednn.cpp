@@ -185,6 +185,12 @@ bool is_ordinary(const gm_windows &w) {
     return w.dilation == 1 && w.start <= 0 && -w.start < w.size && overhang < w.size && overhang > -w.stride;
 }
 
+// This holds for the calling thread, which is one engine's alone.
+void use_threads(int threads) {
+    omp_set_dynamic(0);
+    omp_set_num_threads(threads);
+}
+
 }  // namespace
 
 KernelPtr make_library_kernel(const gm_op &op, const Teams &teams) {
@@ -213,12 +219,11 @@ LibrarySupport library_support() {
 // What onednn_bridge.cpp looks for.
 #pragma GCC visibility push(default)
 extern "C" gm::cpu::Kernel *gm_onednn_kernel(const gm_op &op, const gm::cpu::Teams &teams) {
-    // These hold for the calling thread, which is one engine's alone.
-    omp_set_dynamic(0);
-    omp_set_num_threads(teams.threads);
+    gm::cpu::use_threads(teams.threads);
     return gm::cpu::make_library_kernel(op, teams).release();
 }
-extern "C" void gm_onednn_run(const gm::cpu::Loop &loop) {
+extern "C" void gm_onednn_run(const gm::cpu::Loop &loop, int threads) {
+    gm::cpu::use_threads(threads);
 #pragma omp parallel for schedule(static, 1)
     for (int share = 0; share < loop.shares; ++share) loop.run(loop.body, share);
 }

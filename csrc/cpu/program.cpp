@@ -26,6 +26,8 @@ public:
         const gm_op *op = program.ops;
         for (int i = 0; i < program.stage_count; op += program.stages[i++].ops) {
             const gm_stage &stage = program.stages[i];
+            // A lone team's loops would spread over all threads, and its kernels have room for one.
+            require(!stage.tile || stage.teams >= machine.threads, "a tiled stage has fewer teams than threads");
             const Teams together{1, machine.threads, int(divide_up(program.max_cases, stage.shares))};
             if (stage.tile) add_stage(program, stage, op, stage.ops, {stage.teams, 1, stage.tile, true});
             else

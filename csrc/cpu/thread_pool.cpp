@@ -61,7 +61,7 @@ ThreadPool::ThreadPool(int threads, bool flushes_denormals) : seats_(threads), f
     if (flushes_denormals) flush_denormals_on_this_thread();
     try {
         for (int number = 1; number < threads; ++number) seats_[number].thread = std::thread([=] { serve(number); });
-    } catch (const std::system_error &error) {
+    } catch (const std::exception &error) {
         dismiss();
         throw std::runtime_error(std::to_string(threads) + " threads could not be started (" + error.what() +
                                  "); give a smaller --threads");
@@ -96,7 +96,7 @@ void ThreadPool::serve(int number) {
 }
 
 void ThreadPool::run(const Loop &loop) {
-    if (borrowed_) return borrowed_(loop);
+    if (borrowed_) return borrowed_(loop, threads());
     for (int share = 1; share < loop.shares; ++share) {
         seats_[share].loop = loop;
         seats_[share].state.store(kOffered, std::memory_order_release);
@@ -112,8 +112,17 @@ void ThreadPool::run(const Loop &loop) {
 }
 
 void ThreadPool::borrow(Runner runner) {
-    if (std::exchange(borrowed_, runner) || !flushes_denormals_) return;
-    runner({threads(), [](const void *, int) noexcept { flush_denormals_on_this_thread(); }, nullptr});
+    if (std::exchange(borrowed_, runner)) return;
+    const auto prepare = [](const void *flushes, int) noexcept {
+        if (*static_cast<const bool *>(flushes)) flush_denormals_on_this_thread();
+    };
+    run({threads(), prepare, &flushes_denormals_});  // which also tells the library how many to keep
+}
+
+std::unique_ptr<ThreadPool> ThreadPool::successor() const {
+    auto pool = std::make_unique<ThreadPool>(threads(), flushes_denormals_);
+    if (borrowed_) pool->borrow(borrowed_);
+    return pool;
 }
 
 int threads_at_hand() { return led_pool && !within_loop ? led_pool->threads() : 1; }

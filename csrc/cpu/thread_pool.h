@@ -3,6 +3,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <memory>
 #include <mutex>
 #include <thread>
 
@@ -13,7 +14,7 @@ namespace gm::cpu {
 // The thread that makes it leads it: that one starts each loop, and takes its first share.
 class ThreadPool {
 public:
-    using Runner = void (*)(const Loop &);
+    using Runner = void (*)(const Loop &, int threads);
 
     ThreadPool(int threads, bool flushes_denormals);
     ~ThreadPool();
@@ -24,6 +25,8 @@ public:
     void run(const Loop &loop);
     // From now on loops run on a library's threads, since ours would compete with those for the cores.
     void borrow(Runner runner);
+    // A pool like this one that the caller leads, for a forked process.
+    std::unique_ptr<ThreadPool> successor() const;
 
 private:
     // Where one thread waits: first awake, since the next loop is seldom far off, and then asleep.

@@ -59,6 +59,11 @@ public:
     // Keeps nothing that `program` points to. The result does not outlive the device.
     virtual std::unique_ptr<Program> compile(const gm_program &program) = 0;
     virtual StateCopies &state_copies() { throw std::invalid_argument("only a GPU runs a batch ahead"); }
+    // Called in a forked process, on the thread that makes all calls from then on.
+    virtual void follow_fork() {
+        throw std::invalid_argument("a GPU that was in use before a fork cannot be used after it; start processes "
+                                    "with multiprocessing's 'spawn', or fork before the first prediction");
+    }
 };
 
 std::unique_ptr<Device> open_device(const gm_settings &settings);

@@ -1,4 +1,6 @@
 // The C interface: checks each call, passes it to the device on the worker thread, and lets no exception out.
+#include <unistd.h>
+
 #include <chrono>
 #include <optional>
 #include <vector>
@@ -25,7 +27,8 @@ struct gm_engine {
         std::future<int> steps;
     };
 
-    gm::Worker worker;
+    pid_t process = getpid();  // that has its threads
+    std::unique_ptr<gm::Worker> worker = std::make_unique<gm::Worker>();
     std::unique_ptr<gm::Ranks> ranks;
     std::unique_ptr<gm::Device> device;
     std::vector<Entry> programs;
@@ -39,10 +42,21 @@ struct gm_engine {
         if (ahead) ahead->flight->cancel();
         if (batch.valid()) batch.wait();
         if (ahead) ahead->steps.wait();
-        worker.call([this] {
+        worker->call([this] {
             programs.clear();
             device.reset();
         });
+    }
+
+    // A forked process has an engine's memory, but none of its threads. What those waited on is left untouched.
+    void follow_fork() {
+        if (process == getpid()) return;
+        require(!batch.valid() && !ranks, "this process was forked from one that was using the engine; open a new one");
+        auto own = std::make_unique<gm::Worker>();
+        own->call([this] { device->follow_fork(); });
+        static_cast<void>(worker.release());
+        worker = std::move(own);
+        process = getpid();
     }
 
     void require_finished() const { require(!batch.valid(), "a batch is under way; finish it first"); }
@@ -54,7 +68,7 @@ struct gm_engine {
         const gm::Flight::StateCopy before = ahead->flight->cancel();
         ahead->steps.wait();
         ahead.reset();
-        if (before) worker.call([&] { device->state_copies().restore(before.get()); });
+        if (before) worker->call([&] { device->state_copies().restore(before.get()); });
     }
 
     void require_state(int64_t offset, int64_t bytes) const {
@@ -99,6 +113,13 @@ template <class Call> int32_t guarded(Call call) {
     return GM_FAILED;
 }
 
+template <class Call> int32_t guarded(gm_engine *engine, Call call) {
+    return guarded([&] {
+        engine->follow_fork();
+        call();
+    });
+}
+
 // The job that runs a batch. However that ends, the one behind it gets its turn.
 auto flying(gm::Program &program, const gm_batch *batch, std::shared_ptr<gm::Flight> flight) {
     return [&program, batch, flight] {
@@ -118,7 +139,7 @@ const char *gm_last_error(void) { return last_error.c_str(); }
 int32_t gm_engine_create(const gm_settings *settings, gm_engine **result, gm_device *device) {
     return guarded([&] {
         auto engine = std::make_unique<gm_engine>();
-        engine->worker.call([&] {
+        engine->worker->call([&] {
             engine->device = gm::open_device(*settings);
             *device = engine->device->describe();
         });
@@ -126,39 +147,41 @@ int32_t gm_engine_create(const gm_settings *settings, gm_engine **result, gm_dev
     });
 }
 
-void gm_engine_destroy(gm_engine *engine) { delete engine; }
+void gm_engine_destroy(gm_engine *engine) {
+    if (engine && engine->process == getpid()) delete engine;  // after a fork, it would wait for threads that are gone
+}
 
 int32_t gm_engine_join(gm_engine *engine, const gm_ranks *ranks) {
-    return guarded([&] {
+    return guarded(engine, [&] {
         require(engine->programs.empty() && !engine->ranks, "ranks are joined once, before any program");
         engine->ranks = std::make_unique<gm::Ranks>(*ranks);
-        engine->worker.call([&] { engine->device->join(*engine->ranks); });
+        engine->worker->call([&] { engine->device->join(*engine->ranks); });
     });
 }
 
 int32_t gm_state_allocate(gm_engine *engine, int64_t bytes) {
-    return guarded([&] {
+    return guarded(engine, [&] {
         require(engine->programs.empty() && bytes >= 0, "the state comes before any program");
         engine->state_bytes = 0;
-        engine->worker.call([&] { engine->device->allocate_state(bytes); });
+        engine->worker->call([&] { engine->device->allocate_state(bytes); });
         engine->state_bytes = bytes;
     });
 }
 
 int32_t gm_state_write(gm_engine *engine, int64_t offset, const void *source, int64_t bytes) {
-    return guarded([&] {
+    return guarded(engine, [&] {
         engine->require_idle();
         engine->require_state(offset, bytes);
-        engine->worker.call([&] { engine->device->write_state(offset, source, bytes); });
+        engine->worker->call([&] { engine->device->write_state(offset, source, bytes); });
     });
 }
 
 int32_t gm_state_read(gm_engine *engine, int64_t offset, void *target, int64_t bytes) {
-    return guarded([&] {
+    return guarded(engine, [&] {
         engine->require_finished();
         engine->require_state(offset, bytes);
         const auto read = [&](const char *copy) {
-            engine->worker.call([&] {
+            engine->worker->call([&] {
                 if (copy) engine->device->state_copies().read(copy + offset, target, bytes);
                 else engine->device->read_state(offset, target, bytes);
             });
@@ -169,10 +192,10 @@ int32_t gm_state_read(gm_engine *engine, int64_t offset, void *target, int64_t b
 }
 
 int32_t gm_program_add(gm_engine *engine, const gm_program *program, int32_t *id) {
-    return guarded([&] {
+    return guarded(engine, [&] {
         engine->require_idle();
         gm::Demands demands = gm::validate_program(*program, engine->state_bytes, engine->ranks.get());
-        engine->worker.call([&] {
+        engine->worker->call([&] {
             require(!demands.fp16 || engine->device->runs_fp16(), "on a CPU, only the plain kernels take fp16");
             engine->programs.push_back({engine->device->compile(*program), std::move(demands), program->max_cases,
                                         program->op_count, program->work_bytes});
@@ -182,20 +205,20 @@ int32_t gm_program_add(gm_engine *engine, const gm_program *program, int32_t *id
 }
 
 int32_t gm_program_timing(gm_engine *engine, int32_t id, int32_t op, gm_timing *timing) {
-    return guarded([&] {
+    return guarded(engine, [&] {
         const gm_engine::Entry &entry = engine->entry(id);
         require(op >= 0 && op < entry.ops, "no such op");
-        *timing = engine->worker.call([&] { return entry.program->timing(op); });
+        *timing = engine->worker->call([&] { return entry.program->timing(op); });
     });
 }
 
 int32_t gm_step_candidates(gm_engine *engine, int32_t program, int32_t cases, int32_t op, gm_candidate *candidates,
                            int32_t *count) {
-    return guarded([&] {
+    return guarded(engine, [&] {
         const gm_engine::Entry &entry = engine->entry(program);
         require(cases >= 1 && cases <= entry.max_cases, "a step cannot have that many cases");
         require(op >= 0 && op < entry.ops, "no such op");
-        const auto all = engine->worker.call([&] { return entry.program->probe().candidates(cases, op); });
+        const auto all = engine->worker->call([&] { return entry.program->probe().candidates(cases, op); });
         for (int i = 0; i < *count && size_t(i) < all.size(); ++i) candidates[i] = all[i];
         *count = int32_t(all.size());
     });
@@ -203,49 +226,49 @@ int32_t gm_step_candidates(gm_engine *engine, int32_t program, int32_t cases, in
 
 int32_t gm_step_choose(gm_engine *engine, int32_t program, int32_t cases, const int32_t *firsts, int32_t in_order,
                        gm_kernel *kernels) {
-    return guarded([&] {
+    return guarded(engine, [&] {
         const gm_engine::Entry &entry = engine->entry(program);
         require(cases >= 1 && cases <= entry.max_cases, "a step cannot have that many cases");
-        engine->worker.call([&] { entry.program->probe().choose(cases, firsts, in_order, kernels); });
+        engine->worker->call([&] { entry.program->probe().choose(cases, firsts, in_order, kernels); });
     });
 }
 
 int32_t gm_step_try(gm_engine *engine, int32_t program, int32_t op, const gm_batch *batch) {
-    return guarded([&] {
+    return guarded(engine, [&] {
         const gm_engine::Entry &entry = engine->entry(program);
         gm::validate_batch(*batch, entry.demands, entry.max_cases);
         require(op < entry.ops && batch->step_count == 1, "a try is of one step, or of one of its ops");
-        engine->worker.call([&] { entry.program->probe().try_step(op, *batch); });
+        engine->worker->call([&] { entry.program->probe().try_step(op, *batch); });
     });
 }
 
 int32_t gm_step_time(gm_engine *engine, int32_t program, const gm_trial *trial, const gm_batch *batch,
                      double *seconds) {
-    return guarded([&] {
+    return guarded(engine, [&] {
         const gm_engine::Entry &entry = engine->entry(program);
         gm::validate_batch(*batch, entry.demands, entry.max_cases);
         require(trial->op >= 0 && trial->op < entry.ops && batch->step_count == 1, "a trial is of an op of one step");
         require(trial->repeats > 0 && trial->rounds > 0, "a trial launches nothing");
-        *seconds = engine->worker.call([&] { return entry.program->probe().time(*trial, *batch); });
+        *seconds = engine->worker->call([&] { return entry.program->probe().time(*trial, *batch); });
     });
 }
 
 int32_t gm_work_write(gm_engine *engine, int32_t program, int64_t offset, const void *source, int64_t bytes) {
-    return guarded([&] {
+    return guarded(engine, [&] {
         gm::Probe &probe = engine->probe_of_work(program, offset, bytes);
-        engine->worker.call([&] { probe.write_work(offset, source, bytes); });
+        engine->worker->call([&] { probe.write_work(offset, source, bytes); });
     });
 }
 
 int32_t gm_work_read(gm_engine *engine, int32_t program, int64_t offset, void *target, int64_t bytes) {
-    return guarded([&] {
+    return guarded(engine, [&] {
         gm::Probe &probe = engine->probe_of_work(program, offset, bytes);
-        engine->worker.call([&] { probe.read_work(offset, target, bytes); });
+        engine->worker->call([&] { probe.read_work(offset, target, bytes); });
     });
 }
 
 int32_t gm_batch_start(gm_engine *engine, int32_t program, const gm_batch *batch) {
-    return guarded([&] {
+    return guarded(engine, [&] {
         engine->require_finished();
         if (auto &ahead = engine->ahead; ahead && ahead->program == program && ahead->batch == batch) {
             ahead->flight->adopt();
@@ -256,12 +279,12 @@ int32_t gm_batch_start(gm_engine *engine, int32_t program, const gm_batch *batch
         const gm_engine::Entry &entry = engine->entry(program);
         gm::validate_batch(*batch, entry.demands, entry.max_cases);
         std::atomic_store(&engine->flight, std::make_shared<gm::Flight>(engine->ranks.get()));
-        engine->batch = engine->worker.start(flying(*entry.program, batch, engine->flight));
+        engine->batch = engine->worker->start(flying(*entry.program, batch, engine->flight));
     });
 }
 
 int32_t gm_batch_queue(gm_engine *engine, int32_t program, const gm_batch *batch) {
-    return guarded([&] {
+    return guarded(engine, [&] {
         engine->device->state_copies();
         require(engine->flight && !engine->ahead && !engine->ranks, "no batch can be queued ahead now");
         const gm_engine::Entry &entry = engine->find(program);
@@ -272,7 +295,7 @@ int32_t gm_batch_queue(gm_engine *engine, int32_t program, const gm_batch *batch
 }
 
 int32_t gm_batch_finish(gm_engine *engine, int32_t milliseconds, int32_t *steps) {
-    return guarded([&] {
+    return guarded(engine, [&] {
         require(engine->batch.valid(), "no batch is under way");
         const bool done = engine->batch.wait_for(std::chrono::milliseconds(milliseconds)) == std::future_status::ready;
         *steps = done ? engine->batch.get() : -1;

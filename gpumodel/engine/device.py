@@ -1,6 +1,7 @@
 """An open CPU or GPU: the calls of the C interface, with errors as exceptions."""
 
 import os
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
@@ -71,7 +72,12 @@ def _text(characters: Any) -> str:
     return str(ffi().string(characters).decode(errors="replace"))
 
 
-def _destroy(destroy_engine: Callable[[Any], None], engine: Any, *held: list[Struct]) -> None:
+def _destroy(
+    owner: "weakref.ref[Device]", destroy_engine: Callable[[Any], None], engine: Any, *held: list[Struct]
+) -> None:
+    """Called when the owner is gone, or at the exit, when daemon threads and exit handlers may still need it."""
+    if (device := owner()) and not device.must_close_at_exit:
+        return
     destroy_engine(engine)  # waits for the batches under way
     for batches in held:
         batches.clear()
@@ -97,7 +103,9 @@ class Device:
         self._engine = handle[0]
         self._held: list[Struct] = []  # the batches that the library may be reading
         self._ahead: list[Struct] = []
-        weakref.finalize(self, _destroy, self._library.gm_engine_destroy, self._engine, self._held, self._ahead)
+        self._starter = threading.current_thread()  # of the latest batch
+        destroy = self._library.gm_engine_destroy
+        weakref.finalize(self, _destroy, weakref.ref(self), destroy, self._engine, self._held, self._ahead)
 
         self.name = _text(found.name)
         self.vectors = _text(found.vectors)
@@ -113,6 +121,12 @@ class Device:
         if self.kind == "cuda":
             return f"CUDA device(s) {self.gpu} ({self.name})"
         return f"the CPU ({self.threads} thread{'s' * (self.threads != 1)}, {self.vectors})"
+
+    @property
+    def must_close_at_exit(self) -> bool:
+        """Before MPI ends, or before Python frees the arrays of a batch that no thread will finish."""
+        is_awaited = self._starter.daemon and self._starter.is_alive()
+        return bool(self.comm or ((self._held or self._ahead) and not is_awaited))
 
     def _check(self, status: int) -> None:
         if status:
@@ -185,7 +199,8 @@ class Device:
         self._check(self._library.gm_state_read(self._engine, 0, ffi().NULL, 0))
 
     def start(self, program: int, batch: Struct) -> None:
-        self._held.append(batch)  # first, since a KeyboardInterrupt may come just after the call
+        self._starter = threading.current_thread()
+        self._held.append(batch)  # before the call, since a KeyboardInterrupt may come just after it
         self._check(self._library.gm_batch_start(self._engine, program, batch.pointer))
         self._ahead.clear()
 
