@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from gpumodel.plan.graph import Op
 from gpumodel.plan.joins import Flow
 
-MOST_THIN_PAIRS = 64 * 64  # of a channel and a filter in one group, as in offers.cpp there
+# The kernels have these limits too, and tests/cuda/test_tensor_cores.py holds the two together.
+MOST_THIN_PAIRS = 64 * 64  # of a channel and a filter in one group
 MOST_CROP_CHANNELS = 4
 WIDE = 8  # they write so many channels at a time
 

@@ -1,4 +1,9 @@
-// Small kernels, most of them wrong on purpose, with which test_fibers.py tests the emulator itself.
+// Small kernels and calls, most of them wrong on purpose, with which test_fibers.py tests the emulator itself.
+#include <unistd.h>
+
+#include <future>
+
+#include "cuda/graph.h"
 #include "cuda/kernels/pack.h"
 
 namespace gm::cuda {
@@ -65,21 +70,30 @@ GM_DEVICE float multiply() {
 }
 
 // Each value is its place among all four matrices. Block k gives value k.
-template <bool kTransposed, int kPitch> GM_DEVICE float load_matrices() {
+template <bool kTransposed, int kPitch, bool kWaits = true> GM_DEVICE float load_matrices() {
     EightHalves row{}, loaded;
     unrolled<8>([&](int i) { row.set(i, 8 * threadIdx.x + i); });
     ptx::write_shared(threadIdx.x, row);
+    if (kWaits) __syncthreads();
     ptx::together([&] { ptx::load_matrices<kTransposed>(loaded.pairs, threadIdx.x * kPitch); });
     return loaded[blockIdx.x];
 }
 
-template <bool kWaits> GM_DEVICE float copy() {
-    const FourFloats source{{7, 7, 7, 7}};
-    ptx::write_shared(threadIdx.x, source);
-    ptx::copy_async(threadIdx.x, &source, true);
-    if (kWaits) ptx::wait_for_copies();
-    __syncthreads();
-    return ptx::read_shared<float>(4 * threadIdx.x);
+// Each letter is a step: copy, copy zeros, copy from a misaligned place, alter the source, wait, pass a barrier,
+// store to the thread's own slot, and read its neighbour's.
+template <char... kSteps> GM_DEVICE float in_steps() {
+    FourFloats source[2] = {{{7, 7, 7, 7}}};
+    float found = -1;
+    for (const char step : {kSteps...}) {
+        if (step == 'c' || step == 'z') ptx::copy_async(threadIdx.x, source, step == 'c');
+        if (step == 'm') ptx::copy_async(threadIdx.x, source[0].values + 2, true);
+        if (step == 'a') source[0].values[3] = 8;
+        if (step == 'w') ptx::wait_for_copies();
+        if (step == 'b') __syncthreads();
+        if (step == 's') ptx::write_shared(threadIdx.x, source[0]);
+        if (step == 'r') found = ptx::read_shared<float>(4 * (threadIdx.x ^ 1) + 3);
+    }
+    return found;
 }
 
 using Probe = float (*)();
@@ -103,14 +117,61 @@ const std::pair<std::string_view, Probe> kProbes[] = {
     {"ldmatrix", load_matrices<false, 1>},
     {"ldmatrix transposed", load_matrices<true, 1>},
     {"ldmatrix down a bank", load_matrices<false, 8>},
-    {"copy", copy<true>},
-    {"copy without waiting", copy<false>},
+    {"ldmatrix without a barrier", load_matrices<false, 1, false>},
+    {"copy", in_steps<'c', 'w', 'b', 'r'>},
+    {"copy zeros", in_steps<'s', 'z', 'w', 'b', 'r'>},
+    {"copy without waiting", in_steps<'c', 'b', 'r', 'b', 'w'>},
+    {"copy with the barrier first", in_steps<'c', 'b', 'w', 'r'>},
+    {"copy twice", in_steps<'c', 'c', 'w'>},
+    {"copy and end", in_steps<'c'>},
+    {"copy what changes", in_steps<'c', 'a', 'w'>},
+    {"copy misaligned", in_steps<'m', 'w'>},
+    {"store after a read", in_steps<'r', 's'>},
     {"words two apart", [] { return ptx::read_shared<float>(2 * threadIdx.x); }},
     {"one word for all", [] { return ptx::read_shared<float>(5); }},
     {"overrun", [] { return ptx::read_shared<float>(4 * kSharedSlots); }},
 };
 
 __global__ void probe_kernel(float *results, Probe probe) { results[blockIdx.x * blockDim.x + threadIdx.x] = probe(); }
+
+void *allocate() {
+    void *data;
+    check(cudaMalloc(&data, 4), "allocating");
+    return data;
+}
+
+void on_another_thread(const std::function<void()> &call) { std::async(std::launch::async, call).get(); }
+
+void wait_for_captured_event(cudaStream_t stream) {
+    const Event event = make_event();
+    capture_graph(stream, [&] { record(event, stream); });
+    synchronize(event);
+}
+
+void use_from_another_card(cudaStream_t stream) {
+    cudaSetDevice(1);
+    check(cudaMemsetAsync(allocate(), 0, 4, stream), "clearing");
+}
+
+// A system call says so where a plain read would crash.
+void read_the_card_s_memory(cudaStream_t stream) {
+    char *data = static_cast<char *>(allocate());
+    check(cudaMemsetAsync(data, 0, 4, stream), "clearing");
+    synchronize(stream);
+    if (access(data, F_OK) && errno == EFAULT) throw std::runtime_error("out of reach");
+}
+
+using Call = void (*)(cudaStream_t);
+const std::pair<std::string_view, Call> kCalls[] = {
+    {"capture nothing", [](cudaStream_t s) { capture_graph(s, [] {}); }},
+    {"allocate in a capture", [](cudaStream_t s) { capture_graph(s, allocate); }},
+    {"free in a capture", [](cudaStream_t s) { capture_graph(s, [data = allocate()] { cudaFree(data); }); }},
+    {"wait for another thread's capture",
+     [](cudaStream_t s) { capture_graph(s, [=] { on_another_thread([=] { synchronize(s); }); }); }},
+    {"wait for a captured event", wait_for_captured_event},
+    {"use a stream from another card", use_from_another_card},
+    {"read the card's memory", read_the_card_s_memory},
+};
 
 }  // namespace
 
@@ -122,6 +183,8 @@ EMULATOR_EXPORT const char *run_probe(const char *name, unsigned blocks, unsigne
         const cudaLaunchConfig_t config{blocks, threads, 16 * kSharedSlots, stream.get(), nullptr, 0};
         for (const auto &[known, probe] : kProbes)
             if (known == name) check(cudaLaunchKernelEx(&config, probe_kernel, results, probe), "launching a kernel");
+        for (const auto &[known, call] : kCalls)
+            if (known == name) call(stream.get());
         synchronize(stream.get());
         return nullptr;
     } catch (const std::runtime_error &failure) {

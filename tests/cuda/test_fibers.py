@@ -91,14 +91,40 @@ def test_a_lane_outside_the_mask_gives_a_nan(probe):
         ("shuffle with two masks", THREADS, "not every lane of its mask"),
         ("shuffle outside the mask", THREADS, "not in the mask"),
         ("overrun", 32, "shared memory is overrun"),
+        ("ldmatrix without a barrier", 32, "a barrier is missing after a write"),
+        ("store after a read", 32, "a barrier is missing"),
+        ("copy without waiting", 32, "used before the copy into it is waited for"),
+        ("copy with the barrier first", 32, "used before the copy into it is waited for"),
+        ("copy twice", 32, "used before the copy into it is waited for"),
+        ("copy and end", 32, "ends before it has waited"),
+        ("copy what changes", 32, "source changes"),
+        ("copy misaligned", 32, "source is misaligned"),
         ("reduce", 40, "not every lane of its mask"),
     ],
 )
-def test_divergence_is_an_error_that_the_next_kernel_survives(probe, name, threads, message, capfd):
+def test_what_is_undefined_is_an_error_that_the_next_kernel_survives(probe, name, threads, message, capfd):
     with pytest.raises(RuntimeError, match="running the net: an illegal instruction"):
         probe(name, threads=threads)
     assert message in capfd.readouterr().err
     np.testing.assert_array_equal(probe("both barriers"), PASSED_ON)
+    assert (probe("copy") == 7).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("allocate in a capture", "while allocating: operation not permitted when stream is capturing"),
+        ("free in a capture", "a previous error during capture"),
+        ("wait for another thread's capture", "not permitted when stream is capturing"),
+        ("wait for a captured event", "not permitted when stream is capturing"),
+        ("use a stream from another card", "invalid resource handle"),
+        ("read the card's memory", "out of reach"),
+    ],
+)
+def test_what_a_driver_refuses_is_refused(probe, name, message):
+    probe("capture nothing")
+    with pytest.raises(RuntimeError, match=message):
+        probe(name)
 
 
 @pytest.mark.parametrize(("blocks", "threads"), [(0, 32), (1, 0), (1, 1025)])
@@ -127,8 +153,8 @@ def test_so_has_ldmatrix(probe):
     np.testing.assert_array_equal(probe("ldmatrix transposed", 8, 32), places((16, 1), (2, 4), (8, 64)))
 
 
-def test_a_copy_lands_only_when_it_is_waited_for(probe):
-    assert (probe("copy") == 7).all() and np.isnan(probe("copy without waiting")).all()
+def test_a_copy_without_a_source_gives_zeros(probe):
+    assert (probe("copy zeros") == 0).all()
 
 
 @pytest.mark.parametrize(

@@ -29,11 +29,11 @@ def tool(name):
 
 
 @functools.cache
-def listing(file):
+def listing(file, what="-sass"):
     if not (path := OBJECTS / f"{file}.cu.o").exists():
         lacking("needs `make cuda`")
     environment = os.environ | {"NVDISASM_PATH": str(tool("nvdisasm").parent)}
-    return subprocess.check_output([tool("cuobjdump"), "-sass", path], text=True, env=environment)
+    return subprocess.check_output([tool("cuobjdump"), what, path], text=True, env=environment)
 
 
 def instructions(kernel):
@@ -67,6 +67,13 @@ def test_shared_memory_is_filled_16_bytes_at_a_time(kernel):
 def test_results_are_written_16_bytes_at_a_time(kernel):
     for capability, counts in instructions(kernel).items():
         assert among(counts, r"STG?\.E\.128"), capability
+
+
+@each_kernel
+def test_all_shared_memory_is_dynamic(kernel):
+    """A launch asks for all that the card has, which the driver refuses to a kernel that has some of its own."""
+    functions = [x for x in listing(KERNELS[kernel][0], "-ptx").split(".entry ")[1:] if kernel in x.partition("\n")[0]]
+    assert functions and not re.search(r"(?<!\.extern) \.shared \.align", "".join(functions).replace("\t", " "))
 
 
 @each_kernel

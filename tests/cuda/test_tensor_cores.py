@@ -8,6 +8,7 @@ import pytest
 from gpumodel.engine import TRAIN
 from gpumodel.net import DataSpec, Shape
 from gpumodel.plan import Purpose
+from gpumodel.plan.thin_layers import MOST_CROP_CHANNELS, MOST_THIN_PAIRS, is_thin
 from providers.pixels import PixelBatch
 from tests.helpers.backends import GRADIENTS, PLAIN, Backend, arrays_of, need_capability_8, run, state_of
 from tests.helpers.cases import busy_state
@@ -230,7 +231,7 @@ def test_a_first_layer_reads_the_8_bit_images(precision, name):
 
 
 def test_a_first_layer_loads_the_pixels_that_it_skips(precision):
-    image = Shape(4, 14, 11)
+    image = Shape(MOST_CROP_CHANNELS, 14, 11)
     net = net_of(image, f"{first(8, 'stride=4')} [top] type=concat inputs=in,data")
     assert load_of(check_tilings(net, crops(image, 3), precision))
 
@@ -317,8 +318,14 @@ def test_what_they_do_not_take(emulator, cards, precision, keys):
     assert not list(own_runs(GPU.but(precision=precision).engine(net, busy_state(net), 2), coarse_images(image, 2)))
 
 
-@pytest.mark.parametrize(("channels", "is_ours"), [(64, True), (128, False)])
-def test_cudnn_comes_first_for_a_thick_layer(emulator, channels, is_ours):
-    net = net_of(Shape(channels, 4, 4), top("filters=64 filterSize=3", "data"))
-    names = [name for name, _ in GPU.engine(net, busy_state(net), 2).timings(GRADIENTS)]
-    assert any("mma" in name for name in names) == is_ours
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("beyond", [0, 1, 8])
+def test_ours_come_before_cudnn_for_just_the_layers_that_the_planner_calls_thin(emulator, beyond, stride):
+    image = Shape(MOST_THIN_PAIRS // 8 + beyond, 3, 3)
+    net = net_of(image, f"[in] type=batchnorm inputs=data {top(f'filters=8 filterSize=2 stride={stride}')}")
+    engine = GPU.engine(net, busy_state(net), 2)
+    ops, program = engine.plan(GRADIENTS).ops, engine._program(GRADIENTS).identity
+    products = {place: op for place, op in enumerate(ops) if op.layer == "top" and op.kind.startswith("conv")}
+    ours = [op.kind for place, op in products.items() if "mma" in engine.device.candidates(program, 2, place)[0].name]
+    assert len(products) == 3 and ours == [op.kind for op in products.values() if is_thin(op)]
+    assert len(ours) == (0 if beyond else 3 if stride == 1 else 2)

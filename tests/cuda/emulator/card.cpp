@@ -43,6 +43,7 @@ void *map(Mappings &blocks, size_t bytes) {
 }
 
 cudaError_t unmap(Mappings &blocks, void *data) {
+    if (const cudaError_t error = emulator::refuse_in_capture()) return error;
     const std::lock_guard lock(context()->mutex);
     const Mapping &mapping = blocks.at(data);
     mmap(mapping.start, mapping.length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
@@ -55,6 +56,11 @@ cudaError_t unmap(Mappings &blocks, void *data) {
 std::shared_ptr<emulator::Context> &emulator::context() {
     thread_local auto own = std::make_shared<Context>();
     return own;
+}
+
+void emulator::open_memory(bool is_open) {
+    for (const auto &[data, mapping] : context()->blocks)
+        mprotect(mapping.start, mapping.length, is_open ? PROT_READ | PROT_WRITE : PROT_NONE);
 }
 
 void emulator::count(const std::string &what, int64_t amount) {
@@ -105,15 +111,20 @@ cudaError_t cudaMemGetInfo(size_t *free, size_t *total) {
 cudaError_t cudaMalloc(void **data, size_t bytes) {
     size_t free, total;
     if (const cudaError_t error = cudaMemGetInfo(&free, &total)) return error;
-    if (emulator::is_capturing()) return report(cudaErrorStreamCaptureUnsupported);
+    if (const cudaError_t error = emulator::refuse_in_capture()) return error;
     if (bytes > free) return report(cudaErrorMemoryAllocation);
     const std::lock_guard lock(context()->mutex);
     const Mapping &mapping = context()->blocks[ *data = map(context()->blocks, bytes)];
     if (!emulator::has_fault("idle", "memset")) memset(mapping.start, 0xff, mapping.length);
+    mprotect(mapping.start, mapping.length, PROT_NONE);
     return cudaSuccess;
 }
 
-cudaError_t cudaMallocHost(void **data, size_t bytes) { return *data = map(context()->pinned, bytes), report(); }
+cudaError_t cudaMallocHost(void **data, size_t bytes) {
+    if (const cudaError_t error = emulator::refuse_in_capture()) return error;
+    return *data = map(context()->pinned, bytes), report();
+}
+
 cudaError_t cudaFree(void *data) { return unmap(context()->blocks, data); }
 cudaError_t cudaFreeHost(void *data) { return unmap(context()->pinned, data); }
 
@@ -124,7 +135,8 @@ cudaError_t cudaMemsetAsync(void *target, int value, size_t bytes, cudaStream_t 
 
 cudaError_t cudaMemcpyAsync(void *target, const void *source, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
     const bool upload = kind == cudaMemcpyHostToDevice;
-    if (!on_card(upload ? target : source, bytes)) return report(cudaErrorInvalidValue);
+    if (on_card(source, bytes) == upload || on_card(target, bytes) == (kind == cudaMemcpyDeviceToHost))
+        return report(cudaErrorInvalidValue);
     if (upload) emulator::count("uploaded", bytes);
     if (kind != cudaMemcpyDeviceToDevice && !lies_in(context()->pinned, upload ? source : target, bytes))
         emulator::count("unpinned", bytes);

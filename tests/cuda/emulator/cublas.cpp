@@ -1,6 +1,7 @@
 // cuBLASLt's interface as its header describes it: column-major, with attributes of exact sizes.
 #include <cublasLt.h>
 
+#include <map>
 #include <stdexcept>
 
 #include "emulator.h"
@@ -30,6 +31,15 @@ struct Operation {
     uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
     void *bias = nullptr;
 };
+
+// An algorithm may count on the alignments that it was promised. It keeps them, after its number.
+using Preference = std::map<cublasLtMatmulPreferenceAttributes_t, uint32_t>;
+constexpr uint32_t kUsualAlignment = 256;
+constexpr cublasLtMatmulPreferenceAttributes_t kAlignments[] = {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
+                                                                CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+                                                                CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES};
+
+bool is_aligned(const void *data, uint64_t bytes) { return reinterpret_cast<uintptr_t>(data) % bytes == 0; }
 
 template <class T, class Handle> T &as(Handle handle) { return *reinterpret_cast<T *>(handle); }
 
@@ -63,8 +73,10 @@ size_t cublasLtGetVersion() { return std::stoull(emulator::setting("EMULATED_CUB
 const char *cublasLtGetStatusString(cublasStatus_t) { return "an emulated error"; }
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *handle) { return make(handle, 0); }
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) { return destroy<int>(handle); }
-cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t *handle) { return make(handle, 0); }
-cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t handle) { return destroy<int>(handle); }
+cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t *handle) { return make(handle, Preference{}); }
+cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t handle) {
+    return destroy<Preference>(handle);
+}
 cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t handle) { return destroy<Layout>(handle); }
 cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t handle) { return destroy<Operation>(handle); }
 
@@ -80,11 +92,12 @@ cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t *handle, cudaDa
     return make(handle, Layout{type, int64_t(rows), int64_t(columns), leading});
 }
 
-cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t,
-                                                    cublasLtMatmulPreferenceAttributes_t name, const void *,
+cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t handle,
+                                                    cublasLtMatmulPreferenceAttributes_t name, const void *value,
                                                     size_t bytes) {
-    const size_t wanted = name == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES ? 8 : 4;
-    return bytes == wanted ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_INVALID_VALUE;
+    uint64_t workspace_bytes;
+    if (name == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES) return assign(workspace_bytes, value, bytes);
+    return assign(as<Preference>(handle)[name], value, bytes);
 }
 
 cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t handle, cublasLtMatrixLayoutAttribute_t name,
@@ -110,13 +123,18 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t handle, cubla
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDesc_t operation,
                                               cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
                                               cublasLtMatrixLayout_t, cublasLtMatrixLayout_t d,
-                                              cublasLtMatmulPreference_t, int most,
+                                              cublasLtMatmulPreference_t preference, int most,
                                               cublasLtMatmulHeuristicResult_t *results, int *found) {
     const Operation &op = as<Operation>(operation);
     // The caller would fall back on slower kernels, which would hide its mistake.
     if (!is_supported(op, as<Layout>(a), as<Layout>(b), as<Layout>(d))) throw std::logic_error("an impossible product");
     *found = emulator::refuses("cublas") || (op.bias && emulator::refuses("fusion")) ? 0 : std::min(most, kAlgorithms);
-    for (int i = 0; i < *found; ++i) results[i].algo.data[0] = i, results[i].workspaceSize = kWorkspaceBytes;
+    Preference &promised = as<Preference>(preference);
+    for (int i = 0; i < *found; ++i) {
+        results[i].algo.data[0] = i, results[i].workspaceSize = kWorkspaceBytes;
+        for (size_t k = 0; k < std::size(kAlignments); ++k)
+            results[i].algo.data[1 + k] = promised.emplace(kAlignments[k], kUsualAlignment).first->second;
+    }
     return cublasStatus_t(std::stoi(emulator::setting("EMULATED_CUBLAS_STATUS", "0")));
 }
 
@@ -127,6 +145,10 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
                               size_t, cudaStream_t stream) {
     const Operation op = as<Operation>(operation);
     const Layout a = as<Layout>(a_layout), b = as<Layout>(b_layout), d = as<Layout>(d_layout);
+    const uint64_t *promised = algorithm->data + 1;
+    if (!is_aligned(a_data, promised[0]) || !is_aligned(b_data, promised[1]) || !is_aligned(d_data, promised[2]) ||
+        !is_aligned(op.bias, kUsualAlignment) || !is_aligned(workspace, kUsualAlignment))
+        throw std::logic_error("a product is less aligned than was promised");
     const cudaError_t status = emulator::launch("cuBLASLt algo" + std::to_string(algorithm->data[0]), stream, [=] {
         memset(workspace, 0xff, kWorkspaceBytes);
         // Stored by columns, the transposes of all three are stored by rows: D' = B' A'.

@@ -41,9 +41,13 @@ struct Context {
 };
 std::shared_ptr<Context> &context();
 
+// The host cannot reach a card's memory, so it is open only while work runs.
+void open_memory(bool is_open);
+
 // The job runs only when the host waits for something that depends on it.
 void enqueue(cudaStream_t stream, std::function<void()> job, std::string_view name = "copy");
-bool is_capturing();
+// For a call that the capturing thread may not make. If this is one, its capture is spoilt.
+cudaError_t refuse_in_capture();
 
 // Enqueues work that computes something, with the faults that are aimed at its name.
 cudaError_t launch(std::string_view name, cudaStream_t stream, std::function<void()> job);

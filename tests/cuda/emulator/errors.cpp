@@ -33,6 +33,9 @@ const char *cudaGetErrorString(cudaError_t error) {
         case cudaErrorIllegalAddress: return "an illegal memory access was encountered";
         case cudaErrorIllegalInstruction: return "an illegal instruction was encountered";
         case cudaErrorLaunchOutOfResources: return "too many resources requested for launch";
+        case cudaErrorInvalidResourceHandle: return "invalid resource handle";
+        case cudaErrorStreamCaptureUnsupported: return "operation not permitted when stream is capturing";
+        case cudaErrorStreamCaptureInvalidated: return "operation failed due to a previous error during capture";
         default: return "an emulated error";
     }
 }

@@ -65,6 +65,7 @@ public:
         fiber_of_thread() = running_;
         if (++at_barrier_ == size_) {
             at_barrier_ = 0;
+            note_barrier();
             make_all_ready();
         }
         wait();
@@ -166,6 +167,7 @@ private:
     [[noreturn]] void run_threads() {
         for (;;) {
             (*code_)();
+            note_thread_end();
             --unfinished_;
             const bool goes_on = choose_thread();
             if (goes_on && !fiber_of_thread()) continue;

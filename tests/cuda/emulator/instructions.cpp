@@ -1,10 +1,14 @@
 // Dynamic shared memory, cp.async, ldmatrix and mma.sync, as NVIDIA's PTX manual describes them.
 //
+// What the manual leaves undefined ends the kernel, whatever the order in which the threads happen to run: two threads
+// that use a word between the same two barriers, unless both read, and any use of a copy before it is waited for.
+//
 // With $EMULATED_BANKS set, the lanes of a warp meet at every access to that memory, and its passes are counted.
 #include "instructions.h"
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "grid.h"
 #include "ops/slice.h"
@@ -16,19 +20,64 @@ constexpr unsigned kAllLanes = 0xffffffff;
 constexpr int kBanks = 32, kBankBytes = 4, kRowBytes = 16;
 
 struct Copy {
-    char *target;
+    int64_t address;
     const void *source;
     int bytes;
+    char values[kRowBytes];  // as they were when it began
 };
+
+// The latest uses of a word. A stretch runs from one barrier to the next, and no two blocks have the same.
+struct History {
+    uint64_t written_in, read_in;
+    int writer, reader;
+    bool is_awaited;
+};
+constexpr int kSeveral = -1;
 
 alignas(kRowBytes) char memory[256 << 10];
 int64_t memory_bytes;
+History histories[sizeof memory / kBankBytes];
+uint64_t stretch;
 bool counts_passes;
 std::vector<std::vector<Copy>> copies;  // that each thread has under way
 
 char *checked(int64_t address, int bytes) {
-    if (address < 0 || address + bytes > memory_bytes || address % bytes) fail("shared memory is overrun");
+    if (address < 0 || address + bytes > memory_bytes) fail("shared memory is overrun");
+    if (address % bytes) fail("an access to shared memory is misaligned");
     return memory + address;
+}
+
+template <class Visit> void each_word(int64_t address, int bytes, Visit visit) {
+    for (int64_t word = address / kBankBytes; word * kBankBytes < address + bytes; ++word) visit(histories[word]);
+}
+
+void require_settled(const History &word, int thread) {
+    if (word.is_awaited) fail("shared memory is used before the copy into it is waited for");
+    if (word.written_in == stretch && word.writer != thread) fail("a barrier is missing after a write");
+}
+
+const char *read_by(int thread, int64_t address, int bytes) {
+    const char *place = checked(address, bytes);
+    each_word(address, bytes, [=](History &word) {
+        require_settled(word, thread);
+        word.reader = word.read_in == stretch && word.reader != thread ? kSeveral : thread;
+        word.read_in = stretch;
+    });
+    return place;
+}
+
+char *written_by(int thread, int64_t address, int bytes) {
+    char *place = checked(address, bytes);
+    each_word(address, bytes, [=](History &word) {
+        require_settled(word, thread);
+        if (word.read_in == stretch && word.reader != thread) fail("a barrier is missing after a read");
+        word.writer = thread, word.written_in = stretch;
+    });
+    return place;
+}
+
+void mark_awaited(const Copy &copy, bool is_awaited) {
+    each_word(copy.address, kRowBytes, [=](History &word) { word.is_awaited = is_awaited; });
 }
 
 // Lanes are served 128 bytes' worth at a time. Each such phase takes as many passes as one bank has different words.
@@ -61,6 +110,11 @@ struct Access {
     }
 };
 
+void count_access(int64_t address, int bytes) {
+    Access access{address, bytes};
+    if (counts_passes) warp_operation(kAllLanes, Access::meet, &access);
+}
+
 using Lanes = std::array<const MatrixInstruction *, kWarpLanes>;
 
 // ldmatrix.m8n8.x4: lanes 8i to 8i + 7 give the rows of matrix i, and each four lanes get one row of it, or column.
@@ -69,7 +123,7 @@ void load_matrices(const Lanes &lanes, bool transposed) {
     uint16_t matrices[4][8][8];
     for (int lane = 0; lane < kWarpLanes; ++lane) {
         addresses[lane] = lanes[lane]->address;
-        memcpy(matrices[lane / 8][lane % 8], checked(addresses[lane], kRowBytes), kRowBytes);
+        memcpy(matrices[lane / 8][lane % 8], read_by(kSeveral, addresses[lane], kRowBytes), kRowBytes);
     }
     if (counts_passes) count_passes(addresses, kRowBytes);
     for (int lane = 0; lane < kWarpLanes; ++lane) {
@@ -143,32 +197,47 @@ void carry_out_runs(const WarpOperands &operands) {
 void begin_dynamic_shared_memory(size_t bytes, int threads) {
     memory_bytes = bytes;
     if (!bytes) return;
+    ++stretch;
     memset(memory, 0xff, bytes);
     counts_passes = setting("EMULATED_BANKS", "0") != "0";
+    for (auto &own : copies)  // of a kernel that failed
+        for (const Copy &copy : std::exchange(own, {})) mark_awaited(copy, false);
     copies.resize(threads);
-    for (auto &own : copies) own.clear();
+}
+
+void note_barrier() { ++stretch; }
+
+void note_thread_end() {
+    if (memory_bytes && !copies[threadIdx.x].empty()) fail("a thread ends before it has waited for its copies");
 }
 
 void carry_out(MatrixRun &run) { warp_operation(kAllLanes, carry_out_runs, &run); }
 
-char *access_shared(int64_t address, int bytes, bool wanted) {
-    Access access{wanted ? address : -1, bytes};
-    if (counts_passes) warp_operation(kAllLanes, Access::meet, &access);
-    return wanted ? checked(address, bytes) : nullptr;
+const char *read_shared(int64_t address, int bytes, bool wanted) {
+    count_access(wanted ? address : -1, bytes);
+    return wanted ? read_by(threadIdx.x, address, bytes) : nullptr;
 }
 
-// A copy may land at any time until it is waited for. So what was there is lost at once, and it lands at the last.
+char *write_shared(int64_t address, int bytes) {
+    count_access(address, bytes);
+    return written_by(threadIdx.x, address, bytes);
+}
+
+// A copy may read and land at any time until it is waited for, so it counts as a write at both ends.
 void copy_async(int64_t address, const void *source, int source_bytes) {
     if (reinterpret_cast<uintptr_t>(source) % kRowBytes) fail("a copy's source is misaligned");
-    char *target = access_shared(address, kRowBytes, true);
-    memset(target, 0xff, kRowBytes);
-    copies[threadIdx.x].push_back({target, source, source_bytes});
+    write_shared(address, kRowBytes);
+    Copy &copy = copies[threadIdx.x].emplace_back(Copy{address, source, source_bytes, {}});
+    memcpy(copy.values, source, source_bytes);
+    mark_awaited(copy, true);
 }
 
+// cp.async.wait_all, which waits for the thread's own copies only.
 void wait_for_copies() {
     for (const Copy &copy : copies[threadIdx.x]) {
-        memset(copy.target, 0, kRowBytes);
-        memcpy(copy.target, copy.source, copy.bytes);
+        if (memcmp(copy.values, copy.source, copy.bytes)) fail("a copy's source changes before it is waited for");
+        mark_awaited(copy, false);
+        memcpy(written_by(threadIdx.x, copy.address, kRowBytes), copy.values, kRowBytes);
     }
     copies[threadIdx.x].clear();
 }

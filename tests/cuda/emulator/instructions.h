@@ -23,13 +23,16 @@ struct MatrixRun {
 inline MatrixRun *open_run;
 void carry_out(MatrixRun &run);
 
-// Gives the block's dynamic shared memory at that address; null for a lane that takes no part.
-char *access_shared(int64_t address, int bytes, bool wanted);
+// These give the block's dynamic shared memory at that address, or null for a lane that takes no part.
+const char *read_shared(int64_t address, int bytes, bool wanted);
+char *write_shared(int64_t address, int bytes);
 void copy_async(int64_t address, const void *source, int source_bytes);
 void wait_for_copies();
 
 // For the grid.
 void begin_dynamic_shared_memory(size_t bytes, int threads);
+void note_barrier();
+void note_thread_end();
 
 }  // namespace emulator
 
@@ -40,12 +43,12 @@ constexpr bool kCompiled = true, kAvailable = true;
 inline unsigned thread() { return threadIdx.x; }
 
 template <class T> T read_shared(int index, bool wanted = true) {
-    const char *place = emulator::access_shared(index * int64_t(sizeof(T)), sizeof(T), wanted);
+    const char *place = emulator::read_shared(index * int64_t(sizeof(T)), sizeof(T), wanted);
     return place ? *reinterpret_cast<const T *>(place) : T{};
 }
 
 template <class T> void write_shared(int index, const T &value) {
-    *reinterpret_cast<T *>(emulator::access_shared(index * int64_t(sizeof(T)), sizeof(T), true)) = value;
+    *reinterpret_cast<T *>(emulator::write_shared(index * int64_t(sizeof(T)), sizeof(T))) = value;
 }
 
 inline void copy_async(int slot, const void *source, bool wanted) {

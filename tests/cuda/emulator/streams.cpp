@@ -36,16 +36,23 @@ void finish(const Jobs &jobs) {
 struct Point {
     Jobs live;
     std::set<size_t> captured;  // nodes of the graph being captured
-    int capture = 0;            // which capture those belong to
+    int capture = 0;            // which capture those belong to; a stream's is 0 outside one
     bool has_steps = false;     // a graph has been launched before it
 };
+
+int current_card() {
+    int card;
+    return cudaGetDevice(&card), card;
+}
 
 }  // namespace
 
 struct CUstream_st : Point {
+    const int card = current_card();
     const std::shared_ptr<emulator::Context> context = emulator::context();
 };
 struct CUevent_st : Point {
+    const int card = current_card();
     std::shared_ptr<double> microseconds;  // when it was reached, if it takes times
 };
 
@@ -57,6 +64,8 @@ struct CUgraph_st {
         std::string name;
     };
     std::vector<Node> nodes;
+    std::vector<cudaStream_t> streams;  // that its capture has taken in
+    bool is_spoilt = false;
 };
 struct CUgraphExec_st : CUgraph_st {};
 
@@ -70,15 +79,26 @@ std::atomic<bool> paused = false;
 bool in_capture(const Point &point) { return capturing && point.capture == own_capture; }
 
 cudaError_t wait(const Point &point) {
-    if (capturing) return report(cudaErrorStreamCaptureUnsupported);
+    if (const cudaError_t error = emulator::refuse_in_capture()) return error;
+    if (point.capture) return report(cudaErrorStreamCaptureUnsupported);
     std::unique_lock lock(emulator::context()->mutex);
     while (paused && point.has_steps && point.live.at(0)->run) {
         lock.unlock();
         std::this_thread::sleep_for(std::chrono::milliseconds(1));
         lock.lock();
     }
-    finish(point.live);
+    if (std::any_of(point.live.begin(), point.live.end(), [](const auto &job) { return bool(job->run); })) {
+        emulator::open_memory(true);
+        finish(point.live);
+        emulator::open_memory(false);
+    }
     return report();
+}
+
+void take_in(cudaStream_t stream) {
+    stream->capture = own_capture;
+    stream->captured.clear();
+    capturing->streams.push_back(stream);
 }
 
 template <class T> cudaError_t make(T **handle) { return *handle = new T, report(); }
@@ -89,9 +109,16 @@ template <class T> cudaError_t destroy(T *handle) { return delete handle, report
 // While paused, whoever waits for a step does not return.
 EMULATOR_EXPORT void emulator_pause(int pause) { paused = pause; }
 
-bool emulator::is_capturing() { return capturing != nullptr; }
+cudaError_t emulator::refuse_in_capture() {
+    if (!capturing) return cudaSuccess;
+    capturing->is_spoilt = true;
+    return report(cudaErrorStreamCaptureUnsupported);
+}
 
 void emulator::enqueue(cudaStream_t stream, std::function<void()> job, std::string_view name) {
+    if (stream->card != current_card()) set_sticky_error(cudaErrorInvalidResourceHandle);
+    // A card would put the work into the other thread's graph, and say nothing.
+    if (stream->capture && !in_capture(*stream)) set_sticky_error(cudaErrorStreamCaptureWrongThread);
     if (in_capture(*stream)) {
         capturing->nodes.push_back({job, stream->captured, stream, std::string(name)});
         stream->captured = {capturing->nodes.size() - 1};
@@ -117,22 +144,22 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
 
 // Without planted times, whatever lies between two events takes a millisecond.
 cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t end) {
+    if (!start->microseconds || !end->microseconds) return report(cudaErrorInvalidResourceHandle);
     *milliseconds = getenv("EMULATED_TIMES") ? (*end->microseconds - *start->microseconds) / 1000 : 1;
     return end->live.at(0)->run ? cudaErrorNotReady : report();
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+    if (event->card != stream->card) return report(cudaErrorInvalidResourceHandle);
     if (const auto time = event->microseconds)
         emulator::enqueue(stream, [time] { *time = emulator::context()->microseconds; });
     static_cast<Point &>(*event) = *stream;
-    if (!in_capture(*stream)) event->capture = 0;
     return report();
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
     if (in_capture(*event)) {
-        if (!in_capture(*stream)) stream->captured.clear();
-        stream->capture = own_capture;
+        if (!in_capture(*stream)) take_in(stream);
         stream->captured.insert(event->captured.begin(), event->captured.end());
         return report();
     }
@@ -145,17 +172,18 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
     if (const cudaError_t error = report()) return error;
     capturing = std::make_unique<CUgraph_st>();
-    stream->capture = own_capture = ++captures;
-    stream->captured.clear();
+    own_capture = ++captures;
+    take_in(stream);
     return cudaSuccess;
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *result) {
     std::unique_ptr<CUgraph_st> graph = std::move(capturing);
+    for (const cudaStream_t taken : graph->streams) taken->capture = 0;
     std::set<size_t> joined = stream->captured;
     for (const auto &node : graph->nodes) joined.insert(node.after.begin(), node.after.end());
     if (joined.size() != graph->nodes.size()) return report(cudaErrorStreamCaptureUnjoined);
-    if (emulator::refuses("capture")) return report(cudaErrorStreamCaptureInvalidated);
+    if (graph->is_spoilt || emulator::refuses("capture")) return report(cudaErrorStreamCaptureInvalidated);
     *result = graph.release();
     return report();
 }
