@@ -118,6 +118,9 @@ class TensorFlowOps:
             products = tf.nn.depthwise_conv2d(x, kernel, [1, *sliding.strides, 1], "VALID")
         else:
             products = tf.nn.conv2d(x, kernel, sliding.strides, "VALID", dilations=sliding.dilations)
+            if groups > 1 and bias is not None:
+                # Without oneDNN, TensorFlow would fuse a BiasAdd into a kernel that refuses groups.
+                return tf.add(products, _tensor(bias))
         return _with_bias(products, bias)
 
     def max_pool(self, x: Tensor, sliding: Sliding) -> Tensor:
