@@ -89,7 +89,7 @@ def test_a_regression_with_many_features_stays_stable(capsys):
     levels = np.linspace(0, 200, 40)
     noise = np.random.default_rng(0).integers(50, size=(40, 10, 300))
     np.savez("a.npz", x=noise + levels.round()[:, None, None], y=levels)
-    assert train(capsys, "arrays --src a.npz", "--epochs", "30")[0] < 0.3
+    assert train(capsys, "arrays --src a.npz --layout nhw", "--epochs", "30")[0] < 0.3
 
 
 def test_more_data_gets_a_wider_net_and_fewer_epochs():

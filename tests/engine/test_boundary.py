@@ -59,7 +59,7 @@ def test_an_idle_engine_has_nothing_to_finish_or_interrupt(backend):
 @each_device
 def test_the_device_checks_offsets_and_identities(backend):
     device, word = backend.open(), np.zeros(1, np.float32)
-    plan = Planner(NET, Target(backend.device), MINI).plan(TEST)
+    plan = Planner(NET, Target(backend.device, threads=device.threads), MINI).plan(TEST)
     with pytest.raises(EngineError, match="a tensor lies outside its space"):
         device.add_program(plan)
     device.allocate_state(1 << 20)
