@@ -5,7 +5,7 @@
 
 namespace gm::cpu::GM_VECTORS {
 
-GM_INLINE Vec clipped(Vec x, float high) { return rectify(x) > high ? broadcast(high) : rectify(x); }
+GM_INLINE Vec clipped(Vec x, float high) { return at_most(high, rectify(x)); }
 
 struct Identity {
     static GM_INLINE Vec value(Vec x) { return x; }

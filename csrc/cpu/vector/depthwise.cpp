@@ -119,13 +119,13 @@ template <bool kForWeights, int kTaps, int kHop, int kStrip, int kType> void fil
                     for (int k = 0; k < (kForWeights ? kTaps : 0); ++k) store(w + k * tap_step, weights[k]);
                 }
 
-            const Vec least = broadcast(r.relu ? 0 : -INFINITY);
+            const float least = r.relu ? 0 : -INFINITY;
             GM_UNROLL
             for (int j = 0; j < (kForWeights ? 0 : kStrip); ++j) {
                 if (j >= wanted) break;
                 const int64_t i = place + j * step;
                 const Vec sum = r.bias ? strip[j] + load(r.bias + (r.shared_bias ? c : i), lanes) : strip[j];
-                store(outputs + i, least > sum ? least : sum, lanes);
+                store(outputs + i, at_least(least, sum), lanes);
             }
         }
     }

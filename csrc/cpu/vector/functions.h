@@ -23,18 +23,20 @@ GM_INLINE Vec power_of_two(Vec x) {
     const Vec fraction = _mm512_maskz_reduce_ps(0xffff, x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
     return _mm512_maskz_scalef_ps(0xffff, below_one(fraction), x);
 #else
-    x = broadcast(-126) > x ? broadcast(-126) : x;
-    x = broadcast(128) < x ? broadcast(128) : x;
-    const Vec shifted = (x - 0.5f) + kRounder;
-    return below_one(x - (shifted - kRounder)) * Vec((Words(shifted) + 127) << 23);
+    x = at_most(128, at_least(-126, x));
+#if defined(__AVX2__) && GM_LANES == 8
+    const Vec whole = _mm256_floor_ps(x);
+#else
+    const Vec whole = ((x - 0.5f) + kRounder) - kRounder;
+#endif
+    return below_one(x - whole) * Vec(Words(whole + (kRounder + 127)) << 23);
 #endif
 }
 
 // Saturates at about e^-87 and e^88.
 GM_INLINE Vec exponential(Vec x) {
     constexpr float kLn2High = 0.693359375f, kLn2Low = -2.12194440e-4f;
-    x = broadcast(-87) > x ? broadcast(-87) : x;
-    x = broadcast(88) < x ? broadcast(88) : x;
+    x = at_most(88, at_least(-87, x));
     const Vec shifted = x * kLog2E + kRounder, n = shifted - kRounder, r = x - n * kLn2High - n * kLn2Low;
     Vec series = broadcast(1);
     GM_UNROLL

@@ -13,14 +13,14 @@ public:
     void write(const Work &work, Result sums, int64_t first, int64_t step, int rows, int columns) const override {
         const float *bias = work(a.bias).as<float>();
         const int64_t biases = bias ? a.bias.size : 1, bias_step = step % biases;
-        const Vec least = broadcast(a.relu ? 0 : -INFINITY);
+        const float least = a.relu ? 0 : -INFINITY;
         typed(work(a.y) + first, [&](auto y) {
             for (int64_t i = 0, own = first % biases; i < rows;
                  ++i, own += bias_step - (own + bias_step < biases ? 0 : biases))
                 each_vector(columns, [&](int64_t f, int64_t lanes) GM_LAMBDA {
                     const Vec sum =
                         load(sums.data + i * sums.row + f, lanes) + (bias ? load(bias + own + f, lanes) : Vec{});
-                    store(y + (i * step + f), least > sum ? least : sum, lanes);
+                    store(y + (i * step + f), at_least(least, sum), lanes);
                 });
         });
     }

@@ -25,7 +25,16 @@ using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
 using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
 
 GM_INLINE Vec broadcast(float value) { return value - Vec{}; }
-GM_INLINE Vec rectify(Vec x) { return Vec{} > x ? Vec{} : x; }
+
+// Both keep a NaN in x. For AVX2 the compiler would compare and blend, which takes twice as long.
+#if defined(__AVX2__) && GM_LANES == 8
+GM_INLINE Vec at_least(float low, Vec x) { return _mm256_max_ps(broadcast(low), x); }
+GM_INLINE Vec at_most(float high, Vec x) { return _mm256_min_ps(broadcast(high), x); }
+#else
+GM_INLINE Vec at_least(float low, Vec x) { return broadcast(low) > x ? broadcast(low) : x; }
+GM_INLINE Vec at_most(float high, Vec x) { return broadcast(high) < x ? broadcast(high) : x; }
+#endif
+GM_INLINE Vec rectify(Vec x) { return at_least(0, x); }
 
 template <size_t... i> GM_INLINE Ints lane_numbers(std::index_sequence<i...>) { return Ints{int32_t(i)...}; }
 GM_INLINE Ints lane_numbers() { return lane_numbers(std::make_index_sequence<kLanes>()); }
