@@ -22,6 +22,7 @@ from gpumodel.net import DataSpec, Layer, Net, Shape, State
 from gpumodel.net.layers.costs import Cost
 from gpumodel.net.layers.trainable import Trainable
 from gpumodel.net.masks import masked_slots
+from gpumodel.net.programs import shape_text
 from gpumodel.observers.events import Notice
 from gpumodel.options import OptionsParser
 from gpumodel.plan import Plan, Planner, Target
@@ -182,10 +183,7 @@ def _sharing(layer: Trainable) -> str:
 
 
 def _shape(layer: Layer) -> str:
-    shape = layer.shape
-    if isinstance(layer, Cost):
-        return ""
-    return f"{shape.channels}x{shape.height_by_width}" if shape.pixels > 1 else str(shape.size)
+    return "" if isinstance(layer, Cost) else shape_text(layer.shape)
 
 
 def _cells(counts: LayerCounts) -> list[str]:

@@ -110,7 +110,7 @@ def test_labels(tmp_path, offset):
     [
         (JPEGS[1][:-40], [0], "the image is damaged"),
         (b"text", [0], r"the image is damaged \(no JPEG header\)"),
-        (encode(np.zeros((7, 9), np.uint8)), [0], r"the image is 7x9 \(height x width\), smaller than the crop"),
+        (encode(np.zeros((7, 9), np.uint8)), [0], r"the image is 7x9 \(height x width\), smaller than the crop of 8x8"),
         (encode(np.zeros((20, 20, 3), np.uint8)), [0], "the image is above the limit of 300 pixels"),
         (JPEGS[0], [4], "the label 4 is not one of the meta's 4 classes"),
     ],

@@ -45,7 +45,7 @@ GM_INLINE Vec tanh_gelu_gate(Vec x) { return logistic(x * (kGeluLinear + kGeluCu
 
 // tanh(ln(1 + e^x)), which above 20 is 1 to the last bit.
 GM_INLINE Vec mish_gate(Vec x) {
-    const Vec e = exponential(x > 20 ? broadcast(20) : x), n = e * (e + 2);
+    const Vec e = exponential(at_most(20, x)), n = e * (e + 2);
     return n / (n + 2);
 }
 
